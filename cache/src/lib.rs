@@ -1,0 +1,1 @@
+//! Blobs, results and file digests for mlkiln.

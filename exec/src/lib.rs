@@ -1,0 +1,1 @@
+//! Runs mlkiln's jobs in private folders and process groups.

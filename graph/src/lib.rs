@@ -1,0 +1,1 @@
+//! Nodes, keys and the scheduler of mlkiln.

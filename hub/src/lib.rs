@@ -1,0 +1,1 @@
+//! Pinned, lazily fetched files from the Hugging Face hub.

@@ -1,0 +1,1 @@
+//! Reads Build.toml and turns its targets into a graph.

@@ -1,0 +1,1 @@
+//! The task kind of mlkiln: any command as a cached node.

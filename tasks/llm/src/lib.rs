@@ -1,0 +1,1 @@
+//! The llm kind of mlkiln: a checkpoint as MLIR, piece by piece.

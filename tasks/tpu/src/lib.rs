@@ -1,0 +1,1 @@
+//! Compiles, links and combines bmodels for Sophgo TPUs.

@@ -1,0 +1,1 @@
+//! Installs and identifies the outside tools that mlkiln drives.
