@@ -1,1 +1,3 @@
 //! Fixtures for the tests and benchmarks of mlkiln.
+
+pub mod checkpoint;
