@@ -1,1 +1,40 @@
-//! Blobs, results and file digests for mlkiln.
+//! Blobs, results and file digests. This crate knows nothing of graphs.
+//!
+//! It guarantees that bytes which it hands out match their digest, whether they come from the
+//! store, a remote or a user's file, and that a reader never sees half of a write. It does not
+//! guarantee that anything stays: damage and eviction are misses, which the caller heals by making
+//! the thing again. That is also why nothing is synced to disk.
+
+mod blobs;
+mod content;
+mod digest;
+mod files;
+mod folders;
+mod layout;
+mod lock;
+mod record;
+mod remote;
+mod scratch;
+mod source;
+mod stamp;
+mod store;
+mod table;
+mod tree_path;
+mod upkeep;
+mod verified;
+
+pub use blobs::{BlobWriter, Lost};
+pub use content::{Blob, Content, Mode, Tree, tree_digest};
+pub use digest::{Digest, Key};
+pub use files::{Files, OpenFile};
+pub use folders::{private_temp_dir, user_dir, write_atomically};
+pub use lock::KeyLock;
+pub use record::{Cost, Miss, Record};
+pub use remote::Remote;
+pub use scratch::Scratch;
+pub use source::{Changed, Fetch, Source};
+pub use stamp::Stamp;
+pub use store::{Origin, Store};
+pub use table::{load_table, save_table};
+pub use tree_path::TreePath;
+pub use upkeep::{Collected, Usage, Verified};

@@ -1,0 +1,211 @@
+//! Bytes into and out of the store. Whatever comes out has been checked against its digest.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::verified::{VerifiedReader, copy_range};
+use crate::{Blob, Content, Mode, Source, Stamp, Store};
+
+/// Below this size a copy is as cheap as asking for a reflink.
+const WORTH_A_REFLINK: u64 = 1 << 20;
+
+/// A blob that a result names is missing or damaged. Running its producer again heals that.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("the cached blob {} is missing or damaged", .0.digest.short())]
+pub struct Lost(pub Blob);
+
+impl Lost {
+    /// The loss behind `error`, also if it passed through a reader.
+    pub fn behind(error: &anyhow::Error) -> Option<Self> {
+        error.chain().find_map(|cause| {
+            let wrapped = || cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref();
+            cause.downcast_ref().or_else(wrapped).copied()
+        })
+    }
+}
+
+/// Streams one blob into the store. Nothing is visible until it is finished.
+pub struct BlobWriter {
+    store: Store,
+    path: tempfile::TempPath,
+    file: BufWriter<fs_err::File>,
+    hasher: blake3::Hasher,
+}
+
+impl BlobWriter {
+    /// The blob that has been written so far.
+    pub fn blob(&self) -> Blob {
+        Blob { digest: self.hasher.finalize().into(), size: self.hasher.count() }
+    }
+
+    /// Publishes the blob. It replaces an older copy, which may be damaged.
+    pub fn finish(mut self) -> Result<Blob> {
+        self.file.flush()?;
+        let (blob, layout) = (self.blob(), self.store.layout());
+        layout.publish(&self.path, &layout.blob(blob.digest))?;
+        self.path.disable_cleanup(true);
+        Ok(blob)
+    }
+
+    /// Publishes the blob only if it is the `expected` one.
+    pub fn finish_as(self, expected: Blob) -> Result<()> {
+        ensure!(self.blob() == expected, "got other bytes for blob {}", expected.digest.short());
+        self.finish().map(drop)
+    }
+}
+
+impl Write for BlobWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.file.write(bytes)?;
+        self.hasher.update(&bytes[..count]);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+impl Store {
+    /// Starts a blob.
+    pub fn writer(&self) -> Result<BlobWriter> {
+        let (path, file) = self.new_file()?;
+        let path = tempfile::TempPath::try_from_path(path)?;
+        let (store, file) = (self.clone(), BufWriter::with_capacity(64 << 10, file));
+        Ok(BlobWriter { store, path, file, hasher: blake3::Hasher::new() })
+    }
+
+    /// Stores `bytes`.
+    pub fn put(&self, bytes: &[u8]) -> Result<Blob> {
+        let mut writer = self.writer()?;
+        writer.write_all(bytes)?;
+        writer.finish()
+    }
+
+    /// Stores a copy of a source.
+    pub fn put_source(&self, source: &Source) -> Result<Blob> {
+        let mut writer = self.writer()?;
+        source.copy_to(&mut writer)?;
+        writer.finish()
+    }
+
+    /// Stores a copy of a file, with its mode.
+    pub fn put_file(&self, path: &Path) -> Result<Content> {
+        let found = fs_err::metadata(path)?;
+        ensure!(found.is_file(), "{} is not a regular file", path.display());
+        let mut writer = self.writer()?;
+        copy_range(fs_err::File::open(path)?.file(), 0..found.len(), &mut writer)?;
+        Ok(Content { sections: vec![writer.finish()?], mode: Stamp::of(&found).mode })
+    }
+
+    /// Whether this machine has a file of the right size for `blob`. It is not read.
+    pub fn has(&self, blob: Blob) -> bool {
+        self.locate(blob).is_some()
+    }
+
+    /// Downloads those of `blobs` that this machine lacks, as far as the shared cache has them.
+    /// Reading does this by itself; asking for many at once lets them travel in parallel.
+    pub fn prefetch(&self, blobs: impl IntoIterator<Item = Blob>) -> Result<()> {
+        let Some(remote) = self.remote() else { return Ok(()) };
+        let mut missing: Vec<_> = blobs.into_iter().filter(|&blob| !self.has(blob)).collect();
+        missing.sort_unstable();
+        missing.dedup();
+        if missing.is_empty() { Ok(()) } else { remote.download(self, &missing) }
+    }
+
+    /// Streams a blob. The read that reaches the end fails with [`Lost`] if it is damaged.
+    pub fn reader(&self, blob: Blob) -> Result<impl Read + Send + use<>> {
+        let (path, file) = self.open_blob(blob)?;
+        let store = self.clone();
+        Ok(VerifiedReader::new(file, 0, blob, move || io::Error::other(store.discard(&path, blob))))
+    }
+
+    /// All of a blob.
+    pub fn read(&self, blob: Blob) -> Result<Vec<u8>> {
+        let mut reader = self.reader(blob)?;
+        let mut bytes = vec![0; usize::try_from(blob.size)?];
+        reader.read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// All of a file.
+    pub fn read_content(&self, content: &Content) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.copy_to(content, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Writes a file's bytes to `sink`, which must be discarded if this fails.
+    pub fn copy_to(&self, content: &Content, sink: &mut dyn Write) -> Result<()> {
+        self.prefetch(content.sections.iter().copied())?;
+        content.sections.iter().try_for_each(|&blob| self.copy_blob(blob, sink))
+    }
+
+    /// Reads a blob only to check it.
+    pub fn check(&self, blob: Blob) -> Result<()> {
+        self.copy_blob(blob, &mut io::sink())
+    }
+
+    /// Creates the new file `path` from `content`, by reflink where the file system can. Never by
+    /// hard link: root writes through read-only modes, and would change the cache.
+    pub fn write_file(&self, content: &Content, path: &Path) -> Result<()> {
+        let mode = match content.mode {
+            Mode::Folder => return Ok(fs_err::create_dir_all(path)?),
+            Mode::Executable => 0o777,
+            Mode::Plain => 0o666,
+        };
+        let mut options = File::options();
+        let file = options.read(true).write(true).create_new(true).mode(mode).open(path);
+        let mut file = file.with_context(|| format!("cannot create {}", path.display()))?;
+        if let [blob] = content.sections[..]
+            && blob.size >= WORTH_A_REFLINK
+            && let (origin, stored) = self.open_blob(blob)?
+            && rustix::fs::ioctl_ficlone(&file, &stored).is_ok()
+        {
+            let digest = copy_range(&file, 0..blob.size, &mut io::sink())?;
+            ensure!(digest == blob.digest, self.discard(&origin, blob));
+            return Ok(());
+        }
+        self.copy_to(content, &mut file).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn copy_blob(&self, blob: Blob, sink: &mut dyn Write) -> Result<()> {
+        let (path, file) = self.open_blob(blob)?;
+        ensure!(copy_range(&file, 0..blob.size, sink)? == blob.digest, self.discard(&path, blob));
+        Ok(())
+    }
+
+    fn open_blob(&self, blob: Blob) -> Result<(PathBuf, File)> {
+        self.prefetch([blob])?;
+        let path = self.locate(blob).ok_or(Lost(blob))?;
+        match fs_err::File::open(&path) {
+            Ok(file) => Ok((path, file.into_file())),
+            Err(error) => Err(match error.kind() {
+                io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => {
+                    self.discard(&path, blob).into()
+                }
+                _ => error.into(),
+            }),
+        }
+    }
+
+    fn locate(&self, blob: Blob) -> Option<PathBuf> {
+        self.layouts().map(|layout| layout.blob(blob.digest)).find(|path| {
+            path.metadata().is_ok_and(|found| found.is_file() && found.len() == blob.size)
+                && !self.shunned().contains(path)
+        })
+    }
+
+    fn discard(&self, path: &Path, blob: Blob) -> Lost {
+        if path.starts_with(&self.layout().root) {
+            let _ = std::fs::remove_file(path);
+        } else {
+            self.shunned().insert(path.to_owned());
+        }
+        Lost(blob)
+    }
+}

@@ -1,0 +1,244 @@
+//! Digests of the user's files, remembered so that an unchanged file is not read again.
+//!
+//! A digest is remembered under the file's [`Stamp`], and never for a file that has not settled.
+//! A large file has an index of its own, which all projects share and which is written at once.
+//! Small files share one table per project, because opening an index would cost as much as
+//! hashing them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{File, Metadata};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, bail, ensure};
+use rayon::prelude::*;
+
+use crate::source::Seen;
+use crate::stamp::FileId;
+use crate::verified::copy_range;
+use crate::{Changed, Digest, Source, Stamp, TreePath, load_table, save_table};
+
+const LARGE: u64 = 1 << 20;
+const SMALL_FORMAT: &str = "small file digests 1";
+const LARGE_FORMAT: &str = "large file digests 1";
+
+/// The table of small files drops unused rows when it holds this many more than twice the used.
+const SPARE_ROWS: usize = 200_000;
+
+type Slices = HashMap<Range<u64>, Digest>;
+
+#[derive(Default)]
+struct State {
+    small: HashMap<FileId, Row>,
+    dirty: bool,
+    /// Large files that were too fresh to remember.
+    fresh: Vec<(PathBuf, Stamp, Vec<Range<u64>>)>,
+}
+
+struct Row {
+    stamp: Stamp,
+    digest: Digest,
+    used: bool,
+}
+
+/// Turns files into [`Source`]s.
+pub struct Files {
+    large_folder: PathBuf,
+    small_path: PathBuf,
+    state: Mutex<State>,
+    refuted: Arc<Mutex<Vec<FileId>>>,
+}
+
+impl Files {
+    pub(crate) fn load(large_folder: PathBuf, small_path: PathBuf) -> Self {
+        let rows: Vec<(Stamp, Digest)> = load_table(&small_path, SMALL_FORMAT).unwrap_or_default();
+        let row = |(stamp, digest): (Stamp, _)| (stamp.id, Row { stamp, digest, used: false });
+        let state = State { small: rows.into_iter().map(row).collect(), ..State::default() };
+        Self { large_folder, small_path, state: Mutex::new(state), refuted: Arc::default() }
+    }
+
+    /// A whole file. Links are followed.
+    pub fn file(&self, path: &Path) -> Result<Source> {
+        self.file_with(path.to_owned(), &fs_err::metadata(path)?)
+    }
+
+    /// Like [`file`](Self::file), for a caller that has just read the metadata.
+    pub fn file_with(&self, path: PathBuf, metadata: &Metadata) -> Result<Source> {
+        ensure_regular(&path, metadata)?;
+        let stamp = Stamp::of(metadata);
+        if let Some(digest) = self.recall_small(stamp) {
+            return Ok(Source::local(self.seen(path, stamp, true), 0..stamp.size, digest));
+        }
+        let file = self.open(&path)?;
+        let whole = 0..file.size();
+        if file.size() >= LARGE {
+            return Ok(file.slices(&[whole])?.remove(0));
+        }
+        let digest = file.hash(whole.clone())?;
+        file.check_unchanged()?;
+        if file.seen.settled {
+            let (mut state, stamp) = (self.state(), file.seen.stamp);
+            state.small.insert(stamp.id, Row { stamp, digest, used: true });
+            state.dirty = true;
+        }
+        Ok(Source::local(file.seen, whole, digest))
+    }
+
+    /// Opens a file, to read its header and take slices of the same version of it.
+    pub fn open(&self, path: &Path) -> Result<OpenFile<'_>> {
+        // Opening a pipe would block.
+        ensure_regular(path, &fs_err::metadata(path)?)?;
+        let now = SystemTime::now();
+        let file = fs_err::File::open(path)?.into_file();
+        let stamp = Stamp::of(&file.metadata()?);
+        let seen = self.seen(path.to_owned(), stamp, stamp.is_settled(now));
+        Ok(OpenFile { files: self, file, seen })
+    }
+
+    /// Every file below `folder` that `keep` accepts, with links followed. `keep` sees folders too.
+    pub fn tree(
+        &self,
+        folder: &Path,
+        keep: impl Fn(&Path) -> bool,
+    ) -> Result<BTreeMap<TreePath, Source>> {
+        let walk = walkdir::WalkDir::new(folder).follow_links(true).min_depth(1).into_iter();
+        let mut paths = Vec::new();
+        for entry in walk.filter_entry(|entry| keep(entry.path())) {
+            let entry = entry.with_context(|| format!("cannot list {}", folder.display()))?;
+            if !entry.file_type().is_dir() {
+                paths.push(entry.into_path());
+            }
+        }
+        paths
+            .par_iter()
+            .map(|path| Ok((TreePath::below(folder, path)?, self.file(path)?)))
+            .collect()
+    }
+
+    /// Writes down what was learnt. A large file that has settled since it was hashed is hashed
+    /// once more, so that the next build need not read it.
+    pub fn save(&self) -> Result<()> {
+        let fresh = std::mem::take(&mut self.state().fresh);
+        for (path, stamp, ranges) in fresh {
+            if let Ok(file) = self.open(&path)
+                && file.seen.settled
+                && file.seen.stamp == stamp
+            {
+                let _ = file.slices(&ranges);
+            }
+        }
+        let mut state = self.state();
+        for id in self.refuted.lock().expect("no panic holds the lock").drain(..) {
+            state.dirty |= state.small.remove(&id).is_some();
+            let _ = std::fs::remove_file(self.index_of(id));
+        }
+        if !std::mem::take(&mut state.dirty) {
+            return Ok(());
+        }
+        let used = state.small.values().filter(|row| row.used).count();
+        let keep_all = state.small.len() <= 2 * used + SPARE_ROWS;
+        let kept = state.small.values().filter(|row| keep_all || row.used);
+        let rows: Vec<_> = kept.map(|row| (row.stamp, row.digest)).collect();
+        save_table(&self.small_path, SMALL_FORMAT, &rows)
+    }
+
+    fn recall_small(&self, stamp: Stamp) -> Option<Digest> {
+        let mut state = self.state();
+        let row = state.small.get_mut(&stamp.id).filter(|row| row.stamp == stamp)?;
+        row.used = true;
+        Some(row.digest)
+    }
+
+    fn seen(&self, path: PathBuf, stamp: Stamp, settled: bool) -> Arc<Seen> {
+        Arc::new(Seen { path, stamp, settled, refuted: self.refuted.clone() })
+    }
+
+    fn index_of(&self, (device, inode): FileId) -> PathBuf {
+        self.large_folder.join(format!("{device:x}-{inode:x}"))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no panic holds the lock")
+    }
+}
+
+fn ensure_regular(path: &Path, metadata: &Metadata) -> Result<()> {
+    if metadata.is_dir() {
+        bail!("{} is a folder, where a file is needed", path.display());
+    }
+    ensure!(metadata.is_file(), "{} is a pipe, socket or device, not a file", path.display());
+    Ok(())
+}
+
+/// One version of a file.
+pub struct OpenFile<'a> {
+    files: &'a Files,
+    file: File,
+    seen: Arc<Seen>,
+}
+
+impl OpenFile<'_> {
+    /// Its length.
+    pub fn size(&self) -> u64 {
+        self.seen.stamp.size
+    }
+
+    /// The bytes in `range`. A later call of [`slices`](Self::slices) fails if they have changed.
+    pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        self.ensure_holds(&range)?;
+        let mut bytes = vec![0; usize::try_from(range.end - range.start)?];
+        self.file.read_exact_at(&mut bytes, range.start).with_context(|| self.unreadable())?;
+        Ok(bytes)
+    }
+
+    /// A source for each range. Those not remembered are hashed in parallel.
+    pub fn slices(&self, ranges: &[Range<u64>]) -> Result<Vec<Source>> {
+        ranges.iter().try_for_each(|range| self.ensure_holds(range))?;
+        let (stamp, index) = (self.seen.stamp, self.files.index_of(self.seen.stamp.id));
+        let remembered = load_table::<(Stamp, Slices)>(&index, LARGE_FORMAT);
+        let mut known =
+            remembered.filter(|(old, _)| *old == stamp).map(|r| r.1).unwrap_or_default();
+        let unknown: Vec<_> = ranges.iter().filter(|range| !known.contains_key(range)).collect();
+        if !unknown.is_empty() {
+            let hash = |range: &&Range<u64>| Ok(((*range).clone(), self.hash((*range).clone())?));
+            known.extend(unknown.par_iter().map(hash).collect::<Result<Vec<_>>>()?);
+        }
+        self.check_unchanged()?;
+        if !unknown.is_empty() && self.seen.settled {
+            // Failing to remember only costs time.
+            let _ = save_table(&index, LARGE_FORMAT, &(stamp, &known));
+        } else if !unknown.is_empty() {
+            self.files.state().fresh.push((self.seen.path.clone(), stamp, ranges.to_vec()));
+        }
+        let source =
+            |range: &Range<u64>| Source::local(self.seen.clone(), range.clone(), known[range]);
+        Ok(ranges.iter().map(source).collect())
+    }
+
+    fn hash(&self, range: Range<u64>) -> Result<Digest> {
+        copy_range(&self.file, range, &mut std::io::sink()).with_context(|| self.unreadable())
+    }
+
+    fn ensure_holds(&self, range: &Range<u64>) -> Result<()> {
+        ensure!(
+            range.start <= range.end && range.end <= self.size(),
+            "{} is cut short: it has {} bytes, but bytes {range:?} are needed",
+            self.seen.path.display(),
+            self.size()
+        );
+        Ok(())
+    }
+
+    fn check_unchanged(&self) -> Result<()> {
+        let now = Stamp::of(&self.file.metadata()?);
+        ensure!(now == self.seen.stamp, Changed(self.seen.path.clone()));
+        Ok(())
+    }
+
+    fn unreadable(&self) -> String {
+        format!("cannot read {}", self.seen.path.display())
+    }
+}

@@ -1,0 +1,103 @@
+//! The folders of a cache, and the permissions that let several users share them.
+//!
+//! ```text
+//! v1/blobs/ab/DIGEST    bytes
+//! v1/results/ab/KEY     records; the modification time is the last use
+//! v1/digests/ID         remembered digests of one large file
+//! v1/projects/ID/       one project's history, deliveries and logs
+//! v1/tmp/SESSION/       a running build's private files
+//! v1/locks              empty; byte ranges of it are locked
+//! ```
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::{Digest, Key};
+
+pub(crate) const BLOBS: &str = "blobs";
+pub(crate) const RESULTS: &str = "results";
+pub(crate) const DIGESTS: &str = "digests";
+pub(crate) const PROJECTS: &str = "projects";
+pub(crate) const TMP: &str = "tmp";
+pub(crate) const LOCKS: &str = "locks";
+
+/// One cache folder.
+#[derive(Clone)]
+pub(crate) struct Layout {
+    pub(crate) root: PathBuf,
+    /// The mode of the cache folder, if others may write to it. Everything inside then gets the
+    /// same rights, whatever the writer's umask.
+    shared_mode: Option<u32>,
+}
+
+impl Layout {
+    pub(crate) fn at(folder: &Path) -> Self {
+        let mode = std::fs::metadata(folder).ok().map(|found| found.permissions().mode() & 0o2777);
+        Self { root: folder.join("v1"), shared_mode: mode.filter(|mode| mode & 0o022 != 0) }
+    }
+
+    /// Opens `folder` for writing, or says why that is impossible.
+    pub(crate) fn create(folder: &Path) -> io::Result<Self> {
+        fs_err::create_dir_all(folder)?;
+        let layout = Self::at(folder);
+        layout.make_folder(&layout.root)?;
+        for name in [BLOBS, RESULTS, DIGESTS, PROJECTS, TMP] {
+            layout.make_folder(&layout.root.join(name))?;
+        }
+        rustix::fs::access(layout.root.join(TMP), rustix::fs::Access::WRITE_OK)?;
+        layout.open_locks()?;
+        Ok(layout)
+    }
+
+    pub(crate) fn blob(&self, digest: Digest) -> PathBuf {
+        self.entry(BLOBS, digest)
+    }
+
+    pub(crate) fn result(&self, key: Key) -> PathBuf {
+        self.entry(RESULTS, key.0)
+    }
+
+    fn entry(&self, area: &str, digest: Digest) -> PathBuf {
+        let hex = digest.hex();
+        let mut path = PathBuf::with_capacity(self.root.as_os_str().len() + 80);
+        path.extend([self.root.as_path(), area.as_ref(), hex[..2].as_ref(), (*hex).as_ref()]);
+        path
+    }
+
+    pub(crate) fn open_locks(&self) -> io::Result<File> {
+        let mut options = fs_err::File::options();
+        options.read(true).write(true).create(true);
+        let file = options.open(self.root.join(LOCKS))?.into_file();
+        self.share(&file);
+        Ok(file)
+    }
+
+    /// Gives `file` the cache's rights. Only its owner can, and has done so.
+    pub(crate) fn share(&self, file: &File) {
+        if let Some(mode) = self.shared_mode {
+            let _ = file.set_permissions(Permissions::from_mode(mode & 0o666));
+        }
+    }
+
+    pub(crate) fn make_folder(&self, path: &Path) -> io::Result<()> {
+        match (fs_err::create_dir(path), self.shared_mode) {
+            (Ok(()), Some(mode)) => fs_err::set_permissions(path, Permissions::from_mode(mode)),
+            (Err(error), _) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Moves a finished file to its place.
+    pub(crate) fn publish(&self, from: &Path, to: &Path) -> io::Result<()> {
+        if std::fs::rename(from, to).is_ok() {
+            return Ok(());
+        }
+        let folders = to.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.root));
+        for folder in folders.collect::<Vec<_>>().into_iter().rev() {
+            self.make_folder(folder)?;
+        }
+        fs_err::rename(from, to)
+    }
+}

@@ -1,0 +1,251 @@
+//! The store: results by key, in a folder that builds, projects and users share.
+
+use std::collections::HashSet;
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use rustix::fs::{Timespec, Timestamps, UTIME_NOW};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::layout::{DIGESTS, Layout, PROJECTS, TMP};
+use crate::{Digest, Files, Key, KeyLock, Miss, Record, Remote, Scratch, private_temp_dir};
+
+/// Marking a use writes an inode, which would double the time of a very large no-op build. So only
+/// a process's first hits always mark it; later ones do when the mark is [`USE_INTERVAL`] old.
+const EXACT_USES: u32 = 1000;
+const USE_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// Where a result was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// In the cache folder.
+    Local,
+    /// In the shared cache.
+    Remote,
+}
+
+/// A handle on a cache folder. Clones share one session.
+#[derive(Clone)]
+pub struct Store(Arc<Session>);
+
+struct Session {
+    folder: PathBuf,
+    layout: Layout,
+    /// The folder that was asked for, if it can only be read.
+    read_only: Option<Layout>,
+    scratch: Scratch,
+    remote: OnceLock<Arc<dyn Remote>>,
+    hits: AtomicU32,
+    memos: Mutex<Vec<Key>>,
+    /// Blobs that failed their check in the read-only folder, where they cannot be deleted.
+    shunned: Mutex<HashSet<PathBuf>>,
+}
+
+impl Store {
+    /// Opens or creates the cache in `folder`. If that cannot be written to, it is still read, and
+    /// new results go to [a private folder](Self::folder).
+    pub fn open(folder: &Path) -> Result<Self> {
+        let mut folder = std::path::absolute(folder)?;
+        let mut read_only = None;
+        let layout = match Layout::create(&folder) {
+            Err(error) if is_refusal(&error) && folder.is_dir() => {
+                read_only = Some(Layout::at(&folder));
+                let name = Digest::of(folder.as_os_str().as_bytes()).short();
+                folder = private_temp_dir(&std::env::temp_dir())?.join(format!("cache-{name}"));
+                Layout::create(&folder)
+            }
+            other => other,
+        };
+        let advice =
+            || format!("cannot use {} as the cache; set MLKILN_CACHE_DIR", folder.display());
+        let layout = layout.with_context(advice)?;
+        let scratch = Scratch::open(&layout.root.join(TMP)).with_context(advice)?;
+        let (remote, hits, memos, shunned) = Default::default();
+        Ok(Self(Arc::new(Session {
+            folder,
+            layout,
+            read_only,
+            scratch,
+            remote,
+            hits,
+            memos,
+            shunned,
+        })))
+    }
+
+    /// The folder that is written to.
+    pub fn folder(&self) -> &Path {
+        &self.0.folder
+    }
+
+    /// Whether the folder given to [`open`](Self::open) can only be read.
+    pub fn is_read_only(&self) -> bool {
+        self.0.read_only.is_some()
+    }
+
+    /// This process's temporary folder, on the cache's file system.
+    pub fn scratch(&self) -> &Scratch {
+        &self.0.scratch
+    }
+
+    /// Puts a shared cache behind this one. Only the first call has an effect.
+    pub fn set_remote(&self, remote: Arc<dyn Remote>) {
+        let _ = self.0.remote.set(remote);
+    }
+
+    /// The shared cache, if there is one.
+    pub fn remote(&self) -> Option<&dyn Remote> {
+        self.0.remote.get().map(Arc::as_ref)
+    }
+
+    /// The folder for what this user's builds of `project` remember. It may be deleted at any time.
+    pub fn project_folder(&self, project: &Path) -> PathBuf {
+        let user = rustix::process::geteuid().as_raw();
+        let id = Digest::of_value("project", &(project.as_os_str().as_bytes(), user));
+        self.0.layout.root.join(PROJECTS).join(&id.hex()[..32])
+    }
+
+    /// The remembered file digests, as seen from `project`.
+    pub fn files(&self, project: &Path) -> Files {
+        Files::load(self.0.layout.root.join(DIGESTS), self.project_folder(project).join("digests"))
+    }
+
+    /// The result for `key` on this machine. Its blobs may be missing.
+    pub fn local_record(&self, key: Key) -> Result<Record, Miss> {
+        match (self.read_record(&self.0.layout, key), &self.0.read_only) {
+            (Err(Miss::Absent), Some(layout)) => self.read_record(layout, key),
+            (found, _) => found,
+        }
+    }
+
+    /// The result for `key`, here or in the shared cache. Its blobs are fetched when they are read.
+    pub fn record(&self, key: Key) -> Result<Result<(Record, Origin), Miss>> {
+        let local = self.local_record(key);
+        match (&local, self.remote()) {
+            (Ok(record), Some(remote)) => remote.offer(self, key, record),
+            (Err(_), Some(remote)) => {
+                if let Some(record) = remote.record(key)? {
+                    self.put_local_record(key, &record)?;
+                    return Ok(Ok((record, Origin::Remote)));
+                }
+            }
+            (_, None) => {}
+        }
+        Ok(local.map(|record| (record, Origin::Local)))
+    }
+
+    /// Publishes a result whose blobs have been stored, here and in the shared cache.
+    pub fn put_record(&self, key: Key, record: &Record) -> Result<()> {
+        self.put_local_record(key, record)?;
+        if let Some(remote) = self.remote() {
+            remote.upload(self, key, record);
+        }
+        Ok(())
+    }
+
+    /// Publishes a result on this machine only.
+    pub fn put_local_record(&self, key: Key, record: &Record) -> Result<()> {
+        let (path, mut file) = self.new_file()?;
+        file.write_all(&record.encode(key))?;
+        Ok(self.0.layout.publish(&path, &self.0.layout.result(key))?)
+    }
+
+    /// A small value cached under `key`, here or in the shared cache; `make` runs if neither has it.
+    pub fn memo<T>(&self, key: Key, make: impl FnOnce() -> Result<T>) -> Result<T>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        if let Some(value) = self.record(key)?.ok().and_then(|(record, _)| record.facts().ok()) {
+            self.0.note_memo(key);
+            return Ok(value);
+        }
+        let value = make()?;
+        self.put_record(
+            key,
+            &Record { facts: serde_json::to_value(&value)?, ..Record::default() },
+        )?;
+        self.0.note_memo(key);
+        Ok(value)
+    }
+
+    /// The keys that [`memo`](Self::memo) has been asked for, which an export needs besides nodes.
+    pub fn memo_keys(&self) -> Vec<Key> {
+        self.0.memos.lock().expect("no panic holds the lock").clone()
+    }
+
+    /// Takes `key` for this thread, unless another thread or process has it.
+    pub fn try_lock(&self, key: Key) -> Result<Option<KeyLock>> {
+        self.acquire(key, false)
+    }
+
+    /// Takes `key` for this thread, waiting for whoever has it.
+    pub fn lock(&self, key: Key) -> Result<KeyLock> {
+        self.acquire(key, true)?.context("the kernel refused a lock that it should wait for")
+    }
+
+    fn acquire(&self, key: Key, wait: bool) -> Result<Option<KeyLock>> {
+        KeyLock::acquire(self.0.layout.open_locks()?, key, wait).with_context(|| {
+            format!(
+                "cannot lock files in {}; put the cache on a local disk",
+                self.folder().display()
+            )
+        })
+    }
+
+    fn read_record(&self, layout: &Layout, key: Key) -> Result<Record, Miss> {
+        let mut file = std::fs::File::open(layout.result(key)).map_err(|_| Miss::Absent)?;
+        let found = file.metadata().ok().filter(|found| found.len() <= Record::MAX_SIZE);
+        let found = found.ok_or(Miss::Damaged)?;
+        let mut bytes = vec![0; found.len() as usize];
+        file.read_exact(&mut bytes).map_err(|_| Miss::Damaged)?;
+        let record = Record::decode(key, &bytes)?;
+        let age =
+            found.modified().ok().and_then(|used| SystemTime::now().duration_since(used).ok());
+        if self.0.hits.fetch_add(1, Ordering::Relaxed) < EXACT_USES || age > Some(USE_INTERVAL) {
+            // "Now" is the one time that a user may set on another user's writable file.
+            let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+            let _ = rustix::fs::futimens(
+                &file,
+                &Timestamps { last_access: now, last_modification: now },
+            );
+        }
+        Ok(record)
+    }
+
+    /// A new file that can be moved into the cache.
+    pub(crate) fn new_file(&self) -> io::Result<(PathBuf, fs_err::File)> {
+        let path = self.0.scratch.fresh_path();
+        let file = fs_err::File::create(&path)?;
+        self.0.layout.share(file.file());
+        Ok((path, file))
+    }
+
+    pub(crate) fn shunned(&self) -> MutexGuard<'_, HashSet<PathBuf>> {
+        self.0.shunned.lock().expect("no panic holds the lock")
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.0.layout
+    }
+
+    /// The folders to read from, the writable one first.
+    pub(crate) fn layouts(&self) -> impl Iterator<Item = &Layout> {
+        std::iter::once(&self.0.layout).chain(&self.0.read_only)
+    }
+}
+
+impl Session {
+    fn note_memo(&self, key: Key) {
+        self.memos.lock().expect("no panic holds the lock").push(key);
+    }
+}
+
+fn is_refusal(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem)
+}

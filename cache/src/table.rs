@@ -1,0 +1,28 @@
+//! Indexes: binary files that only save time, and may be deleted or damaged at any moment.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::write_atomically;
+
+/// Reads an index. One that is missing, damaged or of another `format` is `None`.
+pub fn load_table<T: DeserializeOwned>(path: &Path, format: &str) -> Option<T> {
+    let bytes = std::fs::read(path).ok()?;
+    let (stated, body) = bytes.split_first_chunk::<32>()?;
+    (check(format, body) == *stated).then(|| postcard::from_bytes(body).ok()).flatten()
+}
+
+/// Replaces an index. `format` names the type of `table`, with a version.
+pub fn save_table(path: &Path, format: &str, table: &impl Serialize) -> Result<()> {
+    let mut bytes = postcard::to_extend(table, vec![0; 32])?;
+    let check = check(format, &bytes[32..]);
+    bytes[..32].copy_from_slice(&check);
+    write_atomically(path, &bytes)
+}
+
+fn check(format: &str, body: &[u8]) -> [u8; 32] {
+    blake3::keyed_hash(blake3::hash(format.as_bytes()).as_bytes(), body).into()
+}
