@@ -161,17 +161,24 @@ impl Store {
     where
         T: Serialize + DeserializeOwned,
     {
-        if let Some(value) = self.record(key)?.ok().and_then(|(record, _)| record.facts().ok()) {
-            self.0.note_memo(key);
+        if let Some(value) = self.recall(key)? {
             return Ok(value);
         }
         let value = make()?;
-        self.put_record(
-            key,
-            &Record { facts: serde_json::to_value(&value)?, ..Record::default() },
-        )?;
-        self.0.note_memo(key);
+        self.remember(key, &value)?;
         Ok(value)
+    }
+
+    /// The reading half of [`memo`](Self::memo).
+    pub fn recall<T: DeserializeOwned>(&self, key: Key) -> Result<Option<T>> {
+        let value = self.record(key)?.ok().and_then(|(record, _)| record.facts().ok());
+        Ok(value.inspect(|_| self.0.note_memo(key)))
+    }
+
+    /// The writing half of [`memo`](Self::memo).
+    pub fn remember(&self, key: Key, value: &impl Serialize) -> Result<()> {
+        self.0.note_memo(key);
+        self.put_record(key, &Record { facts: serde_json::to_value(value)?, ..Record::default() })
     }
 
     /// The keys that [`memo`](Self::memo) has been asked for, which an export needs besides nodes.

@@ -1,1 +1,28 @@
-//! Runs mlkiln's jobs in private folders and process groups.
+//! Runs outside programs.
+//!
+//! A [`Job`] is plain data, so it can run here or on another machine. Here it gets a private
+//! folder, a cleared environment and a process group that dies with mlkiln, however mlkiln dies.
+//! A process that leaves its group on purpose (`setsid`) is not followed.
+
+mod console;
+mod failure;
+mod group;
+mod interrupt;
+mod job;
+mod repro;
+mod runner;
+mod sandbox;
+mod text;
+mod tool;
+mod workspace;
+
+pub use console::{Console, Meter, MeterDisplay, detail, set_console, status, warn};
+pub use failure::{CommandFailed, Ending};
+pub use group::{Group, spawn};
+pub use interrupt::{Interrupted, check_interrupt, handle_interrupts};
+pub use job::{Command, Job, Staged};
+pub use runner::{Attempt, Executor, Runner, SYSTEM_PATH};
+pub use sandbox::sandbox_available;
+pub use text::{Part, Text, is_shell_safe};
+pub use tool::{Tool, find_program};
+pub use workspace::Workspace;

@@ -1,1 +1,30 @@
-//! Nodes, keys and the scheduler of mlkiln.
+//! Nodes, keys and the scheduler. This crate knows nothing of models.
+//!
+//! A [`Node`] says what goes into a piece of work; its key is the digest of that [`Description`].
+//! [`build`] runs the nodes whose key no cache holds. It guarantees that a result is stored only
+//! if its work succeeded on the inputs that its key names. It cannot see inputs that work reads
+//! without declaring them.
+
+mod attempt;
+mod description;
+mod finished;
+mod graph;
+mod history;
+mod lookup;
+mod node;
+mod pass;
+mod queue;
+mod reason;
+mod run;
+mod scheduler;
+mod visit;
+
+pub use description::Description;
+pub use finished::Finished;
+pub use graph::{Graph, NodeRef};
+pub use history::{History, Past};
+pub use node::{Estimate, Input, Node, NodeId};
+pub use reason::Reason;
+pub use run::Run;
+pub use scheduler::{Observer, Options, build};
+pub use visit::{Failure, Outcome, Status, Visit};

@@ -1,0 +1,100 @@
+//! Work that runs tools, as plain data: commands, an input tree and output paths.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+
+use anyhow::Result;
+use mlkiln_cache::{Content, Source, TreePath};
+
+use crate::{Text, Tool};
+
+/// Writes a file that is too big to hold and not worth storing.
+type Generate<'a> = Box<dyn Fn(&mut File) -> Result<()> + Sync + 'a>;
+
+/// What a file in a job's folder is made from.
+pub enum Staged<'a> {
+    /// An output of another node.
+    Stored(Content),
+    /// A verified copy of a user's file.
+    Source(Source),
+    /// These bytes.
+    Bytes(Vec<u8>),
+    /// What the function writes.
+    Generated(Generate<'a>),
+}
+
+/// One program with its arguments. No shell reads them.
+#[derive(Clone, Debug, Default)]
+pub struct Command {
+    /// The program, then its arguments. A program without a slash is looked up on the job's PATH.
+    pub arguments: Vec<Text>,
+    /// Where in the job's folder it runs. That folder is created.
+    pub folder: Option<TreePath>,
+}
+
+impl Command {
+    /// Runs `program` in the job's folder.
+    pub fn new(program: impl Into<Text>) -> Self {
+        Self { arguments: vec![program.into()], folder: None }
+    }
+
+    /// Adds an argument.
+    pub fn arg(mut self, argument: impl Into<Text>) -> Self {
+        self.arguments.push(argument.into());
+        self
+    }
+
+    /// Adds arguments.
+    pub fn args(mut self, arguments: impl IntoIterator<Item: Into<Text>>) -> Self {
+        self.arguments.extend(arguments.into_iter().map(Into::into));
+        self
+    }
+
+    /// Runs it in a subfolder.
+    pub fn in_folder(self, folder: TreePath) -> Self {
+        Self { folder: Some(folder), ..self }
+    }
+}
+
+/// Commands that run one after another in a private folder, until one fails.
+///
+/// Their environment is `env`, a private `HOME` and `TMPDIR`, `PWD`, and a `PATH` of `programs`,
+/// then `path`, then the system's folders. Nothing is inherited.
+#[derive(Default)]
+pub struct Job<'a> {
+    /// What to run.
+    pub commands: Vec<Command>,
+    /// Variables. They may replace those named above.
+    pub env: BTreeMap<String, Text>,
+    /// Folders to put on PATH.
+    pub path: Vec<Text>,
+    /// The tools that [`Tool::path`] may refer to. The node must be keyed on those that matter.
+    pub tools: Vec<Tool>,
+    /// Single programs, put on PATH under their names.
+    pub programs: Vec<Tool>,
+    /// The folder's content before the first command.
+    pub inputs: BTreeMap<TreePath, Staged<'a>>,
+    /// Files or folders that must exist afterwards. The folders that hold them are created.
+    pub outputs: Vec<TreePath>,
+    /// Files or folders that are wanted if they exist afterwards.
+    pub optional_outputs: Vec<TreePath>,
+    /// Makes the paths of the folder and of all tools [safe in a shell](crate::is_shell_safe), for
+    /// tools that do not quote them.
+    pub shell_safe: bool,
+    /// Keeps the job on this machine.
+    pub local_only: bool,
+}
+
+impl<'a> Job<'a> {
+    /// Adds an input.
+    pub fn input(&mut self, path: &str, staged: Staged<'a>) -> Result<&mut Self> {
+        self.inputs.insert(TreePath::new(path)?, staged);
+        Ok(self)
+    }
+
+    /// Adds a required output.
+    pub fn output(&mut self, path: &str) -> Result<&mut Self> {
+        self.outputs.push(TreePath::new(path)?);
+        Ok(self)
+    }
+}

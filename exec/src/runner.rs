@@ -1,0 +1,157 @@
+//! Runs a job: on the remote executor if there is one and it will, else here.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use mlkiln_cache::{Scratch, Store, private_temp_dir};
+
+use crate::tool::find_on;
+use crate::{Command, CommandFailed, Job, Workspace, is_shell_safe, repro, sandbox, spawn};
+
+/// The end of every job's PATH.
+pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Runs jobs on another machine.
+pub trait Executor: Send + Sync {
+    /// Runs `job`, whose inputs are in `folder`, and puts its outputs there and what it printed in
+    /// the log. Gives `false`, with the folder as it was, to have the job run here instead. A
+    /// command that fails is a [`CommandFailed`].
+    fn execute(&self, job: &Job<'_>, folder: &Path, attempt: &mut Attempt) -> Result<bool>;
+}
+
+/// The circumstances of one node's jobs, and what they used.
+#[derive(Debug)]
+pub struct Attempt {
+    /// Takes both output streams.
+    pub log: File,
+    /// When commands are killed.
+    pub deadline: Option<Instant>,
+    /// Where to keep the folder of a job that fails, with a script that repeats it.
+    pub keep_failed_in: Option<PathBuf>,
+    /// The largest resident size so far, in bytes.
+    pub peak_memory: u64,
+    /// Whether a job ran on the remote executor.
+    pub ran_remotely: bool,
+}
+
+/// Runs jobs.
+pub struct Runner {
+    store: Store,
+    /// Confines local jobs to their folder, their tools and the system's folders.
+    pub sandbox: bool,
+    /// Gets the first chance at each job.
+    pub executor: Option<Arc<dyn Executor>>,
+    safe_scratch: Mutex<Option<Arc<Scratch>>>,
+}
+
+impl Runner {
+    /// A runner without sandbox or executor.
+    pub fn new(store: Store) -> Self {
+        Self { store, sandbox: false, executor: None, safe_scratch: Mutex::default() }
+    }
+
+    /// The store that inputs come from.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Runs `job`. On success all its required outputs exist.
+    pub fn run(&self, job: &Job<'_>, attempt: &mut Attempt) -> Result<Workspace> {
+        let elsewhere = self.scratch_elsewhere(job)?;
+        let scratch = elsewhere.as_deref().unwrap_or(self.store.scratch());
+        let mut workspace = Workspace::stage(job, &self.store, scratch)?;
+        let ran = self.run_in(job, &mut workspace, attempt).and_then(|()| {
+            let missing = job.outputs.iter().filter(|path| !workspace.path(path).exists());
+            let missing: Vec<_> = missing.map(|path| format!("`{path}`")).collect();
+            ensure!(
+                missing.is_empty(),
+                "it exited with status 0 but did not write {}",
+                missing.join(", ")
+            );
+            Ok(())
+        });
+        if let (Err(_), Some(folder), Ok(())) =
+            (&ran, &attempt.keep_failed_in, crate::check_interrupt())
+        {
+            let kept = workspace
+                .add_tools(job)
+                .and_then(|()| repro::keep(job, &workspace, &self.store, folder));
+            if let Err(error) = kept {
+                crate::warn(format_args!("cannot keep the failed folder: {error:#}"));
+            }
+        }
+        ran.map(|()| workspace)
+    }
+
+    fn run_in(
+        &self,
+        job: &Job<'_>,
+        workspace: &mut Workspace,
+        attempt: &mut Attempt,
+    ) -> Result<()> {
+        if let Some(executor) = self.executor.as_ref().filter(|_| !job.local_only)
+            && executor.execute(job, workspace.folder(), attempt)?
+        {
+            attempt.ran_remotely = true;
+            return Ok(());
+        }
+        workspace.add_tools(job)?;
+        let workspace = &*workspace;
+        let mut run_all = || job.commands.iter().try_for_each(|c| run(job, c, workspace, attempt));
+        if self.sandbox { sandbox::confine(workspace, run_all) } else { run_all() }
+    }
+
+    /// A scratch folder outside the cache, if the cache's path is one that the job cannot bear.
+    fn scratch_elsewhere(&self, job: &Job<'_>) -> Result<Option<Arc<Scratch>>> {
+        let usual = fs_err::canonicalize(self.store.scratch().path())?;
+        let breaks_path = usual.as_os_str().as_bytes().contains(&b':');
+        if is_shell_safe(&usual) || !(job.shell_safe || breaks_path) {
+            return Ok(None);
+        }
+        let mut shared = self.safe_scratch.lock().expect("no panic holds the lock");
+        if shared.is_none() {
+            let candidates = [std::env::temp_dir(), "/var/tmp".into(), "/tmp".into()];
+            let folder = (candidates.iter().filter_map(|folder| folder.canonicalize().ok()))
+                .filter(|folder| is_shell_safe(folder))
+                .find_map(|folder| private_temp_dir(&folder).ok())
+                .context(
+                    "no temporary folder has a plain path; set TMPDIR to one without spaces",
+                )?;
+            *shared = Some(Arc::new(Scratch::open(&folder)?));
+        }
+        Ok(shared.clone())
+    }
+}
+
+fn run(
+    job: &Job<'_>,
+    command: &Command,
+    workspace: &Workspace,
+    attempt: &mut Attempt,
+) -> Result<()> {
+    let arguments = command.arguments.iter().map(|text| workspace.expand(text));
+    let arguments = arguments.collect::<Result<Vec<OsString>>>()?;
+    let (name, arguments) = arguments.split_first().context("a command has no program")?;
+    let (folder, env) = (workspace.folder_of(command), workspace.environment(job)?);
+    let program = if name.as_bytes().contains(&b'/') {
+        folder.join(name)
+    } else if let Some(found) = find_on(&env["PATH"], name) {
+        found
+    } else {
+        bail!("the program `{}` is not installed, or not on PATH", name.display());
+    };
+    let mut process = std::process::Command::new(&program);
+    process.args(arguments).current_dir(&folder).env_clear().env("PWD", &folder).envs(env);
+    process.stdin(Stdio::null()).stdout(attempt.log.try_clone()?).stderr(attempt.log.try_clone()?);
+    let (ending, peak) = spawn(&mut process)?.wait(attempt.deadline)?;
+    attempt.peak_memory = attempt.peak_memory.max(peak);
+    let program = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    ensure!(ending.is_success(), CommandFailed { program, ending });
+    Ok(())
+}

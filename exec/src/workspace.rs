@@ -1,0 +1,170 @@
+//! A job's private folder.
+//!
+//! ```text
+//! work/   inputs and outputs      home/, tmp/   HOME and TMPDIR
+//! bin/    launchers for programs  tools/        links to tools whose own path is not safe
+//! ```
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use fs_err::os::unix::fs::OpenOptionsExt;
+use mlkiln_cache::{Content, Mode, Scratch, Store, Tree, TreePath};
+
+use crate::{Command, Job, Part, SYSTEM_PATH, Staged, Text, check_interrupt, is_shell_safe};
+
+/// The folder that a job ran in. It is removed when this is dropped.
+#[derive(Debug)]
+pub struct Workspace {
+    pub(crate) root: PathBuf,
+    work: PathBuf,
+    pub(crate) tools: BTreeMap<String, PathBuf>,
+}
+
+impl Workspace {
+    /// Creates the folder in `scratch` and fills it with the job's inputs.
+    pub(crate) fn stage(job: &Job<'_>, store: &Store, scratch: &Scratch) -> Result<Self> {
+        // Tools that ask for their working folder get the real path, so PWD must be that too.
+        let root = scratch.fresh_path();
+        fs_err::create_dir(&root)?;
+        let root = fs_err::canonicalize(root)?;
+        let workspace = Self { work: root.join("work"), root, tools: BTreeMap::new() };
+        for name in ["work", "home", "tmp"] {
+            fs_err::create_dir(workspace.root.join(name))?;
+        }
+        store.prefetch(job.inputs.values().flat_map(|staged| match staged {
+            Staged::Stored(content) => content.sections.clone(),
+            _ => Vec::new(),
+        }))?;
+        let files = job.inputs.keys().chain(&job.outputs).chain(&job.optional_outputs);
+        let folders = files.filter_map(|path| path.folders().next_back());
+        let run_in = job.commands.iter().filter_map(|c| c.folder.as_ref().map(TreePath::as_str));
+        for folder in folders.chain(run_in) {
+            fs_err::create_dir_all(workspace.work.join(folder))?;
+        }
+        for (path, staged) in &job.inputs {
+            check_interrupt()?;
+            write(staged, store, &workspace.work.join(path))?;
+        }
+        Ok(workspace)
+    }
+
+    /// Installs the job's tools if need be, and puts its programs on PATH.
+    pub(crate) fn add_tools(&mut self, job: &Job<'_>) -> Result<()> {
+        for tool in job.tools.iter().chain(&job.programs) {
+            if self.tools.contains_key(tool.name()) {
+                continue;
+            }
+            let mut root = tool.root()?;
+            if job.shell_safe && root.is_dir() && !is_shell_safe(&root) {
+                let link = self.root.join("tools").join(tool.name());
+                fs_err::create_dir_all(self.root.join("tools"))?;
+                fs_err::os::unix::fs::symlink(&root, &link)?;
+                root = link;
+            }
+            self.tools.insert(tool.name().to_owned(), root);
+        }
+        // A launcher, unlike a link, lets a program find the files beside it.
+        for program in &job.programs {
+            fs_err::create_dir_all(self.root.join("bin"))?;
+            let real = quote(self.tools[program.name()].as_os_str().as_bytes());
+            let script = [b"#!/bin/sh\nexec ", &real[..], b" \"$@\"\n"].concat();
+            create(&self.root.join("bin").join(program.name()), Mode::Executable)?
+                .write_all(&script)?;
+        }
+        Ok(())
+    }
+
+    /// The folder that held the inputs and now holds the outputs.
+    pub fn folder(&self) -> &Path {
+        &self.work
+    }
+
+    /// A path in it.
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.work.join(relative)
+    }
+
+    /// Stores the file or folder `path`, under the same path. Links are followed.
+    pub fn store(&self, store: &Store, path: &TreePath) -> Result<Tree> {
+        let mut tree = Tree::new();
+        for entry in walkdir::WalkDir::new(self.path(path)).follow_links(true) {
+            check_interrupt()?;
+            let entry = entry.with_context(|| format!("cannot read the output `{path}`"))?;
+            let name = TreePath::below(&self.work, entry.path())?;
+            if !entry.file_type().is_dir() {
+                let content = store.put_file(entry.path());
+                tree.insert(name, content.with_context(|| format!("cannot store `{path}`"))?);
+            } else if fs_err::read_dir(entry.path())?.next().is_none() {
+                tree.insert(name, Content::folder());
+            }
+        }
+        Ok(tree)
+    }
+
+    pub(crate) fn expand(&self, text: &Text) -> Result<OsString> {
+        text.expand(|part| match part {
+            Part::Tool(name) => match self.tools.get(name) {
+                Some(root) => Ok(root.into()),
+                None => bail!("the job uses the tool {name} without listing it"),
+            },
+            _ => Ok(self.work.clone().into()),
+        })
+    }
+
+    pub(crate) fn folder_of(&self, command: &Command) -> PathBuf {
+        command.folder.as_ref().map_or(self.work.clone(), |folder| self.path(folder))
+    }
+
+    pub(crate) fn environment(&self, job: &Job<'_>) -> Result<BTreeMap<String, OsString>> {
+        let launchers = (!job.programs.is_empty()).then(|| Ok(self.root.join("bin").into()));
+        let folders = launchers.into_iter().chain(job.path.iter().map(|text| self.expand(text)));
+        let path = folders.chain([Ok(SYSTEM_PATH.into())]).collect::<Result<Vec<OsString>>>()?;
+        let mut env = BTreeMap::from([
+            ("HOME".to_owned(), self.root.join("home").into()),
+            ("TMPDIR".to_owned(), self.root.join("tmp").into()),
+            ("PATH".to_owned(), path.join(":".as_ref())),
+        ]);
+        for (name, value) in &job.env {
+            env.insert(name.clone(), self.expand(value)?);
+        }
+        Ok(env)
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        Scratch::remove(&self.root);
+    }
+}
+
+fn write(staged: &Staged<'_>, store: &Store, path: &Path) -> Result<()> {
+    match staged {
+        Staged::Stored(content) => store.write_file(content, path),
+        Staged::Source(source) => source.copy_to(&mut create(path, source.mode())?),
+        Staged::Bytes(bytes) => Ok(create(path, Mode::Plain)?.write_all(bytes)?),
+        Staged::Generated(generate) => generate(create(path, Mode::Plain)?.file_mut())
+            .with_context(|| format!("cannot write {}", path.display())),
+    }
+}
+
+pub(crate) fn create(path: &Path, mode: Mode) -> Result<fs_err::File> {
+    let mode = if mode == Mode::Executable { 0o777 } else { 0o666 };
+    Ok(fs_err::File::options()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(mode)
+        .open(path)?)
+}
+
+/// Any bytes as one word of the shell.
+pub(crate) fn quote(bytes: &[u8]) -> Vec<u8> {
+    let parts: Vec<_> = bytes.split(|&byte| byte == b'\'').collect();
+    [b"'", &parts.join(&b"'\\''"[..])[..], b"'"].concat()
+}

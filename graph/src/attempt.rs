@@ -1,0 +1,103 @@
+//! One run of a node's work, from the check for disk space to the stored result.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow, ensure};
+use mlkiln_cache::{Cost, Record, Store, write_atomically};
+use mlkiln_exec::{Attempt, check_interrupt};
+
+use crate::graph::Work;
+use crate::history::file_name;
+use crate::{Description, Failure, Finished, Node, Options, Run, Status, Visit, lookup};
+
+/// How much of the end of a log is kept.
+const MAX_LOG: u64 = 4 << 20;
+
+/// Runs `work`, stores its result if it succeeds, and writes what happened into `visit`.
+pub(crate) fn run(
+    (node, work): (&Node, &Work),
+    declared: &Description,
+    finished: &Finished,
+    options: &Options<'_>,
+    visit: &mut Visit,
+) {
+    let kept = options.keep_failed_in.as_ref().map(|folder| folder.join(file_name(&node.id)));
+    let log_path = options.history.log_of(&node.id);
+    let attempt = start(node, finished.store(), options)
+        .map(|attempt| Attempt { keep_failed_in: kept.clone(), ..attempt });
+    let mut log = Vec::new();
+    let stored = attempt.and_then(|attempt| {
+        let (record, reads, method, notes) = Default::default();
+        let mut run =
+            Run { node, finished, runner: options.runner, attempt, record, reads, method, notes };
+        let started = Instant::now();
+        let worked = without_panic(|| work(&mut run));
+        log = log_tail(&run.attempt.log).unwrap_or_default();
+        visit.method = run.method;
+        visit.remote = run.attempt.ran_remotely;
+        visit.notes.append(&mut run.notes);
+        worked?;
+        run.record.cost =
+            Cost { seconds: started.elapsed().as_secs_f32(), peak_memory: run.attempt.peak_memory };
+        store(run, declared, &log)
+    });
+    match stored {
+        Ok((description, record)) => {
+            let _ = std::fs::remove_file(log_path);
+            visit.status = Status::Ran;
+            visit.keyed = Some((description.key(), description));
+            visit.record = Some(Arc::new(record));
+        }
+        Err(error) => {
+            let written = write_atomically(&log_path, &log).is_ok() && !log.is_empty();
+            let kept = kept.filter(|folder| folder.exists());
+            visit.status = Status::Failed;
+            visit.failure = Some(Failure { error, log: written.then_some(log_path), kept });
+        }
+    }
+}
+
+fn start(node: &Node, store: &Store, options: &Options<'_>) -> Result<Attempt> {
+    check_interrupt()?;
+    mlkiln_cache::ensure_space(store.folder(), node.estimate.disk)?;
+    let path = store.scratch().fresh_path();
+    let log = fs_err::File::options().read(true).append(true).create(true).open(&path)?.into_file();
+    fs_err::remove_file(path)?;
+    let timeout = options.timeouts.get(node.id.target()).copied().or(options.timeout);
+    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    Ok(Attempt { log, deadline, keep_failed_in: None, peak_memory: 0, ran_remotely: false })
+}
+
+fn store(run: Run<'_>, declared: &Description, log: &[u8]) -> Result<(Description, Record)> {
+    let Run { node, finished, mut record, reads, .. } = run;
+    check_interrupt()?;
+    node.sources().try_for_each(|source| source.check_unchanged())?;
+    // Discovered inputs were read by some other program, so nothing has verified them yet.
+    reads.values().flatten().try_for_each(|source| source.copy_to(&mut std::io::sink()))?;
+    let mut folders = record.outputs.keys().flat_map(|path| path.folders());
+    let clash = folders.find(|folder| record.outputs.contains_key(*folder));
+    ensure!(clash.is_none(), "`{}` is both an output and a folder", clash.unwrap_or_default());
+    drop(folders);
+    if !log.is_empty() {
+        record.log = Some(finished.store().put(log)?);
+    }
+    let reads = reads.into_iter().collect();
+    Ok((lookup::publish(finished.store(), node, declared, reads, &record)?, record))
+}
+
+pub(crate) fn log_tail(log: &File) -> Result<Vec<u8>> {
+    let size = log.metadata()?.len();
+    let mut tail = vec![0; size.min(MAX_LOG) as usize];
+    log.read_exact_at(&mut tail, size.saturating_sub(MAX_LOG))?;
+    Ok(tail)
+}
+
+/// Turns a panic into the failure of one node, so that the rest of the build is kept.
+pub(crate) fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(anyhow!("mlkiln panicked, as shown above; please report that bug")))
+}

@@ -1,0 +1,57 @@
+//! The one value that is hashed for a key, stored in the history and compared for an explanation.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use mlkiln_cache::{Digest, Key, tree_digest};
+use serde::{Deserialize, Serialize};
+
+use crate::node::Dependency;
+use crate::{Finished, Input, Node};
+
+/// A node with its inputs reduced to digests.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Description {
+    /// The kind of work.
+    pub kind: Arc<str>,
+    /// The version of its logic.
+    pub version: u32,
+    /// Settings by name.
+    pub settings: Vec<(Arc<str>, Arc<str>)>,
+    /// Inputs by label, in the order that they were declared. `None` is an absence.
+    pub inputs: Vec<(Arc<str>, Option<Digest>)>,
+}
+
+impl Description {
+    pub(crate) fn of(node: &Node, finished: &Finished) -> Result<Self> {
+        let input = |(label, dependency): &(Arc<str>, Dependency)| {
+            Ok((label.clone(), digest_of(dependency, finished)?))
+        };
+        Ok(Self {
+            kind: node.kind.into(),
+            version: node.version,
+            settings: node.settings.clone(),
+            inputs: node.inputs.iter().map(input).collect::<Result<_>>()?,
+        })
+    }
+
+    /// The key of the result.
+    pub fn key(&self) -> Key {
+        Key::of("node 1", self)
+    }
+}
+
+fn digest_of(dependency: &Dependency, finished: &Finished) -> Result<Option<Digest>> {
+    Ok(Some(match dependency {
+        Dependency::Fixed(digest, _) => return Ok(*digest),
+        Dependency::Input(Input::Source(source)) => source.digest_with_mode(),
+        Dependency::Input(Input::Output(node, path)) => {
+            match finished.record(*node)?.outputs.get(path) {
+                Some(file) => file.digest(),
+                None => tree_digest(&finished.outputs_within(*node, path)?),
+            }
+        }
+        Dependency::Result(node) => finished.record(*node)?.digest(),
+        Dependency::Facts(node) => Digest::of(finished.record(*node)?.facts.to_string()),
+    }))
+}

@@ -1,0 +1,119 @@
+//! The graph. It only grows, and a node can refer only to earlier ones, so it has no cycles.
+
+use std::sync::{Arc, RwLock};
+
+use anyhow::Result;
+use mlkiln_cache::Tree;
+
+use crate::{Finished, Node, NodeId, Run};
+
+/// A place in a [`Graph`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeRef(pub(crate) usize);
+
+pub(crate) type Work = Box<dyn Fn(&mut Run<'_>) -> Result<()> + Send + Sync>;
+type Expand = Box<dyn Fn(&Graph, &Finished) -> Result<NodeRef> + Send + Sync>;
+type Compose = Box<dyn Fn(&Finished) -> Result<Tree> + Send + Sync>;
+type Act = Box<dyn Fn(&Finished) -> Result<()> + Send + Sync>;
+
+pub(crate) enum Vertex {
+    Work(Node, Work),
+    Deferred(NodeId, Vec<NodeRef>, Expand),
+    View(NodeId, Vec<NodeRef>, Compose),
+    Goal(NodeId, NodeRef, Act),
+}
+
+impl Vertex {
+    pub(crate) fn id(&self) -> &NodeId {
+        match self {
+            Self::Work(node, _) => &node.id,
+            Self::Deferred(id, ..) | Self::View(id, ..) | Self::Goal(id, ..) => id,
+        }
+    }
+
+    /// What must finish before anything can be said about it.
+    pub(crate) fn dependencies(&self) -> Vec<NodeRef> {
+        match self {
+            Self::Work(node, _) => node.producers().map(|(_, producer)| producer).collect(),
+            Self::Deferred(_, after, _) | Self::View(_, after, _) => after.clone(),
+            Self::Goal(_, root, _) => vec![*root],
+        }
+    }
+}
+
+/// All that could be built. Only what a build's goals lead to is looked at.
+#[derive(Default)]
+pub struct Graph {
+    vertices: RwLock<Vec<Arc<Vertex>>>,
+}
+
+impl Graph {
+    /// Adds a node. `work` runs if no cache has its key, and may run again after a retry.
+    pub fn add(
+        &self,
+        mut node: Node,
+        work: impl Fn(&mut Run<'_>) -> Result<()> + Send + Sync + 'static,
+    ) -> NodeRef {
+        node.settings.sort();
+        self.push(Vertex::Work(node, Box::new(work)))
+    }
+
+    /// Lets the graph grow while it runs. Once `after` have finished, `expand` may add nodes, and
+    /// returns the one that this stands for.
+    ///
+    /// `expand` runs in every build, no-op ones too, so it should read facts rather than blobs.
+    /// `id` is reported only if `expand` fails or is never reached; give it the id of the node
+    /// that it will return.
+    pub fn then(
+        &self,
+        id: impl Into<NodeId>,
+        after: impl IntoIterator<Item = NodeRef>,
+        expand: impl Fn(&Graph, &Finished) -> Result<NodeRef> + Send + Sync + 'static,
+    ) -> NodeRef {
+        self.push(Vertex::Deferred(id.into(), after.into_iter().collect(), Box::new(expand)))
+    }
+
+    /// Adds a tree that `compose` picks from the outputs of `first` and `others`. It is no node: it
+    /// is not stored, and dependents see `first` as its producer.
+    pub fn view(
+        &self,
+        id: impl Into<NodeId>,
+        first: NodeRef,
+        others: impl IntoIterator<Item = NodeRef>,
+        compose: impl Fn(&Finished) -> Result<Tree> + Send + Sync + 'static,
+    ) -> NodeRef {
+        let after = std::iter::once(first).chain(others).collect();
+        self.push(Vertex::View(id.into(), after, Box::new(compose)))
+    }
+
+    /// Adds something to do with the result of `root` in every build, such as delivering it. It is
+    /// not cached, and is reported only if it fails.
+    pub fn goal(
+        &self,
+        id: impl Into<NodeId>,
+        root: NodeRef,
+        act: impl Fn(&Finished) -> Result<()> + Send + Sync + 'static,
+    ) -> NodeRef {
+        self.push(Vertex::Goal(id.into(), root, Box::new(act)))
+    }
+
+    /// Every node so far with its id, in the order of adding.
+    pub fn ids(&self) -> Vec<(NodeId, NodeRef)> {
+        let vertices = self.vertices.read().expect("no panic holds the lock");
+        let nodes = vertices
+            .iter()
+            .enumerate()
+            .filter(|(_, v)| matches!(***v, Vertex::Work(..) | Vertex::Deferred(..)));
+        nodes.map(|(index, vertex)| (vertex.id().clone(), NodeRef(index))).collect()
+    }
+
+    pub(crate) fn vertex(&self, node: NodeRef) -> Arc<Vertex> {
+        self.vertices.read().expect("no panic holds the lock")[node.0].clone()
+    }
+
+    fn push(&self, vertex: Vertex) -> NodeRef {
+        let mut vertices = self.vertices.write().expect("no panic holds the lock");
+        vertices.push(Arc::new(vertex));
+        NodeRef(vertices.len() - 1)
+    }
+}

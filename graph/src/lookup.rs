@@ -1,0 +1,120 @@
+//! Finding a node's result, and filing a new one.
+//!
+//! A node that discovers its inputs is filed in two steps. The key of its declared inputs holds the
+//! lists of labels that recent runs read; the key that adds those inputs holds the result.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+use mlkiln_cache::{Blob, Key, Miss, Origin, Record, Source, Store};
+
+use crate::{Description, Node};
+
+/// How many different lists of reads are kept for one declared key.
+const READ_LISTS: usize = 8;
+
+type ReadLists = Vec<Vec<Arc<str>>>;
+
+/// Why a look-up found nothing to use.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Unusable {
+    Miss(Miss),
+    BlobLost,
+}
+
+/// The end of a look-up.
+pub(crate) struct Found {
+    pub(crate) key: Key,
+    pub(crate) description: Description,
+    pub(crate) result: Result<(Record, Origin), Unusable>,
+}
+
+/// Looks for the result of `node`. One that names a `lost` blob counts only if that is back.
+pub(crate) fn find(
+    store: &Store,
+    node: &Node,
+    declared: Description,
+    lost: &HashSet<Blob>,
+) -> Result<Found> {
+    find_with(store, node, declared, lost, |key| store.record(key))
+}
+
+/// Like [`find`], without asking the shared cache for the result a second time.
+pub(crate) fn find_local(
+    store: &Store,
+    node: &Node,
+    declared: Description,
+    lost: &HashSet<Blob>,
+) -> Result<Found> {
+    let read = |key| Ok(store.local_record(key).map(|record| (record, Origin::Local)));
+    find_with(store, node, declared, lost, read)
+}
+
+fn find_with(
+    store: &Store,
+    node: &Node,
+    declared: Description,
+    lost: &HashSet<Blob>,
+    read: impl Fn(Key) -> Result<Result<(Record, Origin), Miss>>,
+) -> Result<Found> {
+    let look = |description: Description| -> Result<Found> {
+        let key = description.key();
+        let is_gone = |blob| lost.contains(&blob) && !store.has(blob);
+        let result = match read(key)? {
+            Ok((record, _)) if !lost.is_empty() && record.sections().any(is_gone) => {
+                Err(Unusable::BlobLost)
+            }
+            other => other.map_err(Unusable::Miss),
+        };
+        Ok(Found { key, description, result })
+    };
+    let Some(resolve) = &node.resolver else { return look(declared) };
+    let mut newest = None;
+    for labels in read_lists(store, &declared)? {
+        let reads = labels.into_iter().map(|label| resolve(&label).map(|source| (label, source)));
+        let found = look(with_reads(&declared, reads.collect::<Result<Vec<_>>>()?))?;
+        if found.result.is_ok() {
+            return Ok(found);
+        }
+        newest.get_or_insert(found);
+    }
+    let result = Err(Unusable::Miss(Miss::Absent));
+    Ok(newest.unwrap_or(Found { key: declared.key(), description: declared, result }))
+}
+
+/// Files `record`, and gives the description that it is filed under.
+pub(crate) fn publish(
+    store: &Store,
+    node: &Node,
+    declared: &Description,
+    reads: Vec<(Arc<str>, Option<Source>)>,
+    record: &Record,
+) -> Result<Description> {
+    let labels: Vec<_> = reads.iter().map(|(label, _)| label.clone()).collect();
+    let description = with_reads(declared, reads);
+    store.put_record(description.key(), record)?;
+    if node.resolver.is_some() {
+        let mut lists = read_lists(store, declared)?;
+        lists.retain(|list| *list != labels);
+        lists.insert(0, labels);
+        lists.truncate(READ_LISTS);
+        store.remember(lists_key(declared), &lists)?;
+    }
+    Ok(description)
+}
+
+fn with_reads(declared: &Description, reads: Vec<(Arc<str>, Option<Source>)>) -> Description {
+    let mut description = declared.clone();
+    let reads = reads.into_iter().map(|(label, source)| (label, source.map(|s| s.digest())));
+    description.inputs.extend(reads);
+    description
+}
+
+fn read_lists(store: &Store, declared: &Description) -> Result<ReadLists> {
+    Ok(store.recall(lists_key(declared))?.unwrap_or_default())
+}
+
+fn lists_key(declared: &Description) -> Key {
+    Key::of("read lists 1", declared)
+}

@@ -1,0 +1,192 @@
+//! What a piece of work declares about itself.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use anyhow::Result;
+use mlkiln_cache::{Digest, Source, TreePath};
+use mlkiln_exec::Tool;
+use serde::{Deserialize, Serialize};
+
+use crate::NodeRef;
+
+/// A node's name for people: `TARGET`, `TARGET:STEP` or `TARGET/PIECE:STEP`. It is in no key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct NodeId(Arc<str>);
+
+impl NodeId {
+    /// The id as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The target that it starts with.
+    pub fn target(&self) -> &str {
+        self.0.split(['/', ':']).next().unwrap_or_default()
+    }
+
+    /// The piece, if it has one.
+    pub fn piece(&self) -> Option<&str> {
+        self.0.split_once('/')?.1.split(':').next()
+    }
+
+    /// The step, if it has one.
+    pub fn step(&self) -> Option<&str> {
+        Some(self.0.split_once(':')?.1)
+    }
+}
+
+impl<T: Into<Arc<str>>> From<T> for NodeId {
+    fn from(id: T) -> Self {
+        Self(id.into())
+    }
+}
+
+impl Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// A file or folder that work can read.
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// A user's file, or a slice of one.
+    Source(Source),
+    /// The file or folder with this path among a node's outputs.
+    Output(NodeRef, TreePath),
+}
+
+/// What a run is expected to take. Recorded runs replace the time and the memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Estimate {
+    /// Wall time, which orders the work.
+    pub seconds: f32,
+    /// Peak memory in bytes, which limits what runs beside it.
+    pub memory: u64,
+    /// Bytes that must be free in the cache's file system for it to start.
+    pub disk: u64,
+}
+
+#[derive(Clone)]
+pub(crate) enum Dependency {
+    Input(Input),
+    Result(NodeRef),
+    Facts(NodeRef),
+    /// A digest, or an absence, and the file to check afterwards.
+    Fixed(Option<Digest>, Option<Source>),
+}
+
+pub(crate) type Resolver = Box<dyn Fn(&str) -> Result<Option<Source>> + Send + Sync>;
+
+/// Everything that decides a result, except the code that makes it.
+///
+/// Settings and labels enter the key, so they must not hold target names or absolute paths. A
+/// label also appears in explanations, as in "LABEL changed".
+pub struct Node {
+    pub(crate) id: NodeId,
+    pub(crate) kind: &'static str,
+    pub(crate) version: u32,
+    pub(crate) settings: Vec<(Arc<str>, Arc<str>)>,
+    pub(crate) inputs: Vec<(Arc<str>, Dependency)>,
+    pub(crate) needs: Vec<NodeRef>,
+    pub(crate) resolver: Option<Resolver>,
+    pub(crate) estimate: Estimate,
+}
+
+impl Node {
+    /// A node of `kind`. Raise `version` whenever its work would give another result than before.
+    pub fn new(id: impl Into<NodeId>, kind: &'static str, version: u32) -> Self {
+        let (settings, inputs, needs, resolver, estimate) = Default::default();
+        Self { id: id.into(), kind, version, settings, inputs, needs, resolver, estimate }
+    }
+
+    /// Keys it on a setting that the work really uses.
+    pub fn setting(mut self, name: impl Into<Arc<str>>, value: impl Display) -> Self {
+        self.settings.push((name.into(), value.to_string().into()));
+        self
+    }
+
+    /// Keys it on a file or folder.
+    pub fn input(self, label: impl Into<Arc<str>>, input: &Input) -> Self {
+        self.with(label, Dependency::Input(input.clone()))
+    }
+
+    /// Keys it on a source's bytes alone, without its file's mode.
+    pub fn source(self, label: impl Into<Arc<str>>, source: &Source) -> Self {
+        self.with(label, Dependency::Fixed(Some(source.digest()), Some(source.clone())))
+    }
+
+    /// Keys it on the absence of something that it looked for.
+    pub fn absent(self, label: impl Into<Arc<str>>) -> Self {
+        self.with(label, Dependency::Fixed(None, None))
+    }
+
+    /// Keys it on something that is known only by its digest.
+    pub fn digest(self, label: impl Into<Arc<str>>, digest: Digest) -> Self {
+        self.with(label, Dependency::Fixed(Some(digest), None))
+    }
+
+    /// Keys it on a tool's content.
+    pub fn tool(self, tool: &Tool) -> Self {
+        let dependency = Dependency::Fixed(Some(tool.digest()), tool.source().cloned());
+        self.with(format!("tool {}", tool.name()), dependency)
+    }
+
+    /// Keys it on all outputs and facts of `node`.
+    pub fn result_of(self, label: impl Into<Arc<str>>, node: NodeRef) -> Self {
+        self.with(label, Dependency::Result(node))
+    }
+
+    /// Keys it on the facts of `node`, but not on its outputs.
+    pub fn facts_of(self, label: impl Into<Arc<str>>, node: NodeRef) -> Self {
+        self.with(label, Dependency::Facts(node))
+    }
+
+    /// Lets it read the result of `node` *without* being keyed on it. `node` is built only if this
+    /// one has to run. That is right only for a result that cannot change this one's.
+    pub fn needs(mut self, node: NodeRef) -> Self {
+        self.needs.push(node);
+        self
+    }
+
+    /// Lets the work [report what it really read](crate::Run::depend_on). `resolve` gives the
+    /// present source for a label, or `None` if there is no such thing. The result is then found in
+    /// two steps: the declared inputs lead to the labels that earlier runs read, and those to it.
+    pub fn discovers(
+        mut self,
+        resolve: impl Fn(&str) -> Result<Option<Source>> + Send + Sync + 'static,
+    ) -> Self {
+        self.resolver = Some(Box::new(resolve));
+        self
+    }
+
+    /// Says what a run should take. It is in no key.
+    pub fn estimate(self, estimate: Estimate) -> Self {
+        Self { estimate, ..self }
+    }
+
+    fn with(mut self, label: impl Into<Arc<str>>, dependency: Dependency) -> Self {
+        self.inputs.push((label.into(), dependency));
+        self
+    }
+
+    /// The nodes that it is keyed on, with their labels.
+    pub(crate) fn producers(&self) -> impl Iterator<Item = (&Arc<str>, NodeRef)> {
+        self.inputs.iter().filter_map(|(label, dependency)| match dependency {
+            Dependency::Input(Input::Output(node, _))
+            | Dependency::Result(node)
+            | Dependency::Facts(node) => Some((label, *node)),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.inputs.iter().filter_map(|(_, dependency)| match dependency {
+            Dependency::Input(Input::Source(source)) => Some(source),
+            Dependency::Fixed(_, source) => source.as_ref(),
+            _ => None,
+        })
+    }
+}

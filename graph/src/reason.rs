@@ -1,0 +1,120 @@
+//! Why a node has to run.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Description, NodeId};
+
+/// One cause of a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// This project has not built the node before.
+    New,
+    /// Nothing changed, but the last run failed or was interrupted.
+    Unfinished,
+    /// Nothing changed, but the result has left the cache.
+    Evicted,
+    /// Nothing changed, but the stored result failed its check.
+    Damaged,
+    /// A file of the stored result was needed, and was missing or damaged.
+    BlobLost,
+    /// The kind of work, or mlkiln's logic for it, is another one.
+    Logic {
+        /// The kind and version before.
+        old: String,
+        /// The kind and version now.
+        new: String,
+    },
+    /// A setting has another value. `None` is "not used".
+    Setting {
+        /// Its name.
+        name: Arc<str>,
+        /// The value before.
+        old: Option<Arc<str>>,
+        /// The value now.
+        new: Option<Arc<str>>,
+    },
+    /// The input with this label has other content.
+    InputChanged(Arc<str>),
+    /// The input with this label is new.
+    InputAdded(Arc<str>),
+    /// The input with this label is gone.
+    InputRemoved(Arc<str>),
+    /// The same inputs come in another order.
+    InputsReordered,
+    /// Its key is not known until this node has run. It may still turn out to be cached.
+    Awaits(NodeId),
+}
+
+impl Reason {
+    /// How two descriptions differ. It is empty only if they have the same key.
+    pub fn between(old: &Description, new: &Description) -> Vec<Self> {
+        let mut reasons = Vec::new();
+        if (&old.kind, old.version) != (&new.kind, new.version) {
+            let name = |of: &Description| format!("{} {}", of.kind, of.version);
+            return vec![Self::Logic { old: name(old), new: name(new) }];
+        }
+        for (name, old, new) in differences(&old.settings, &new.settings) {
+            reasons.push(Self::Setting { name, old: old.cloned(), new: new.cloned() });
+        }
+        for (label, old, new) in differences(&old.inputs, &new.inputs) {
+            reasons.push(match (old.copied().flatten(), new.copied().flatten()) {
+                (Some(_), Some(_)) => Self::InputChanged(label),
+                (None, Some(_)) => Self::InputAdded(label),
+                (Some(_), None) => Self::InputRemoved(label),
+                (None, None) => Self::InputChanged(format!("the search for {label}").into()),
+            });
+        }
+        if reasons.is_empty() && old != new {
+            reasons.push(Self::InputsReordered);
+        }
+        reasons
+    }
+
+    /// The label of the input that it is about.
+    pub fn input(&self) -> Option<&str> {
+        match self {
+            Self::InputChanged(label) | Self::InputAdded(label) => Some(label),
+            _ => None,
+        }
+    }
+}
+
+type Difference<'a, T> = (Arc<str>, Option<&'a T>, Option<&'a T>);
+
+fn differences<'a, T: PartialEq>(
+    old: &'a [(Arc<str>, T)],
+    new: &'a [(Arc<str>, T)],
+) -> impl Iterator<Item = Difference<'a, T>> {
+    let mut both = BTreeMap::<_, (Option<&T>, Option<&T>)>::new();
+    old.iter().for_each(|(name, value)| both.entry(name).or_default().0 = Some(value));
+    new.iter().for_each(|(name, value)| both.entry(name).or_default().1 = Some(value));
+    let changed = both.into_iter().filter(|(_, (old, new))| old != new);
+    changed.map(|(name, (old, new))| (name.clone(), old, new))
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::New => f.write_str("never built"),
+            Self::Unfinished => f.write_str("its last run did not finish"),
+            Self::Evicted => f.write_str("evicted from the cache"),
+            Self::Damaged => f.write_str("its cached result was damaged"),
+            Self::BlobLost => f.write_str("a cached file of it was missing or damaged"),
+            Self::Logic { old, new } => write!(f, "built-in logic {old} -> {new}"),
+            Self::Setting { name, old, new } => {
+                let [old, new] = [old, new].map(|value| value.as_deref().unwrap_or("(not set)"));
+                write!(f, "{name} {old} -> {new}")
+            }
+            Self::InputChanged(label) => write!(f, "{label} changed"),
+            Self::InputAdded(label) => write!(f, "{label} added"),
+            Self::InputRemoved(label) => write!(f, "{label} removed"),
+            Self::InputsReordered => f.write_str("its inputs come in another order"),
+            Self::Awaits(id) => write!(f, "depends on {id}"),
+        }
+    }
+}

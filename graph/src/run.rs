@@ -1,0 +1,118 @@
+//! What a node's work is given, and how it hands back its result.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::Write;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use mlkiln_cache::{Content, Record, Source, TreePath};
+use mlkiln_exec::{Attempt, Job, Runner, Workspace};
+use serde::Serialize;
+
+use crate::{Finished, Node, NodeId};
+
+/// One run of a node. It dereferences to the results of the node's dependencies.
+pub struct Run<'a> {
+    pub(crate) node: &'a Node,
+    pub(crate) finished: &'a Finished,
+    pub(crate) runner: &'a Runner,
+    pub(crate) attempt: Attempt,
+    pub(crate) record: Record,
+    pub(crate) reads: BTreeMap<Arc<str>, Option<Source>>,
+    pub(crate) method: Option<&'static str>,
+    pub(crate) notes: Vec<String>,
+}
+
+impl Deref for Run<'_> {
+    type Target = Finished;
+
+    fn deref(&self) -> &Finished {
+        self.finished
+    }
+}
+
+impl<'a> Run<'a> {
+    /// The node's id, for messages. It must not reach the result.
+    pub fn id(&self) -> &NodeId {
+        &self.node.id
+    }
+
+    /// The dependencies' results, for a job that borrows them while it runs.
+    pub fn finished(&self) -> &'a Finished {
+        self.finished
+    }
+
+    /// Runs a job. What it prints goes to the node's log. Nothing is stored until it is
+    /// [kept](Self::keep).
+    pub fn execute(&mut self, job: &Job<'_>) -> Result<Workspace> {
+        self.runner.run(job, &mut self.attempt)
+    }
+
+    /// Runs a job, and makes all its outputs the node's.
+    pub fn execute_and_keep(&mut self, job: &Job<'_>) -> Result<()> {
+        let workspace = self.execute(job)?;
+        let optional = job.optional_outputs.iter().filter(|path| workspace.path(path).exists());
+        job.outputs.iter().chain(optional).try_for_each(|path| self.keep(&workspace, path.as_str()))
+    }
+
+    /// Makes the file or folder `path` of a finished job an output, under the same path.
+    pub fn keep(&mut self, workspace: &Workspace, path: &str) -> Result<()> {
+        let tree = workspace.store(self.store(), &TreePath::new(path)?)?;
+        self.record.outputs.extend(tree);
+        Ok(())
+    }
+
+    /// Adds an output whose sections are already stored, or are sections of a dependency.
+    pub fn output(&mut self, path: &str, content: impl Into<Content>) -> Result<()> {
+        self.record.outputs.insert(TreePath::new(path)?, content.into());
+        Ok(())
+    }
+
+    /// Stores `bytes` as an output.
+    pub fn output_bytes(&mut self, path: &str, bytes: impl AsRef<[u8]>) -> Result<()> {
+        let blob = self.store().put(bytes.as_ref())?;
+        self.output(path, blob)
+    }
+
+    /// Sets the result's facts: a few kilobytes that dependents can read without any blob.
+    pub fn set_facts(&mut self, facts: &impl Serialize) -> Result<()> {
+        self.record.facts = serde_json::to_value(facts)?;
+        Ok(())
+    }
+
+    /// Reports that the work read, or looked for, the input `label`. See [`Node::discovers`].
+    pub fn depend_on(&mut self, label: &str) -> Result<Option<Source>> {
+        let resolve = self.node.resolver.as_ref().context("the node discovers no inputs")?;
+        let source = resolve(label)?;
+        self.reads.insert(label.into(), source.clone());
+        Ok(source)
+    }
+
+    /// Says in one word how the result was made, such as "linked" or "compiled".
+    pub fn set_method(&mut self, method: &'static str) {
+        self.method = Some(method);
+    }
+
+    /// Tells the person something about this run, on the screen and in the report.
+    pub fn note(&mut self, note: impl Display) {
+        self.notes.push(note.to_string());
+    }
+
+    /// Adds to the node's log.
+    pub fn log(&mut self, text: impl AsRef<[u8]>) -> Result<()> {
+        Ok(self.attempt.log.write_all(text.as_ref())?)
+    }
+
+    /// What the log holds so far.
+    pub fn read_log(&self) -> Result<String> {
+        crate::attempt::log_tail(&self.attempt.log).map(|log| String::from_utf8_lossy(&log).into())
+    }
+
+    /// When the node's time is up, for work that waits on something other than a job.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.attempt.deadline
+    }
+}

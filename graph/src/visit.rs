@@ -1,0 +1,118 @@
+//! What a build found and did.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use mlkiln_cache::{Key, Record};
+use serde::{Deserialize, Serialize};
+
+use crate::{Description, NodeId, NodeRef, Reason};
+
+/// What became of a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// Its work ran and succeeded.
+    Ran,
+    /// This machine had its result.
+    Cached,
+    /// The shared cache had its result.
+    Downloaded,
+    /// Its work, or finding its key, failed.
+    Failed,
+    /// The build ended without reaching it.
+    Skipped,
+    /// A dry run found no result for it.
+    WouldRun,
+    /// A dry run could not know its key, because something that it depends on would run.
+    MayRun,
+}
+
+impl Status {
+    /// Whether the node has a result.
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Ran | Self::Cached | Self::Downloaded)
+    }
+}
+
+/// Why a node failed.
+#[derive(Debug)]
+pub struct Failure {
+    /// The cause.
+    pub error: anyhow::Error,
+    /// The file that holds what its commands printed, if they printed anything.
+    pub log: Option<PathBuf>,
+    /// The kept folder of the failed job.
+    pub kept: Option<PathBuf>,
+}
+
+/// One node's part in a build.
+#[derive(Debug)]
+pub struct Visit {
+    /// The node.
+    pub id: NodeId,
+    /// What became of it.
+    pub status: Status,
+    /// Its key and what went into that, once its dependencies had finished.
+    pub keyed: Option<(Key, Description)>,
+    /// Its result.
+    pub record: Option<Arc<Record>>,
+    /// The nodes that it depends on, each with the label of the input, if it is keyed on it.
+    pub after: Vec<(Option<Arc<str>>, NodeId)>,
+    /// Why it ran or would run.
+    pub reasons: Vec<Reason>,
+    /// Seconds from the start of the build to the start of its work or look-up.
+    pub start: f32,
+    /// How long that took; in a dry run, how long the work should take.
+    pub seconds: f32,
+    /// The thread that did it.
+    pub worker: usize,
+    /// How the work says that it made the result, such as "linked".
+    pub method: Option<&'static str>,
+    /// Whether a job of it ran on the remote executor.
+    pub remote: bool,
+    /// What the person should know about the run.
+    pub notes: Vec<String>,
+    /// Why it failed.
+    pub failure: Option<Failure>,
+}
+
+impl Visit {
+    pub(crate) fn new(id: NodeId, status: Status) -> Self {
+        Self {
+            id,
+            status,
+            keyed: None,
+            record: None,
+            after: Vec::new(),
+            reasons: Vec::new(),
+            start: 0.0,
+            seconds: 0.0,
+            worker: 0,
+            method: None,
+            remote: false,
+            notes: Vec::new(),
+            failure: None,
+        }
+    }
+
+    pub(crate) fn failed(id: NodeId, error: anyhow::Error) -> Self {
+        let failure = Some(Failure { error, log: None, kept: None });
+        Self { failure, ..Self::new(id, Status::Failed) }
+    }
+
+    /// Its key.
+    pub fn key(&self) -> Option<Key> {
+        self.keyed.as_ref().map(|(key, _)| *key)
+    }
+}
+
+/// The end of a build.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// Every node that the goals led to, in the order of the graph.
+    pub visits: Vec<Visit>,
+    /// The results of the goals that were reached.
+    pub reached: HashMap<NodeRef, Arc<Record>>,
+}
