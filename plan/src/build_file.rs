@@ -1,0 +1,289 @@
+//! Build.toml and the files that it includes, as a checked list of targets.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use globset::GlobBuilder;
+
+use crate::document::Document;
+use crate::matrix::{Expander, table_of};
+use crate::value::{Entry, Value, take};
+use crate::{Key, Kind, Problem, Problems, Settings, Type, key};
+
+/// The name of a project's file.
+pub const FILE_NAME: &str = "Build.toml";
+
+const MAX_TARGETS: usize = 1_000_000;
+
+/// A top-level table that is no kind of target, such as `[toolchain]`.
+#[derive(Debug)]
+pub struct Section {
+    /// The name in Build.toml.
+    pub name: &'static str,
+    /// One sentence.
+    pub about: &'static str,
+    /// Its keys.
+    pub keys: &'static [Key],
+}
+
+/// All that a Build.toml may hold.
+#[derive(Clone, Copy, Debug)]
+pub struct Grammar {
+    /// The kinds of target.
+    pub kinds: &'static [Kind],
+    /// The other tables.
+    pub sections: &'static [Section],
+}
+
+/// Something to build: a table, a variant or a combination.
+#[derive(Debug)]
+pub struct Target {
+    /// Its kind.
+    pub kind: &'static Kind,
+    /// Its settings, with defaults and overrides applied.
+    pub settings: Settings,
+    /// The keys that its name was made from.
+    pub(crate) axes: Vec<String>,
+}
+
+impl Target {
+    /// Its name, which is also that of its folder in `out/`.
+    pub fn name(&self) -> &str {
+        self.settings.name()
+    }
+}
+
+/// A project's description.
+#[derive(Debug)]
+pub struct BuildFile {
+    root: PathBuf,
+    pub(crate) targets: Vec<Target>,
+    pub(crate) sections: Vec<Settings>,
+    by_name: HashMap<String, usize>,
+}
+
+impl BuildFile {
+    /// The nearest folder with a Build.toml, from `start` upwards.
+    pub fn find(start: &Path) -> Result<PathBuf, Problem> {
+        let start = start.canonicalize().map_err(|error| {
+            Problem::new(format_args!("cannot enter {}: {error}", start.display()))
+        })?;
+        let root =
+            start.ancestors().find(|folder| folder.join(FILE_NAME).symlink_metadata().is_ok());
+        root.map(Path::to_owned).ok_or_else(|| {
+            Problem::new(format_args!("there is no {FILE_NAME} in {} or above it", start.display()))
+                .help("write one with `mlkiln init MODEL`, or name its folder with -C")
+        })
+    }
+
+    /// Reads the Build.toml in `root`, and applies each `--set` of `overrides`.
+    pub fn load(root: &Path, grammar: Grammar, overrides: &[String]) -> Result<Self> {
+        let document = Document::read(&root.join(FILE_NAME), FILE_NAME.to_owned())?;
+        Self::read(root, document, grammar, overrides)
+    }
+
+    /// Reads `text` as if it were the Build.toml in `root`. Messages call it `name`.
+    pub fn from_text(root: &Path, name: &str, text: &str, grammar: Grammar) -> Result<Self> {
+        Self::read(
+            root,
+            Document { name: name.to_owned(), text: text.to_owned() }.into(),
+            grammar,
+            &[],
+        )
+    }
+
+    /// The project's folder.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Every target, in the order of the files.
+    pub fn targets(&self) -> &[Target] {
+        &self.targets
+    }
+
+    /// The place of the target `name` among them.
+    pub fn index_of(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+
+    /// The settings of a section of the grammar. They are all defaults if it was not written.
+    ///
+    /// # Panics
+    /// If the grammar has no such section.
+    pub fn section(&self, name: &str) -> &Settings {
+        self.sections
+            .iter()
+            .find(|section| section.name == name)
+            .expect("the section is in the grammar")
+    }
+
+    fn read(
+        root: &Path,
+        document: std::sync::Arc<Document>,
+        grammar: Grammar,
+        overrides: &[String],
+    ) -> Result<Self> {
+        let blank = |section: &Section| Settings {
+            name: section.name.to_owned(),
+            span: None,
+            keys: section.keys,
+            entries: Vec::new(),
+        };
+        let sections = grammar.sections.iter().map(blank).collect();
+        let mut file =
+            Self { root: root.to_owned(), targets: Vec::new(), sections, by_name: HashMap::new() };
+        let mut problems = Problems::default();
+
+        let mut entries = document.parse()?;
+        let included =
+            take(&mut entries, "include").map(|entry| include(root, entry.value)).transpose()?;
+        let defaults = file.defaults(take(&mut entries, "defaults"), grammar, &mut problems)?;
+        entries
+            .into_iter()
+            .for_each(|entry| file.add(entry, grammar, &defaults, true, &mut problems));
+        for entry in included.into_iter().flatten() {
+            file.add(entry, grammar, &defaults, false, &mut problems);
+        }
+        for assignment in overrides {
+            let applied = file.apply(assignment, &mut problems);
+            problems.take(applied);
+        }
+        // A key that was misspelt or wrong is not also reported as missing.
+        if problems.0.is_empty() {
+            file.index(&mut problems);
+        }
+        problems.into_result()?;
+        Ok(file)
+    }
+
+    fn defaults(
+        &mut self,
+        entry: Option<Entry>,
+        grammar: Grammar,
+        problems: &mut Problems,
+    ) -> Result<HashMap<&'static str, Vec<Entry>>, Problem> {
+        let mut defaults = HashMap::new();
+        for entry in
+            entry.map(|entry| table_of("`defaults`", entry.value)).transpose()?.unwrap_or_default()
+        {
+            let kind =
+                grammar.kinds.iter().find(|kind| kind.name == entry.name).ok_or_else(|| {
+                    Problem::at(
+                        &entry.name_span,
+                        format_args!("defaults are given per kind, and `{}` is none", entry.name),
+                    )
+                    .suggest(&entry.name, grammar.kinds.iter().map(|kind| kind.name))
+                })?;
+            let mut expander = Expander { kind, targets: &mut self.targets, problems };
+            defaults.insert(kind.name, expander.layer(&[], table_of(kind.name, entry.value)?));
+        }
+        Ok(defaults)
+    }
+
+    fn add(
+        &mut self,
+        entry: Entry,
+        grammar: Grammar,
+        defaults: &HashMap<&str, Vec<Entry>>,
+        is_root: bool,
+        problems: &mut Problems,
+    ) {
+        let Entry { name, name_span, value } = entry;
+        let section = self.sections.iter_mut().find(|section| section.name == name);
+        if let Some(kind) = grammar.kinds.iter().find(|kind| kind.name == name) {
+            let tables = problems.take(table_of(&format!("`{name}`"), value)).unwrap_or_default();
+            let mut expander = Expander { kind, targets: &mut self.targets, problems };
+            for table in tables {
+                if expander.targets.len() > MAX_TARGETS {
+                    let message = format!("there are more than the limit of {MAX_TARGETS} targets");
+                    return problems.push(Problem::at(&table.name_span, message));
+                }
+                expander.expand(table, defaults.get(kind.name).map_or(&[], Vec::as_slice));
+            }
+        } else if !is_root && (section.is_some() || name == "include" || name == "defaults") {
+            let problem =
+                Problem::at(&name_span, format_args!("an included file cannot have `{name}`"));
+            problems.push(problem.help(format_args!("move it to {FILE_NAME}")));
+        } else if let Some(section) = section {
+            section.entries =
+                problems.take(table_of(&format!("`{name}`"), value)).unwrap_or_default();
+            section.span = Some(name_span);
+            key::check_all(&[section.keys], &mut section.entries, problems);
+        } else {
+            let known = (grammar.kinds.iter().map(|kind| kind.name))
+                .chain(grammar.sections.iter().map(|section| section.name))
+                .chain(["include", "defaults"]);
+            problems.push(
+                Problem::at(&name_span, format_args!("unknown table `{name}`"))
+                    .suggest(&name, known),
+            );
+        }
+    }
+
+    fn index(&mut self, problems: &mut Problems) {
+        self.by_name.reserve(self.targets.len());
+        for (at, Target { kind, settings, .. }) in self.targets.iter().enumerate() {
+            let name = settings.name();
+            if let Some(key) = key::missing(kind.keys, &settings.entries) {
+                problems.push(
+                    settings
+                        .problem("", format_args!("`{name}` needs `{}`", key.name))
+                        .help(key.about),
+                );
+            }
+            if let Some(first) = self.by_name.insert(name.to_owned(), at) {
+                let first = &self.targets[first].settings.span;
+                let message = format!(
+                    "two targets are named `{name}`, so both would be delivered to out/{name}"
+                );
+                let place = first
+                    .iter()
+                    .map(|span| format!("; the other is at {span:?}"))
+                    .collect::<String>();
+                problems
+                    .push(settings.problem("", message).help(format_args!("rename one{place}")));
+            }
+        }
+    }
+}
+
+/// The top-level entries of the files that `include` names. A `*` may stand in a file's name.
+fn include(root: &Path, mut patterns: Value) -> Result<Vec<Entry>, Problem> {
+    Type::List(&Type::Path).check("include", &mut patterns)?;
+    let mut seen = HashSet::from([root.join(FILE_NAME)]);
+    let mut entries = Vec::new();
+    for pattern in patterns.items() {
+        let written = pattern.as_text().unwrap_or_default();
+        let paths = matching_files(&crate::planner::resolve(root, written));
+        if paths.is_empty() {
+            let problem =
+                Problem::at(&pattern.span, format_args!("there is no file `{written}` to include"));
+            return Err(problem.help(format_args!("paths are relative to {FILE_NAME}")));
+        }
+        for path in paths
+            .into_iter()
+            .filter(|path| seen.insert(path.canonicalize().unwrap_or(path.clone())))
+        {
+            let name = path.strip_prefix(root).unwrap_or(&path).display().to_string();
+            entries.extend(Document::read(&path, name)?.parse()?);
+        }
+    }
+    Ok(entries)
+}
+
+fn matching_files(pattern: &Path) -> Vec<PathBuf> {
+    if pattern.exists() {
+        return vec![pattern.to_owned()];
+    }
+    let glob = pattern.file_name().and_then(|name| GlobBuilder::new(name.to_str()?).build().ok());
+    let Some((folder, glob)) = pattern.parent().zip(glob) else { return Vec::new() };
+    let (matcher, entries) =
+        (glob.compile_matcher(), folder.read_dir().into_iter().flatten().flatten());
+    let visible = entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
+    let mut paths: Vec<_> =
+        visible.filter(|e| matcher.is_match(e.file_name())).map(|e| e.path()).collect();
+    paths.sort();
+    paths
+}

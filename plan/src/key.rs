@@ -1,0 +1,332 @@
+//! The keys that a table may have, and what each accepts.
+
+use std::time::Duration;
+
+use crate::value::{Data, Entry, Value};
+use crate::{Problem, Problems};
+
+/// One row of a kind's table of keys.
+#[derive(Clone, Copy, Debug)]
+pub struct Key {
+    /// The name in Build.toml.
+    pub name: &'static str,
+    /// What it accepts.
+    pub accepts: Type,
+    /// What holds when it is not written.
+    pub fallback: Fallback,
+    /// One sentence, shown by editors and by `mlkiln init`.
+    pub about: &'static str,
+}
+
+/// What holds when a key is not written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fallback {
+    /// It has no value; a flag is false.
+    Unset,
+    /// The target is refused.
+    Required,
+    /// A flag is true.
+    True,
+    /// This number.
+    Integer(u64),
+    /// This number.
+    Float(f64),
+    /// This string or choice.
+    Text(&'static str),
+}
+
+/// What a key accepts. Values are normalised as they are checked, so that each has one spelling.
+#[derive(Clone, Copy, Debug)]
+pub enum Type {
+    /// `true` or `false`.
+    Flag,
+    /// A whole number from the first bound to the second.
+    Integer(u64, u64),
+    /// A finite number.
+    Float,
+    /// Any string.
+    Text,
+    /// One of these, in any case.
+    Choice(&'static [&'static str]),
+    /// A string that may be a path. One that starts with `out/NAME` depends on the target `NAME`.
+    Path,
+    /// Two positive whole numbers: `[672, 896]` or `"672,896"`.
+    Pair,
+    /// Seconds, or a string such as `"90s"`, `"10m"` or `"2h"`.
+    Duration,
+    /// Bytes, or a string such as `"20GB"`.
+    Size,
+    /// A list of these. One value alone is a list of one.
+    List(&'static Type),
+    /// A table with these keys.
+    Table(&'static [Key]),
+    /// A table with any keys, and values of this type.
+    Map(&'static Type),
+    /// The first of these that has the value's form.
+    Either(&'static [Type]),
+    /// Nothing: the key is refused with this advice, and never suggested.
+    Refused(&'static str),
+}
+
+impl Key {
+    /// An optional key without a default.
+    pub const fn new(name: &'static str, accepts: Type, about: &'static str) -> Self {
+        Self { name, accepts, fallback: Fallback::Unset, about }
+    }
+
+    /// Makes it required.
+    pub const fn required(self) -> Self {
+        self.or(Fallback::Required)
+    }
+
+    /// Gives it a default.
+    pub const fn or(self, fallback: Fallback) -> Self {
+        Self { fallback, ..self }
+    }
+
+    /// Whether it may be written.
+    pub fn is_offered(&self) -> bool {
+        !matches!(self.accepts, Type::Refused(_))
+    }
+}
+
+/// Finds the key for an entry, or says which one was probably meant.
+pub(crate) fn find(keys: &[&'static [Key]], entry: &Entry) -> Result<&'static Key, Problem> {
+    let all = || keys.iter().copied().flatten();
+    all().find(|key| key.name == entry.name).ok_or_else(|| {
+        let problem = Problem::at(&entry.name_span, format_args!("unknown key `{}`", entry.name));
+        let offered = all().filter(|key| key.is_offered()).map(|key| key.name);
+        match entry.value.data {
+            Data::Table(_)
+                if crate::nearest(&entry.name, offered.clone().chain(["variant", "matrix"]))
+                    .is_none() =>
+            {
+                problem.help("if this is part of a name with a dot, quote it: [llm.\"qwen2.5\"]")
+            }
+            Data::Table(_) => problem.suggest(&entry.name, offered.chain(["variant", "matrix"])),
+            _ => problem.suggest(&entry.name, offered),
+        }
+    })
+}
+
+/// Checks and normalises `entries`, dropping those that are wrong.
+pub(crate) fn check_all(
+    keys: &[&'static [Key]],
+    entries: &mut Vec<Entry>,
+    problems: &mut Problems,
+) {
+    entries.retain_mut(|entry| problems.take(check_entry(keys, entry)).is_some());
+}
+
+fn check_entry(keys: &[&'static [Key]], entry: &mut Entry) -> Result<(), Problem> {
+    match find(keys, entry)?.accepts {
+        Type::Refused(advice) => {
+            Err(Problem::at(&entry.name_span, format_args!("`{}` is not supported", entry.name))
+                .help(advice))
+        }
+        accepts => accepts.check(&entry.name, &mut entry.value),
+    }
+}
+
+impl Type {
+    /// Checks and normalises the value of the key `name`.
+    pub(crate) fn check(self, name: &str, value: &mut Value) -> Result<(), Problem> {
+        let (span, found) = (value.span.clone(), value.sort());
+        let wrong = || Problem::at(&span, format_args!("`{name}` must be {}", self.describe()));
+        let normal = match (self, &mut value.data) {
+            (Self::Flag, Data::Flag(_)) => None,
+            (Self::Flag, Data::Text(text)) => {
+                Some(Data::Flag(text.trim().to_lowercase().parse().map_err(|_| wrong())?))
+            }
+            (Self::Integer(low, high), data @ (Data::Integer(_) | Data::Text(_))) => {
+                let number = whole(data).filter(|number| (low..=high).contains(number));
+                Some(Data::Integer(number.ok_or_else(wrong)? as i64))
+            }
+            (Self::Float, Data::Float(number)) if number.is_finite() => None,
+            (Self::Float, Data::Integer(number)) => Some(Data::Float(*number as f64)),
+            (Self::Text | Self::Path, Data::Text(text)) if text.contains('\0') => {
+                return Err(Problem::at(&span, format_args!("`{name}` holds a NUL character")));
+            }
+            (Self::Path, Data::Text(text)) if text.is_empty() => {
+                return Err(Problem::at(&span, format_args!("`{name}` holds an empty path")));
+            }
+            (Self::Text | Self::Path, Data::Text(_)) => None,
+            (Self::Choice(choices), Data::Text(text)) => {
+                let choice = choices.iter().find(|choice| choice.eq_ignore_ascii_case(text.trim()));
+                let unknown = || {
+                    Problem::at(&span, format_args!("unknown {name} `{text}`"))
+                        .suggest(text, choices.iter().copied())
+                };
+                Some(Data::Text((*choice.ok_or_else(unknown)?).to_owned()))
+            }
+            (Self::Pair, data @ (Data::Text(_) | Data::List(_))) => {
+                let item =
+                    |number: u64| Value { data: Data::Integer(number as i64), span: span.clone() };
+                Some(Data::List(pair(data).ok_or_else(wrong)?.map(item).into()))
+            }
+            (Self::Duration, Data::Integer(1..)) | (Self::Size, Data::Integer(0..)) => None,
+            (Self::Duration, Data::Float(seconds))
+                if *seconds > 0.0 && Duration::try_from_secs_f64(*seconds).is_ok() =>
+            {
+                None
+            }
+            (Self::Duration, Data::Text(text)) => {
+                Some(Data::Float(parse_duration(text).map_err(|_| wrong())?.as_secs_f64()))
+            }
+            (Self::Size, Data::Text(text)) => {
+                let size =
+                    text.parse::<mlkiln_cache::Size>().ok().and_then(|size| size.0.try_into().ok());
+                Some(Data::Integer(size.ok_or_else(wrong)?))
+            }
+            (Self::List(item), Data::List(items)) => {
+                return items.iter_mut().try_for_each(|value| item.check(name, value));
+            }
+            (Self::List(item), _) => {
+                item.check(name, value)?;
+                Some(Data::List(vec![value.clone()]))
+            }
+            (Self::Table(keys), Data::Table(entries)) => {
+                entries.iter_mut().try_for_each(|entry| check_entry(&[keys], entry))?;
+                return match missing(keys, entries) {
+                    Some(key) => {
+                        Err(Problem::at(&span, format_args!("`{name}` needs `{}`", key.name))
+                            .help(key.about))
+                    }
+                    None => Ok(()),
+                };
+            }
+            (Self::Map(item), Data::Table(entries)) => {
+                return entries
+                    .iter_mut()
+                    .try_for_each(|entry| item.check(&entry.name, &mut entry.value));
+            }
+            (Self::Either(options), data) => {
+                let fitting =
+                    options.iter().find(|option| option.has_form_of(data)).ok_or_else(wrong)?;
+                return fitting.check(name, value);
+            }
+            _ => return Err(wrong().help(format_args!("this is {found}"))),
+        };
+        if let Some(data) = normal {
+            value.data = data;
+        }
+        Ok(())
+    }
+
+    fn has_form_of(self, data: &Data) -> bool {
+        match (self, data) {
+            (Self::Either(options), _) => options.iter().any(|option| option.has_form_of(data)),
+            (Self::Flag, Data::Flag(_))
+            | (Self::Integer(..) | Self::Float | Self::Duration | Self::Size, Data::Integer(_))
+            | (Self::Float | Self::Duration, Data::Float(_))
+            | (
+                Self::Text
+                | Self::Choice(_)
+                | Self::Path
+                | Self::Pair
+                | Self::Duration
+                | Self::Size,
+                Data::Text(_),
+            )
+            | (Self::List(_) | Self::Pair, Data::List(_))
+            | (Self::Table(_) | Self::Map(_), Data::Table(_)) => true,
+            _ => false,
+        }
+    }
+
+    /// What it accepts, in words.
+    pub fn describe(self) -> String {
+        match self {
+            Self::Flag => "true or false".into(),
+            Self::Integer(low, high) => format!("a whole number from {low} to {high}"),
+            Self::Float => "a number".into(),
+            Self::Text => "a string".into(),
+            Self::Choice(choices) => format!("one of {}", choices.join(", ")),
+            Self::Path => "a path in quotes".into(),
+            Self::Pair => "two positive numbers, as in [672, 896]".into(),
+            Self::Duration => "a time above zero, such as 90, \"10m\" or \"2h\"".into(),
+            Self::Size => "a size such as \"20GB\"".into(),
+            Self::List(_) => "a list".into(),
+            Self::Table(_) | Self::Map(_) => "a table".into(),
+            Self::Either(options) => {
+                options.iter().map(|o| o.describe()).collect::<Vec<_>>().join(", or ")
+            }
+            Self::Refused(_) => "left out".into(),
+        }
+    }
+
+    /// Calls `found` with each path in a checked value.
+    pub(crate) fn paths<'a>(self, value: &'a Value, found: &mut impl FnMut(&'a Value)) {
+        match (self, &value.data) {
+            (Self::Path, _) => found(value),
+            (Self::List(item), Data::List(items)) => {
+                items.iter().for_each(|v| item.paths(v, found))
+            }
+            (Self::Map(item), Data::Table(entries)) => {
+                entries.iter().for_each(|e| item.paths(&e.value, found))
+            }
+            (Self::Table(keys), Data::Table(entries)) => paths_in(keys, entries, found),
+            (Self::Either(options), data) => {
+                options
+                    .iter()
+                    .find(|o| o.has_form_of(data))
+                    .into_iter()
+                    .for_each(|o| o.paths(value, found));
+            }
+            _ => {}
+        }
+    }
+}
+
+pub(crate) fn paths_in<'a>(keys: &[Key], entries: &'a [Entry], found: &mut impl FnMut(&'a Value)) {
+    for entry in entries {
+        if let Some(key) = keys.iter().find(|key| key.name == entry.name) {
+            key.accepts.paths(&entry.value, found);
+        }
+    }
+}
+
+/// The first required key that `entries` lack.
+pub(crate) fn missing(keys: &'static [Key], entries: &[Entry]) -> Option<&'static Key> {
+    let mut required = keys.iter().filter(|key| key.fallback == Fallback::Required);
+    required.find(|key| !entries.iter().any(|entry| entry.name == key.name))
+}
+
+fn whole(data: &Data) -> Option<u64> {
+    match data {
+        Data::Integer(number) => u64::try_from(*number).ok(),
+        Data::Text(text) => text.trim().parse().ok(),
+        _ => None,
+    }
+}
+
+fn pair(data: &Data) -> Option<[u64; 2]> {
+    let numbers: Vec<u64> = match data {
+        Data::Text(text) => {
+            text.split([',', 'x', 'X']).map(|n| n.trim().parse().ok()).collect::<Option<_>>()?
+        }
+        Data::List(items) => items.iter().map(|item| whole(&item.data)).collect::<Option<_>>()?,
+        _ => return None,
+    };
+    numbers.try_into().ok().filter(|pair: &[u64; 2]| pair.iter().all(|n| (1..=1 << 20).contains(n)))
+}
+
+/// Reads seconds, or a number followed by `ms`, `s`, `m`, `h` or `d`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const UNITS: [(&str, f64); 7] = [
+        ("ms", 0.001),
+        ("", 1.0),
+        ("s", 1.0),
+        ("m", 60.0),
+        ("min", 60.0),
+        ("h", 3600.0),
+        ("d", 86400.0),
+    ];
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let scale = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()));
+    let seconds =
+        number.trim().parse::<f64>().ok().zip(scale).map(|(number, (_, scale))| number * scale);
+    let duration =
+        seconds.filter(|&seconds| seconds > 0.0).and_then(|s| Duration::try_from_secs_f64(s).ok());
+    duration.ok_or_else(|| format!("`{text}` is not a time such as 90s, 10m, 2h or 30d"))
+}

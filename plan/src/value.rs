@@ -1,0 +1,126 @@
+//! TOML values that remember where they were written.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::document::Document;
+
+/// A stretch of a document.
+#[derive(Clone)]
+pub(crate) struct Span {
+    pub(crate) document: Arc<Document>,
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    /// `range` is trimmed to the text, so that a parser's guess can always be shown.
+    pub(crate) fn new(document: &Arc<Document>, range: Range<usize>) -> Self {
+        let [start, end] =
+            [range.start, range.end].map(|at| document.text.floor_char_boundary(at) as u32);
+        Self { document: document.clone(), start, end: end.max(start) }
+    }
+
+    pub(crate) fn range(&self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
+    pub(crate) fn line(&self) -> usize {
+        self.document.text[..self.start as usize].matches('\n').count() + 1
+    }
+}
+
+impl fmt::Debug for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.document.name, self.line())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Value {
+    pub(crate) data: Data,
+    pub(crate) span: Span,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Data {
+    Flag(bool),
+    Integer(i64),
+    Float(f64),
+    Text(String),
+    List(Vec<Value>),
+    Table(Vec<Entry>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) name: String,
+    pub(crate) name_span: Span,
+    pub(crate) value: Value,
+}
+
+impl PartialEq for Value {
+    fn eq(&self, other: &Self) -> bool {
+        self.data == other.data
+    }
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, &self.value) == (&other.name, &other.value)
+    }
+}
+
+impl Value {
+    pub(crate) fn as_text(&self) -> Option<&str> {
+        match &self.data {
+            Data::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// The items of a list; any other value is its own only item.
+    pub(crate) fn items(&self) -> &[Value] {
+        match &self.data {
+            Data::List(items) => items,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// What it is, for "expected ..., found ...".
+    pub(crate) fn sort(&self) -> &'static str {
+        match self.data {
+            Data::Flag(_) => "true or false",
+            Data::Integer(_) => "a whole number",
+            Data::Float(_) => "a fraction",
+            Data::Text(_) => "a string",
+            Data::List(_) => "a list",
+            Data::Table(_) => "a table",
+        }
+    }
+
+    pub(crate) fn to_json(&self) -> serde_json::Value {
+        match &self.data {
+            Data::Flag(flag) => (*flag).into(),
+            Data::Integer(number) => (*number).into(),
+            Data::Float(number) => (*number).into(),
+            Data::Text(text) => text.as_str().into(),
+            Data::List(items) => items.iter().map(Self::to_json).collect(),
+            Data::Table(entries) => entries.iter().map(|e| (&e.name, e.value.to_json())).collect(),
+        }
+    }
+}
+
+/// Puts `entry` in place of the one with its name, or adds it.
+pub(crate) fn replace(entries: &mut Vec<Entry>, entry: Entry) {
+    match entries.iter_mut().find(|old| old.name == entry.name) {
+        Some(old) => *old = entry,
+        None => entries.push(entry),
+    }
+}
+
+/// Takes the entry `name` out of `entries`.
+pub(crate) fn take(entries: &mut Vec<Entry>, name: &str) -> Option<Entry> {
+    entries.iter().position(|entry| entry.name == name).map(|at| entries.remove(at))
+}
