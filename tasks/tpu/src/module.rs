@@ -1,0 +1,264 @@
+//! The little that this crate must know of a module in the `top` dialect: its name, its weights and
+//! what they are operands of. It reads MLIR as it is printed, one operation a line.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::deploy::file;
+use crate::weight::DType;
+
+/// One `top.Weight`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Declared {
+    pub name: String,
+    pub shape: Vec<usize>,
+    pub dtype: DType,
+    /// The operations that take it, and as which operand.
+    pub uses: Vec<(String, usize)>,
+}
+
+impl Declared {
+    pub fn count(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Its rows and columns, with all dimensions but the last taken together.
+    pub fn matrix(&self) -> (usize, usize) {
+        let columns = self.shape.last().map_or(1, |&last| last.max(1));
+        (self.count() / columns, columns)
+    }
+
+    /// Whether it is the matrix of a linear layer, which the `w4` and `w8` modes quantise.
+    pub fn is_linear(&self) -> bool {
+        let linear = |(operation, position): &(String, usize)| {
+            matches!((operation.as_str(), position), ("top.MatMul", 1) | ("top.Mlp", 1..=3))
+        };
+        self.dtype == DType::F32 && self.uses.iter().any(linear)
+    }
+
+    /// Whether it holds the scales or the zeros of a matrix that is quantised already.
+    pub fn is_group_parameter(&self) -> bool {
+        self.uses.iter().any(|(operation, position)| {
+            matches!((operation.as_str(), position), ("top.A16MatMul", 2..=3) | ("top.Mlp", 8..=13))
+        })
+    }
+
+    /// Whether it is only ever computed with. Anything else, such as a shape, an index or an
+    /// operand that is folded away when it is all ones, may decide what the compiler does.
+    pub fn is_only_data(&self) -> bool {
+        self.uses.iter().all(|(operation, position)| {
+            matches!(
+                (operation.as_str(), position),
+                ("top.MatMul", 0..=2)
+                    | ("top.A16MatMul", 1..=4)
+                    | ("top.Mlp", 1..=6 | 8..=13)
+                    | ("top.RMSNorm", 1)
+                    | ("top.LayerNorm", 1..=2)
+                    | ("top.Gather", 0)
+            )
+        })
+    }
+}
+
+/// A module's text, reading its weights from [`file::TOP_WEIGHTS`].
+#[derive(Clone, Debug)]
+pub(crate) struct Module {
+    pub text: String,
+    /// It becomes the name of the net.
+    pub name: String,
+    /// Sorted by name.
+    pub weights: Vec<Declared>,
+}
+
+impl Module {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let mut text = String::from_utf8(bytes.to_vec()).context("the MLIR is not text")?;
+        let weight_file = after(&text, "module.weight_file = \"", |c| c != '"');
+        text.replace_range(
+            weight_file.context("the MLIR names no weight file")?,
+            file::TOP_WEIGHTS,
+        );
+        let name = text[name_range(&text)?].to_owned();
+        let weights = declared_weights(&text)?;
+        Ok(Self { text, name, weights })
+    }
+
+    /// The same module for layer 0, and what was replaced to get there.
+    ///
+    /// Names are otherwise kept, because the compiler orders the weights by them. A module whose
+    /// names mention several layers, such as a vision tower, stays as it is.
+    pub fn for_first_layer(&self) -> Result<(Self, Option<Renumbering>)> {
+        let mut text = self.text.clone();
+        let mut name = self.name.clone();
+        name.truncate(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+        if name != self.name {
+            text.replace_range(name_range(&text)?, &(name + "0"));
+        }
+        let renumbering = self.weights.iter().find_map(|weight| Renumbering::within(&weight.name));
+        let renumbering = renumbering.filter(|found| found.is_the_only_layer_in(&text));
+        if let Some(found) = &renumbering {
+            text = text.replace(&found.real, &found.first);
+        }
+        Ok((Self::parse(text.as_bytes())?, renumbering))
+    }
+}
+
+/// The prefix of a layer's names, such as `model.layers.7.`, and that of layer 0.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub(crate) struct Renumbering {
+    pub real: String,
+    pub first: String,
+}
+
+impl Renumbering {
+    /// That of the first number in `name`.
+    pub fn within(name: &str) -> Option<Self> {
+        let mut stem = String::new();
+        for part in name.split_inclusive('.') {
+            let number = part.strip_suffix('.').is_some_and(|part| part.parse::<u32>().is_ok());
+            if number && !stem.is_empty() {
+                return Some(Self { real: format!("{stem}{part}"), first: stem + "0." });
+            }
+            stem += part;
+        }
+        None
+    }
+
+    fn is_the_only_layer_in(&self, text: &str) -> bool {
+        let stem = &self.first[..self.first.len() - "0.".len()];
+        text.matches(stem).count() == text.matches(&self.real).count()
+    }
+}
+
+fn name_range(text: &str) -> Result<Range<usize>> {
+    let quoted = after(text, "module @\"", |c| c != '"');
+    let bare = || after(text, "module @", |c| !c.is_whitespace());
+    quoted.or_else(bare).context("the MLIR has no named module")
+}
+
+/// The run of characters that follows the first `marker`.
+fn after(text: &str, marker: &str, belongs: impl Fn(char) -> bool) -> Option<Range<usize>> {
+    let start = text.find(marker)? + marker.len();
+    Some(start..start + text[start..].find(|c| !belongs(c))?)
+}
+
+fn declared_weights(text: &str) -> Result<Vec<Declared>> {
+    let aliases: HashMap<&str, &str> = text
+        .lines()
+        .filter(|line| line.starts_with("#loc"))
+        .filter_map(|line| line.split_once(" = loc("))
+        .collect();
+    let mut weights: BTreeMap<String, Declared> = BTreeMap::new();
+    let mut names: HashMap<&str, String> = HashMap::new();
+    for line in text.lines().map(str::trim) {
+        if let Some(returned) = line.strip_prefix("return ") {
+            let values = returned.split_once(" :").map_or(returned, |(values, _)| values);
+            note_uses(&mut weights, &names, "return", values);
+        }
+        let Some((result, rest)) = line.split_once(" = \"").filter(|_| line.starts_with('%'))
+        else {
+            continue;
+        };
+        let Some((operation, rest)) = rest.split_once("\"(") else { continue };
+        if operation != "top.Weight" {
+            let operands = rest.split_once(')').map_or(rest, |(operands, _)| operands);
+            note_uses(&mut weights, &names, operation, operands);
+        } else if !rest.contains("inline_bytes = ") {
+            let weight =
+                declaration(rest, &aliases).with_context(|| format!("cannot read `{line}`"))?;
+            names.insert(result, weight.name.clone());
+            let known = weights.entry(weight.name.clone()).or_insert_with(|| weight.clone());
+            let same = (known.count(), known.dtype) == (weight.count(), weight.dtype);
+            ensure!(same, "the MLIR declares the weight {} with two sizes", weight.name);
+        }
+    }
+    Ok(weights.into_values().collect())
+}
+
+fn note_uses(
+    weights: &mut BTreeMap<String, Declared>,
+    names: &HashMap<&str, String>,
+    user: &str,
+    operands: &str,
+) {
+    for (position, operand) in operands.split(',').enumerate() {
+        if let Some(weight) = names.get(operand.trim()).and_then(|name| weights.get_mut(name)) {
+            weight.uses.push((user.to_owned(), position));
+        }
+    }
+}
+
+/// Reads the end of a weight's line: `-> tensor<2x3xf32> loc(#loc4)`.
+fn declaration(rest: &str, aliases: &HashMap<&str, &str>) -> Result<Declared> {
+    let (_, rest) = rest.split_once(": () -> tensor<").context("it has no tensor type")?;
+    let (kind, location) = rest.split_once("> loc(").context("it has no location")?;
+    let mut parts: Vec<_> = kind.split('x').collect();
+    let dtype = DType::from_mlir(parts.pop().unwrap_or_default())?;
+    let shape: Vec<usize> = parts.iter().map(|part| part.parse()).collect::<Result<_, _>>()?;
+    let bytes = shape.iter().try_fold(dtype.size(), |bytes, &length| bytes.checked_mul(length));
+    ensure!(bytes.is_some_and(|bytes| bytes < 1 << 48), "it is too large");
+    let location = aliases.get(location.trim_end_matches(')')).unwrap_or(&location);
+    let quoted = location.strip_prefix('"').and_then(|name| name.strip_suffix("\")"));
+    let name = unescape(quoted.context("its location is not a name")?)?;
+    Ok(Declared { name, shape, dtype, uses: Vec::new() })
+}
+
+/// Undoes MLIR's escapes: `\\`, `\"` and two hexadecimal digits.
+fn unescape(text: &str) -> Result<String> {
+    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
+    loop {
+        let (byte, length) = match rest {
+            [] => return Ok(String::from_utf8(bytes)?),
+            [b'\\', escaped @ (b'\\' | b'"'), ..] => (*escaped, 2),
+            [b'\\', high, low, ..] => (u8::from_str_radix(str::from_utf8(&[*high, *low])?, 16)?, 3),
+            [b'\\', ..] => bail!("its name ends inside an escape"),
+            [byte, ..] => (*byte, 1),
+        };
+        bytes.push(byte);
+        rest = &rest[length..];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn block(layer: u32, other: &str) -> Module {
+        let text = format!(
+            r#"module @block_{layer} attributes {{module.weight_file = "../block_{layer}.npz"}} {{
+    %1 = "top.Weight"() : () -> tensor<4x8xf32> loc(#loc1)
+    %2 = "top.Weight"() {{path = "p"}} : () -> tensor<8xui8> loc("{other}")
+    %3 = "top.MatMul"(%0, %1, %2) {{a = 1}} : (tensor<4xf32>) -> tensor<8xf32> loc(#loc2)
+}}
+#loc1 = loc("model.layers.{layer}.experts.7.weight")
+#loc2 = loc("model.layers.{layer}.mlp")
+"#
+        );
+        Module::parse(text.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn weights_are_found_with_their_types_and_uses() {
+        let weights = block(3, r"caf\C3\A9").weights;
+        let found =
+            |index: usize| (&*weights[index].name, &*weights[index].shape, weights[index].dtype);
+        assert_eq!(found(0), ("café", &[8][..], DType::U8));
+        assert_eq!(found(1), ("model.layers.3.experts.7.weight", &[4, 8][..], DType::F32));
+        assert_eq!(weights[1].uses, [("top.MatMul".to_owned(), 1)]);
+    }
+
+    #[test]
+    fn blocks_of_one_shape_have_one_text() {
+        let first = |layer| block(layer, "rotary").for_first_layer().unwrap().0.text;
+        assert_eq!(first(7), block(0, "rotary").text);
+        assert_eq!(first(12), first(0));
+    }
+
+    #[test]
+    fn a_module_with_two_layers_keeps_its_names() {
+        let (module, renumbering) = block(7, "model.layers.12.norm").for_first_layer().unwrap();
+        assert!(renumbering.is_none() && module.text.contains("model.layers.7.mlp"));
+    }
+}

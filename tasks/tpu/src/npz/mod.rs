@@ -1,0 +1,77 @@
+//! NumPy's `.npz`: an uncompressed zip of arrays, in which the compiler takes its weights.
+
+mod read;
+mod write;
+
+pub use read::{StoredWeight, import_npz};
+pub(crate) use write::write_npz;
+
+use crate::weight::DType;
+
+const LOCAL_HEADER: u32 = 0x0403_4B50;
+const CENTRAL_HEADER: u32 = 0x0201_4B50;
+const ARRAY_MAGIC: &[u8] = b"\x93NUMPY";
+/// The tag of the extra field that holds 64-bit sizes.
+const ZIP64: u16 = 1;
+
+/// NumPy's names for the element types.
+const DESCRIPTIONS: [(DType, &str); 8] = [
+    (DType::F32, "<f4"),
+    (DType::F16, "<f2"),
+    (DType::U8, "|u1"),
+    (DType::I8, "|i1"),
+    (DType::U16, "<u2"),
+    (DType::I16, "<i2"),
+    (DType::U32, "<u4"),
+    (DType::I32, "<i4"),
+];
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+
+    use mlkiln_cache::Store;
+
+    use super::*;
+    use crate::module::Declared;
+    use crate::tensor::Tensor;
+    use crate::weight::Weight;
+
+    fn matrix(values: [f32; 6]) -> Tensor {
+        let uses = vec![("top.MatMul".into(), 1)];
+        let declared = Declared { name: "a.b".into(), shape: vec![2, 3], dtype: DType::F32, uses };
+        let bytes: Vec<u8> = values.into_iter().flat_map(f32::to_le_bytes).collect();
+        Tensor {
+            declared,
+            weight: Weight::bytes("a.b", DType::F32, bytes).transposed().labelled("the label"),
+        }
+    }
+
+    #[test]
+    fn what_is_written_is_read_back_in_the_narrowest_type_that_loses_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, path) = (Store::open(folder.path()).unwrap(), folder.path().join("w.npz"));
+        for (last, dtype) in [(6.0, DType::Bf16), (1025.0, DType::F16), (0.1, DType::F32)] {
+            write_npz(
+                &store,
+                &[matrix([1.0, 4.0, 2.0, 5.0, 3.0, last])],
+                &mut File::create(&path).unwrap(),
+            )
+            .unwrap();
+            let [stored] = &import_npz(&store, &path).unwrap()[..] else { panic!("one array") };
+            assert_eq!((&*stored.name, stored.dtype), ("a.b", dtype));
+            let mut values = Vec::new();
+            crate::pack::float::widen(dtype, &store.read(stored.blob).unwrap(), &mut values);
+            assert_eq!(values, [1.0, 2.0, 3.0, 4.0, 5.0, last]);
+        }
+    }
+
+    #[test]
+    fn a_nan_is_reported_with_the_tensors_name() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path()).unwrap();
+        let tensors = [matrix([0.0, 1.0, f32::NAN, 0.0, 0.0, 0.0])];
+        let error = write_npz(&store, &tensors, &mut tempfile::tempfile().unwrap()).unwrap_err();
+        assert!(error.to_string().contains("the label holds NaN"), "{error}");
+    }
+}

@@ -1,0 +1,69 @@
+//! What a coefficient section consists of: which encoding of which weight lies where.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::Scheme;
+use crate::module::Declared;
+use crate::weight::DType;
+
+/// A whole section. Bytes outside its slots are zero.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    pub size: u64,
+    /// By offset, without overlaps.
+    pub slots: Vec<Slot>,
+}
+
+/// One tensor in the section.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Slot {
+    pub offset: u64,
+    pub fill: Fill,
+}
+
+/// What a slot holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Fill {
+    /// One encoding, as it is.
+    Plain(Part),
+    /// Encodings with as many rows and elements, which alternate element by element. Each such
+    /// element is repeated, and then the rows are dealt out to the chip's lanes like cards.
+    Dealt { parts: Vec<Part>, repeat: usize, lanes: usize },
+    /// Bytes of the template's constants, which no weight of the checkpoint changes.
+    Constant(Range<usize>),
+}
+
+/// An encoding of the weight with this index in the module.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Part {
+    pub weight: usize,
+    pub encoding: Encoding,
+}
+
+/// Bytes that are made from one weight. The last three quantise the columns of its matrix.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Encoding {
+    Elements { dtype: DType, transposed: bool },
+    Codes(Scheme),
+    Scales(Scheme, DType),
+    Zeros(Scheme, DType),
+}
+
+impl Encoding {
+    /// The number of rows, of elements in each, and of bytes in an element.
+    pub fn dimensions(self, declared: &Declared) -> [usize; 3] {
+        let (rows, columns) = declared.matrix();
+        match self {
+            Self::Elements { dtype, transposed: false } => [rows, columns, dtype.size()],
+            Self::Elements { dtype, transposed: true } => [columns, rows, dtype.size()],
+            Self::Codes(scheme) => [columns, rows * usize::from(scheme.bits) / 8, 1],
+            Self::Scales(scheme, dtype) | Self::Zeros(scheme, dtype) => {
+                [columns, rows / scheme.group, dtype.size()]
+            }
+        }
+    }
+}

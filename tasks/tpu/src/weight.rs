@@ -1,0 +1,167 @@
+//! Where the values of a piece's weights come from. They are referenced, and read only by the node
+//! that packs or compiles them.
+
+use std::fmt;
+use std::io::{Cursor, Read};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use mlkiln_cache::{Blob, Digest, Source, Store};
+use serde::{Deserialize, Serialize};
+
+use crate::link::Probe;
+
+/// The type of a tensor's elements, which are little-endian.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum DType {
+    F32,
+    Bf16,
+    F16,
+    U8,
+    I8,
+    U16,
+    I16,
+    U32,
+    I32,
+}
+
+impl DType {
+    /// The bytes of one element.
+    pub fn size(self) -> usize {
+        match self {
+            Self::U8 | Self::I8 => 1,
+            Self::Bf16 | Self::F16 | Self::U16 | Self::I16 => 2,
+            Self::F32 | Self::U32 | Self::I32 => 4,
+        }
+    }
+
+    /// Whether it is one of the three float types.
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::Bf16 | Self::F16)
+    }
+
+    /// How a weight with this element type in MLIR is held in its `.npz`.
+    pub(crate) fn from_mlir(name: &str) -> Result<Self> {
+        Ok(match name {
+            "f32" => Self::F32,
+            "ui8" | "f8E4M3FN" | "f8E5M2" => Self::U8,
+            "si8" | "i8" => Self::I8,
+            "ui16" | "f16" | "bf16" => Self::U16,
+            "si16" | "i16" => Self::I16,
+            "ui32" => Self::U32,
+            "si32" | "i32" => Self::I32,
+            _ => bail!("mlkiln does not know weights of type {name}"),
+        })
+    }
+}
+
+/// The values of one `top.Weight`. Its shape is the one that the MLIR declares.
+///
+/// Floats of any width serve for an `f32` weight; any other weight needs elements of its own size.
+#[derive(Clone)]
+pub struct Weight {
+    pub(crate) name: String,
+    pub(crate) label: String,
+    pub(crate) dtype: DType,
+    pub(crate) order: Order,
+    pub(crate) data: Data,
+}
+
+/// The order in which a weight's elements are held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Order {
+    Rows,
+    /// Column by column, of a matrix with so many; by default the last dimension in the MLIR.
+    Columns(Option<usize>),
+}
+
+type Compute = dyn Fn() -> Result<Vec<u8>> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) enum Data {
+    Source(Source),
+    Stored(Blob),
+    Computed(Digest, Arc<Compute>),
+    Probe(Probe),
+}
+
+impl Weight {
+    /// The weight whose location in the MLIR is `name`, from a tensor of a checkpoint.
+    pub fn tensor(name: impl Into<String>, dtype: DType, source: Source) -> Self {
+        Self::new(name.into(), dtype, Data::Source(source))
+    }
+
+    /// A weight that is in memory already.
+    pub fn bytes(name: impl Into<String>, dtype: DType, bytes: impl Into<Arc<[u8]>>) -> Self {
+        let bytes = bytes.into();
+        Self::computed(name, dtype, Digest::of(&bytes), move || Ok(bytes.to_vec()))
+    }
+
+    /// A weight that is made when it is needed, such as a rotary table or an unpacked AWQ matrix.
+    ///
+    /// `recipe` stands for the result in keys: it must cover all that `compute` reads, and the
+    /// version of its logic. `compute` must read files through a [`Source`] only.
+    pub fn computed(
+        name: impl Into<String>,
+        dtype: DType,
+        recipe: Digest,
+        compute: impl Fn() -> Result<Vec<u8>> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(name.into(), dtype, Data::Computed(recipe, Arc::new(compute)))
+    }
+
+    /// Says that the data holds the transpose of the MLIR's matrix, as a checkpoint's linears do.
+    pub fn transposed(mut self) -> Self {
+        self.order = Order::Columns(None);
+        self
+    }
+
+    /// Sets what messages call it, such as its name and file in the checkpoint. Not part of keys.
+    pub fn labelled(mut self, label: impl Into<String>) -> Self {
+        self.label = label.into();
+        self
+    }
+
+    /// Its location in the MLIR.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Stands for the values in a key.
+    pub fn digest(&self) -> Digest {
+        let data = match &self.data {
+            Data::Source(source) => source.digest(),
+            Data::Stored(blob) => blob.digest,
+            Data::Computed(recipe, _) => *recipe,
+            Data::Probe(probe) => Digest::of_value("probe", probe),
+        };
+        Digest::of_value("weight", &(self.dtype, self.order, data))
+    }
+
+    pub(crate) fn new(name: String, dtype: DType, data: Data) -> Self {
+        Self { label: name.clone(), name, dtype, order: Order::Rows, data }
+    }
+
+    /// The bytes and their number.
+    pub(crate) fn open(&self, store: &Store) -> Result<(Box<dyn Read>, u64)> {
+        Ok(match &self.data {
+            Data::Source(source) => (Box::new(source.reader()?), source.size()),
+            Data::Stored(blob) => (Box::new(store.reader(*blob)?), blob.size),
+            Data::Probe(probe) => (Box::new(probe.reader()), probe.size()),
+            Data::Computed(_, compute) => {
+                let bytes = compute()?;
+                let size = bytes.len() as u64;
+                (Box::new(Cursor::new(bytes)), size)
+            }
+        })
+    }
+}
+
+impl fmt::Debug for Weight {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Weight({}, {:?}, {:?})", self.name, self.dtype, self.order)
+    }
+}
