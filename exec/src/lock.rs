@@ -1,0 +1,29 @@
+//! Kernel locks on files outside the cache, waited for in a way that Ctrl-C can end.
+
+use std::fs::{File, TryLockError};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+/// Locks `path`, creating it and its folder, until the file is dropped or the process dies.
+/// `holder` ends the line "Waiting for", which is shown if someone else has the lock.
+pub fn lock_file(path: &Path, holder: &str) -> Result<File> {
+    fs_err::create_dir_all(path.parent().unwrap_or(path))?;
+    let file = fs_err::File::options().append(true).create(true).open(path)?.into_file();
+    let mut waiting = false;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) => {}
+            Err(error) => {
+                return Err(error).with_context(|| format!("cannot lock {}", path.display()));
+            }
+        }
+        if !std::mem::replace(&mut waiting, true) {
+            crate::status("Waiting", format_args!("for {holder}"));
+        }
+        crate::check_interrupt()?;
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
