@@ -1,0 +1,194 @@
+//! Requests to the hub: what a revision is, which files it has, and their bytes.
+//!
+//! The token goes to the configured endpoint only, and into no message.
+
+use std::io::Read;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+use ureq::http::Response;
+use ureq::{Agent, Body};
+
+use crate::checksum::Checksum;
+use crate::environment::Environment;
+use crate::http::{self, escape, escape_path};
+use crate::listing::{Entry, MAX_FILES};
+use crate::spec::is_hex;
+
+/// How often a request is tried while it makes no progress.
+pub(crate) const ATTEMPTS: u32 = 4;
+
+/// The largest real answers, a page of 1,000 files, are under 1 MB.
+const MAX_ANSWER: u64 = 64 << 20;
+
+/// A failure that may pass: the network, or a busy server.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Unreachable(pub String);
+
+pub(crate) struct Client {
+    pub env: Environment,
+    agent: OnceLock<Agent>,
+}
+
+impl Client {
+    pub fn new(env: Environment) -> Client {
+        Client { env, agent: OnceLock::new() }
+    }
+
+    /// The commit that `revision` names today.
+    pub fn resolve(&self, repo: &str, revision: &str) -> Result<String> {
+        #[derive(Deserialize)]
+        struct Info {
+            sha: String,
+        }
+        let url = format!("{}/api/models/{repo}/revision/{}", self.env.endpoint, escape(revision));
+        let (info, _) = self.json::<Info>(repo, &url)?;
+        ensure!(is_hex(&info.sha, 40), "the hub gave no commit for {repo}@{revision}");
+        Ok(info.sha)
+    }
+
+    /// The files at `commit`.
+    pub fn list(&self, repo: &str, commit: &str) -> Result<Vec<Entry>> {
+        #[derive(Deserialize)]
+        struct Item {
+            r#type: String,
+            path: String,
+            oid: String,
+            #[serde(default)]
+            size: u64,
+            lfs: Option<Large>,
+        }
+        #[derive(Deserialize)]
+        struct Large {
+            oid: String,
+            size: u64,
+        }
+        let endpoint = &self.env.endpoint;
+        let first = format!("{endpoint}/api/models/{repo}/tree/{commit}");
+        let mut url = format!("{first}?recursive=true&expand=false");
+        let (mut entries, mut seen) = (Vec::new(), 0);
+        loop {
+            let (items, next) = self.json::<Vec<Item>>(repo, &url)?;
+            seen += items.len().max(1);
+            ensure!(
+                seen <= MAX_FILES,
+                "{repo} has over {MAX_FILES} files; download what you need, and name that folder"
+            );
+            for item in items.into_iter().filter(|item| item.r#type == "file") {
+                let (oid, size) = item.lfs.map_or((item.oid, item.size), |lfs| (lfs.oid, lfs.size));
+                // A gated repository lists its large files with their hashes masked.
+                let checksum = Checksum::from_hex(&oid).with_context(|| {
+                    format!("the hub withholds the hash of {}: {}", item.path, self.access(repo))
+                })?;
+                entries.push(Entry::new(item.path, size, checksum)?);
+            }
+            // Mirrors pass on the hub's own address in this link, so only its query is taken.
+            match next.as_deref().and_then(|next| next.split_once('?')) {
+                Some((_, query)) => url = format!("{first}?{query}"),
+                None => return Ok(entries),
+            }
+        }
+    }
+
+    /// The bytes of a file from `offset`, or from 0 if the server knows no ranges. Returns which.
+    pub fn open(
+        &self,
+        repo: &str,
+        commit: &str,
+        name: &str,
+        offset: u64,
+    ) -> Result<(u64, impl Read + use<>)> {
+        let url = format!("{}/{repo}/resolve/{commit}/{}", self.env.endpoint, escape_path(name));
+        let response = self.get(repo, &url, offset)?;
+        let start = if response.status() == 206 { offset } else { 0 };
+        Ok((start, response.into_body().into_reader()))
+    }
+
+    /// An answer, and the link to its next page.
+    fn json<T: for<'a> Deserialize<'a>>(
+        &self,
+        repo: &str,
+        url: &str,
+    ) -> Result<(T, Option<String>)> {
+        let attempt = || {
+            let mut response = self.get(repo, url, 0)?;
+            let next = header(&response, "link").and_then(next_link).map(str::to_owned);
+            let body = response.body_mut().with_config().limit(MAX_ANSWER).read_to_vec();
+            let value = serde_json::from_slice(&body.map_err(|error| self.unreachable(error))?)
+                .with_context(|| format!("{} does not answer as a model hub does", self.name()))?;
+            anyhow::Ok((value, next))
+        };
+        for failures in 1..ATTEMPTS {
+            match attempt() {
+                Err(error) if error.is::<Unreachable>() => pause(failures)?,
+                result => return result,
+            }
+        }
+        attempt()
+    }
+
+    fn get(&self, repo: &str, url: &str, offset: u64) -> Result<Response<Body>> {
+        ensure!(
+            !self.env.offline,
+            "it is not in the Hugging Face cache, and HF_HUB_OFFLINE is set"
+        );
+        let agent = self.agent.get_or_init(|| {
+            http::client(self.env.patience, true).input_buffer_size(1 << 18).build().new_agent()
+        });
+        let mut request = agent.get(url).header("accept-encoding", "identity");
+        if let Some(token) = self.env.token()? {
+            request = request.header("authorization", format!("Bearer {token}"));
+        }
+        if offset > 0 {
+            request = request.header("range", format!("bytes={offset}-"));
+        }
+        let response = request.call().map_err(|error| self.unreachable(error))?;
+        let (hub, status) = (self.name(), response.status());
+        match (status.as_u16(), header(&response, "x-error-code")) {
+            (200 | 206, _) => Ok(response),
+            (408 | 429 | 500.., _) => Err(Unreachable(format!("{hub} answered {status}")).into()),
+            (_, Some("RevisionNotFound")) => {
+                bail!("{repo} has no such revision; check what follows `@`, or run `mlkiln update`")
+            }
+            (_, Some("EntryNotFound")) => bail!("{hub} has no such file"),
+            (_, Some("GatedRepo")) => bail!("{repo} is gated: {}", self.access(repo)),
+            (401 | 403 | 404, _) => bail!(
+                "{hub} answered {status}; check the name and the revision, and if the model is \
+                 private or gated, {}",
+                self.access(repo)
+            ),
+            _ => bail!("{hub} answered {status}"),
+        }
+    }
+
+    pub fn unreachable(&self, error: impl std::fmt::Display) -> anyhow::Error {
+        let error = error.to_string().replace(&self.env.endpoint, &self.name());
+        anyhow!(Unreachable(format!("cannot reach {}: {error}", self.name())))
+    }
+
+    fn access(&self, repo: &str) -> String {
+        format!("ask for access at {}/{repo} and set HF_TOKEN to your token", self.name())
+    }
+
+    fn name(&self) -> String {
+        http::redact(&self.env.endpoint)
+    }
+}
+
+/// Waits before the next attempt, longer after each failure.
+pub(crate) fn pause(failures: u32) -> Result<()> {
+    std::thread::sleep(Duration::from_millis(100 << failures));
+    Ok(mlkiln_exec::check_interrupt()?)
+}
+
+fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+fn next_link(links: &str) -> Option<&str> {
+    let link = links.split('<').find(|link| link.contains("rel=\"next\""))?;
+    Some(link.split_once('>')?.0)
+}

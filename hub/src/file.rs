@@ -1,0 +1,92 @@
+//! One file of a pinned revision, fetched when its bytes are first needed.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use fs_err as fs;
+use mlkiln_cache::{Fetch, Key, Record, Stamp, Store};
+
+use crate::client::Client;
+use crate::listing::Entry;
+use crate::repository::Repository;
+
+/// What the files of one snapshot have in common.
+pub(crate) struct Place {
+    pub client: Arc<Client>,
+    pub store: Store,
+    pub repository: Repository,
+    pub commit: String,
+    pub label: String,
+}
+
+/// A file on the hub, whose content is known by its hash before it is downloaded.
+pub struct HubFile {
+    /// Its path in the repository.
+    pub name: String,
+    /// Its length.
+    pub size: u64,
+    entry: Entry,
+    place: Arc<Place>,
+    path: OnceLock<Result<PathBuf, String>>,
+}
+
+impl HubFile {
+    pub(crate) fn new(entry: Entry, place: Arc<Place>) -> HubFile {
+        HubFile { name: entry.name.clone(), size: entry.size, entry, place, path: OnceLock::new() }
+    }
+
+    /// Identifies its bytes: `sha256:HEX` or `git:HEX`. A memo about them can be keyed on this.
+    pub fn id(&self) -> String {
+        self.entry.checksum.to_string()
+    }
+
+    /// Its path in the Hugging Face cache, once the file there is known to match [`id`](Self::id).
+    /// Only the first call does any work, even if that fails.
+    pub fn fetch(&self) -> Result<PathBuf> {
+        let path = self.path.get_or_init(|| self.provide().map_err(|error| format!("{error:#}")));
+        path.clone().map_err(|message| anyhow!(message))
+    }
+
+    fn provide(&self) -> Result<PathBuf> {
+        let Place { client, store, repository, commit, label } = &*self.place;
+        let path = repository.snapshot(commit).join(&self.name);
+        let downloaded = repository
+            .ensure(client, commit, &self.entry)
+            .with_context(|| format!("cannot download {} of {label}", self.name))?;
+        // People do edit files in their cache, and disks fill up, so a name proves nothing.
+        let now = std::time::SystemTime::now();
+        let stamp = Stamp::of(&fs::metadata(&path)?);
+        let checked = Key::of("hub file matches 1", &(self.id(), stamp));
+        if store.local_record(checked).is_ok() {
+            return Ok(path);
+        }
+        if !downloaded {
+            self.check(&path)?;
+        }
+        if downloaded || stamp.is_settled(now) {
+            store.put_local_record(checked, &Record::default())?;
+        }
+        Ok(path)
+    }
+
+    fn check(&self, path: &Path) -> Result<()> {
+        let mut hasher = self.entry.checksum.hasher(self.size);
+        hasher.read(fs::File::open(path)?)?;
+        ensure!(
+            hasher.finish() == self.entry.checksum,
+            "{} is not the file that {} has at its pinned commit: it was edited or damaged\n\
+             delete {} to download it again; or, to build with the edit, set `model` to its folder",
+            path.display(),
+            self.place.label,
+            fs::canonicalize(path)?.display()
+        );
+        Ok(())
+    }
+}
+
+impl Fetch for HubFile {
+    fn fetch(&self) -> Result<PathBuf> {
+        HubFile::fetch(self)
+    }
+}

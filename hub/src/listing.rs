@@ -1,0 +1,39 @@
+//! The files of one commit, and how Build.lock spells them.
+
+use anyhow::{Context, Result, ensure};
+
+use crate::checksum::Checksum;
+use crate::spec::is_relative_path;
+
+/// The largest real checkpoints have a few hundred shards.
+pub(crate) const MAX_FILES: usize = 20_000;
+
+/// One file of a commit. Its name is safe to join to a folder.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub name: String,
+    pub size: u64,
+    pub checksum: Checksum,
+}
+
+impl Entry {
+    pub fn new(name: String, size: u64, checksum: Checksum) -> Result<Entry> {
+        ensure!(is_relative_path(&name), "{name:?} names a file outside the model's folder");
+        Ok(Entry { name, size, checksum })
+    }
+
+    /// Reads what [`Entry::pin`] wrote.
+    pub fn from_pin(name: &str, pin: &str) -> Result<Entry> {
+        let parse = || {
+            let (checksum, size) = pin.split_once(' ')?;
+            Some((Checksum::from_hex(checksum.split_once(':')?.1)?, size.parse().ok()?))
+        };
+        let (checksum, size) = parse().with_context(|| format!("{name} has no hash and size"))?;
+        Entry::new(name.to_owned(), size, checksum)
+    }
+
+    /// The hash and the size.
+    pub fn pin(&self) -> String {
+        format!("{} {}", self.checksum, self.size)
+    }
+}

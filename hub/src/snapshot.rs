@@ -1,0 +1,174 @@
+//! A revision of a model, resolved once and pinned in Build.lock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use mlkiln_cache::Store;
+use mlkiln_plan::{Lock, Planner, Problem};
+use serde::{Deserialize, Serialize};
+
+use crate::client::{Client, Unreachable};
+use crate::environment::Environment;
+use crate::file::{HubFile, Place};
+use crate::listing::Entry;
+use crate::repository::Repository;
+use crate::spec::{Spec, is_hex};
+
+const SECTION: &str = "model";
+
+/// The keys of a target that may name a model on the hub.
+const MODEL_KEYS: [&str; 2] = ["model", "mmproj"];
+
+/// The files of one commit.
+pub struct Snapshot {
+    /// `ORG/NAME`.
+    pub repo: String,
+    /// The commit.
+    pub commit: String,
+    /// Its files, sorted by name.
+    pub files: Vec<Arc<HubFile>>,
+    dir: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Pin {
+    commit: String,
+    /// Empty if the pin was made offline: the cache may hold only some of a commit's files.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    files: BTreeMap<String, String>,
+}
+
+impl Snapshot {
+    /// The file with this path.
+    pub fn file(&self, name: &str) -> Option<&Arc<HubFile>> {
+        self.files.iter().find(|file| file.name == name)
+    }
+
+    /// Where fetched files appear. It may lack the others, and may hold unchecked ones.
+    pub fn dir(&self) -> PathBuf {
+        self.dir.clone()
+    }
+}
+
+/// The revision that Build.lock pins for `spec`. The hub is asked only if there is no pin yet.
+pub fn snapshot(planner: &Planner, spec: &Spec) -> Result<Arc<Snapshot>> {
+    planner.shared(&pin_name(spec), || {
+        let client = planner.shared("hub", || Ok(Client::new(Environment::read()?)))?;
+        open(spec, planner.lock(), planner.store(), client)
+    })
+}
+
+fn open(spec: &Spec, lock: &Lock, store: &Store, client: Arc<Client>) -> Result<Snapshot> {
+    let (name, repo) = (pin_name(spec), spec.repo());
+    let repository = Repository::new(&client.env.cache, repo);
+    let mut asked = false;
+    let pin = lock.pin(SECTION, &name, || {
+        asked = true;
+        resolve_or_recall(spec, &client, &repository).with_context(|| format!("cannot find {spec}"))
+    })?;
+    let damaged = |cause: String| {
+        Problem::new(format_args!("Build.lock is damaged at the model `{name}`: {cause}"))
+            .help("restore it from version control, or run `mlkiln update`")
+    };
+    if !is_hex(&pin.commit, 40) {
+        bail!(damaged("a commit is 40 hex digits".to_owned()));
+    }
+    let mut entries = if !pin.files.is_empty() {
+        let entries = pin.files.iter().map(|(name, pin)| Entry::from_pin(name, pin));
+        entries.collect::<Result<_>>().map_err(|error| damaged(error.to_string()))?
+    } else if asked || client.env.offline {
+        let cached = repository.cached_files(&pin.commit);
+        cached.with_context(|| {
+            format!("{spec} is not in the Hugging Face cache, and HF_HUB_OFFLINE is set")
+        })?
+    } else {
+        let entries =
+            client.list(repo, &pin.commit).with_context(|| format!("cannot list {spec}"))?;
+        // Under --locked the commit is pin enough.
+        lock.set(SECTION, &name, &Pin::new(pin.commit.clone(), &entries)).ok();
+        entries
+    };
+    entries.sort_by(|a, b| a.name.cmp(&b.name));
+    let (commit, label) = (pin.commit, spec.to_string());
+    let dir = repository.snapshot(&commit);
+    let place =
+        Arc::new(Place { client, store: store.clone(), repository, commit: commit.clone(), label });
+    let files = entries.into_iter().map(|entry| Arc::new(HubFile::new(entry, place.clone())));
+    Ok(Snapshot { repo: repo.to_owned(), commit, files: files.collect(), dir })
+}
+
+/// Asks the hub, or if that is impossible, the user's cache.
+fn resolve_or_recall(spec: &Spec, client: &Client, repository: &Repository) -> Result<Pin> {
+    let error = match resolve(spec, client, repository) {
+        Err(error) if client.env.offline || error.is::<Unreachable>() => error,
+        result => return result,
+    };
+    let Some(commit) = repository.cached_commit(spec.revision()) else { return Err(error) };
+    if !client.env.offline {
+        mlkiln_exec::warn(format_args!(
+            "{error}; using the copy of {spec} in the Hugging Face cache"
+        ));
+    }
+    Ok(Pin::new(commit, &[]))
+}
+
+fn resolve(spec: &Spec, client: &Client, repository: &Repository) -> Result<Pin> {
+    let commit = client.resolve(spec.repo(), spec.revision())?;
+    let entries = client.list(spec.repo(), &commit)?;
+    // Only other programs gain from this note, and the cache may be read-only.
+    repository.remember(spec.revision(), &commit).ok();
+    mlkiln_exec::status("Locking", format_args!("{spec} at {commit:.12}"));
+    Ok(Pin::new(commit, &entries))
+}
+
+/// Pins anew each model of the project that `chosen` accepts, and drops pins that nothing uses.
+/// Gives the names of all its models.
+pub fn update(planner: &Planner, chosen: impl Fn(&str) -> bool) -> Result<Vec<String>> {
+    let (lock, client) = (planner.lock(), Client::new(Environment::read()?));
+    let mut specs = BTreeSet::new();
+    for settings in planner.file().targets().iter().map(|target| &target.settings) {
+        for key in MODEL_KEYS {
+            if let Some(spec) = settings.text(key).and_then(Spec::parse) {
+                specs.insert(spec.map_err(|error| settings.problem(key, error))?);
+            }
+        }
+    }
+    for spec in specs.iter().filter(|spec| chosen(spec.repo())) {
+        anyhow::ensure!(!client.env.offline, "cannot update {spec}: HF_HUB_OFFLINE is set");
+        let repository = Repository::new(&client.env.cache, spec.repo());
+        let pin =
+            resolve(spec, &client, &repository).with_context(|| format!("cannot update {spec}"))?;
+        if let Ok(Some(old)) = lock.get::<Pin>(SECTION, &pin_name(spec))
+            && old.commit != pin.commit
+        {
+            mlkiln_exec::status(
+                "Updating",
+                format_args!("{spec} {:.12} -> {:.12}", old.commit, pin.commit),
+            );
+        }
+        lock.set(SECTION, &pin_name(spec), &pin)?;
+    }
+    let used: Vec<_> = specs.iter().map(pin_name).collect();
+    for name in lock.names(SECTION).into_iter().filter(|name| !used.contains(name)) {
+        if chosen(name.split('@').next().unwrap_or_default()) {
+            mlkiln_exec::status("Removing", format_args!("hf:{name}"));
+            lock.remove(SECTION, &name)?;
+        }
+    }
+    Ok(specs.iter().map(|spec| spec.repo().to_owned()).collect())
+}
+
+impl Pin {
+    fn new(commit: String, entries: &[Entry]) -> Pin {
+        Pin {
+            commit,
+            files: entries.iter().map(|entry| (entry.name.clone(), entry.pin())).collect(),
+        }
+    }
+}
+
+fn pin_name(spec: &Spec) -> String {
+    format!("{}@{}", spec.repo(), spec.revision())
+}

@@ -1,0 +1,93 @@
+//! The name of a model on the hub, as Build.toml writes it.
+
+use std::fmt;
+
+use anyhow::{Result, ensure};
+
+/// `hf:ORG/NAME[@REV]`. Both parts are safe as relative paths.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Spec {
+    repo: String,
+    revision: Option<String>,
+}
+
+impl Spec {
+    /// Parses `text`, or returns `None` if it does not start with `hf:` and so names a path.
+    pub fn parse(text: &str) -> Option<Result<Spec>> {
+        text.strip_prefix("hf:").map(Self::parse_name)
+    }
+
+    fn parse_name(text: &str) -> Result<Spec> {
+        let (repo, revision) = match text.split_once('@') {
+            Some((repo, revision)) => (repo, Some(revision)),
+            None => (text, None),
+        };
+        // The hub forbids `--` because its cache spells `/` that way.
+        let is_word = |word: &str| {
+            (1..=96).contains(&word.len())
+                && word.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+                && !word.starts_with(['.', '-'])
+                && !word.contains("--")
+        };
+        ensure!(
+            repo.split('/').count() <= 2 && repo.split('/').all(is_word),
+            "`{repo}` is not the name of a model on the hub; write `hf:ORG/NAME` or `hf:ORG/NAME@REVISION`"
+        );
+        if let Some(revision) = revision {
+            ensure!(
+                revision.len() <= 255 && is_relative_path(revision),
+                "`{revision}` is not a revision; after `@`, write a branch, a tag or a commit"
+            );
+        }
+        Ok(Spec { repo: repo.to_owned(), revision: revision.map(str::to_owned) })
+    }
+
+    /// `ORG/NAME`.
+    pub fn repo(&self) -> &str {
+        &self.repo
+    }
+
+    /// The branch, tag or commit that was asked for; `main` if none was.
+    pub fn revision(&self) -> &str {
+        self.revision.as_deref().unwrap_or("main")
+    }
+}
+
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "hf:{}", self.repo)?;
+        self.revision.iter().try_for_each(|revision| write!(f, "@{revision}"))
+    }
+}
+
+/// Whether `path`, joined to a folder, stays inside it.
+pub(crate) fn is_relative_path(path: &str) -> bool {
+    !path.contains(char::is_control) && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
+}
+
+/// Whether `text` is `len` lowercase hexadecimal digits.
+pub(crate) fn is_hex(text: &str, len: usize) -> bool {
+    text.len() == len && text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_round_trip() {
+        for text in ["hf:gpt2", "hf:Org/Model-1.5B", "hf:a/b@v1.0", "hf:a/b@refs/pr/3"] {
+            assert_eq!(Spec::parse(text).unwrap().unwrap().to_string(), text);
+        }
+        assert_eq!(Spec::parse("hf:a/b").unwrap().unwrap().revision(), "main");
+        assert!(Spec::parse("models/a").is_none());
+    }
+
+    #[test]
+    fn names_that_would_leave_the_cache_are_refused() {
+        for text in ["hf:", "hf:a/b/c", "hf:../b", "hf:a/b@", "hf:a/b@../x", "hf:a--b", "hf:a/b c"]
+        {
+            assert!(Spec::parse(text).unwrap().is_err(), "{text}");
+        }
+    }
+}
