@@ -1,1 +1,24 @@
 //! Installs and identifies the outside tools that mlkiln drives.
+//!
+//! A tool has its identity before it is installed: the hash of its wheel, or of a Python
+//! environment's pinned requirements. So a build that runs nothing neither downloads nor reads a
+//! toolchain. When a job does need one, it is installed, or compared with the manifest made at its
+//! install; one that differs is made again, and never runs under the old identity.
+
+mod choice;
+mod existing;
+pub mod host;
+mod installs;
+mod lazy;
+mod manifest;
+mod package;
+mod pip;
+mod python;
+mod unpack;
+mod wheel;
+
+pub use choice::{Installed, SECTION, cmake, python, tpu_mlir, update, wheel};
+pub use installs::{Installs, Listed};
+pub use manifest::Origin;
+pub use package::{CMAKE, PACKAGES, Package, Release, TPU_MLIR, TPU_MLIR_ENV};
+pub use python::{ENVIRONMENTS, Environment, Python, UPSTREAM, find_python};

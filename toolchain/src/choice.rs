@@ -1,0 +1,198 @@
+//! Which tool a project uses: what `[toolchain]` names, else what Build.lock pins, else the default.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use mlkiln_cache::{Digest, Key as ResultKey};
+use mlkiln_exec::Tool;
+use mlkiln_plan::{Key, Planner, Problem, Section, Type};
+use serde::{Deserialize, Serialize};
+
+use crate::lazy::lazy;
+use crate::package::is_version;
+use crate::wheel::{Wheel, name_and_version};
+use crate::{CMAKE, Environment, Installs, Origin, PACKAGES, Package, Python, TPU_MLIR, existing};
+
+/// `[toolchain]`.
+pub const SECTION: Section = Section {
+    name: "toolchain",
+    about: "The outside tools to build with, where the defaults will not do.",
+    keys: &[
+        Key::new(
+            "tpu_mlir",
+            Type::Text,
+            "A version of tpu_mlir, a wheel of it, or the folder of an install.",
+        ),
+        Key::new(
+            "cmake",
+            Type::Text,
+            "A version of CMake, a wheel of it, or the prefix of an install.",
+        ),
+        Key::new(
+            "python",
+            Type::Text,
+            "An existing Python environment that has tpu_mlir and its dependencies.",
+        ),
+    ],
+};
+
+/// A tool for jobs to use. It is installed when the first of them runs.
+#[derive(Clone, Debug)]
+pub struct Installed {
+    /// Its identity and its root.
+    pub tool: Tool,
+    /// Its version; `local` for an existing install that does not say.
+    pub version: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Pin {
+    version: String,
+    sha256: String,
+}
+
+enum Choice {
+    Default,
+    Version(String),
+    Path(PathBuf),
+}
+
+/// The project's tpu_mlir. Its root holds `bin/tpuc-opt`.
+pub fn tpu_mlir(planner: &Planner) -> Result<Installed> {
+    wheel(planner, &TPU_MLIR)
+}
+
+/// The project's CMake. Its root holds `bin/cmake`.
+pub fn cmake(planner: &Planner) -> Result<Installed> {
+    wheel(planner, &CMAKE)
+}
+
+/// The project's install of `package`.
+pub fn wheel(planner: &Planner, package: &'static Package) -> Result<Installed> {
+    let installed = planner.shared(package.name, || {
+        let installs = Installs::from_env()?;
+        let problem = |error: anyhow::Error| setting_problem(planner, package.name, &error);
+        let origin = match choice(planner, package.name)? {
+            Choice::Default => pinned(planner, &installs, package, None)?,
+            Choice::Version(version) => pinned(planner, &installs, package, Some(&version))?,
+            Choice::Path(path) if path.extension().is_some_and(|end| end == "whl") => {
+                name_and_version(&path).map_err(problem)?;
+                let content = planner.files().file(&path).map_err(problem)?.digest();
+                let key = ResultKey::of("wheel 1", &(content, path.file_name()));
+                let origin = planner
+                    .store()
+                    .memo(key, || Ok(Wheel::open(package, &path).map_err(problem)?.origin))?;
+                return Ok(installs.tool(package, origin, Some(path)));
+            }
+            Choice::Path(path) => {
+                return Ok(existing::package(package, &path, planner.files()).map_err(problem)?);
+            }
+        };
+        Ok(installs.tool(package, origin, None))
+    });
+    Ok(Installed::clone(&*installed?))
+}
+
+/// The project's Python environment for `environment`: the one that its variable or its key names,
+/// else one that mlkiln makes.
+pub fn python(planner: &Planner, environment: &'static Environment) -> Result<Python> {
+    let name = environment.name;
+    let python = planner.shared(name, || {
+        let installs = Installs::from_env()?;
+        let variable = format!("MLKILN_{}", name.to_uppercase());
+        let existing = |path: PathBuf| environment.existing(&path, &installs, planner.files());
+        if let Some(path) = std::env::var_os(&variable).filter(|path| !path.is_empty()) {
+            let found = existing(std::path::absolute(path)?);
+            return Ok(found.map_err(|error| Problem::new(format_args!("{variable}: {error:#}")))?);
+        }
+        let settings = planner.section(SECTION.name);
+        let Some(written) = settings.text(name) else { return Ok(environment.managed(&installs)) };
+        let found = existing(planner.path(settings, name, written)?);
+        Ok(found.map_err(|error| setting_problem(planner, name, &error))?)
+    });
+    Ok(Python::clone(&*python?))
+}
+
+/// Pins anew each package that the project may use and that `chosen` accepts.
+pub fn update(planner: &Planner, chosen: impl Fn(&str) -> bool) -> Result<()> {
+    let (lock, installs) = (planner.lock(), Installs::from_env()?);
+    for package in PACKAGES.iter().filter(|package| chosen(package.name)) {
+        let name = package.name;
+        let used =
+            planner.file().targets().iter().any(|target| package.kinds.contains(&target.kind.name));
+        let version = match choice(planner, name)? {
+            Choice::Default if used => package.default_version().to_owned(),
+            Choice::Version(version) if used => version,
+            _ => {
+                lock.remove(SECTION.name, name)?;
+                continue;
+            }
+        };
+        let Origin { version, sha256, .. } = installs.identify(package, &version)?;
+        match lock.get::<Pin>(SECTION.name, name).ok().flatten() {
+            Some(old) if old.sha256 == sha256 => {}
+            Some(old) => {
+                mlkiln_exec::status("Updating", format_args!("{name} {} -> {version}", old.version))
+            }
+            None => mlkiln_exec::status("Locking", format_args!("{name} {version}")),
+        }
+        lock.set(SECTION.name, name, &Pin { version, sha256 })?;
+    }
+    Ok(())
+}
+
+impl Installs {
+    /// Installs `version` of `package` through pip, unless it is there, and gives its root.
+    pub fn install(&self, package: &Package, version: &str) -> Result<PathBuf> {
+        anyhow::ensure!(is_version(version), "`{version}` is not a version");
+        self.ensure(package, &self.identify(package, version)?, None)
+    }
+
+    fn tool(self, package: &'static Package, origin: Origin, wheel: Option<PathBuf>) -> Installed {
+        let digest = Digest::of_value("wheel 1", &(&origin.sha256, package.root, package.omit));
+        let version = origin.version.clone();
+        let root = lazy(move || self.ensure(package, &origin, wheel.as_deref()));
+        Installed { tool: Tool::new(package.name, digest, root), version }
+    }
+}
+
+fn choice(planner: &Planner, name: &str) -> Result<Choice> {
+    let settings = planner.section(SECTION.name);
+    Ok(match settings.text(name) {
+        None => Choice::Default,
+        Some(version) if is_version(version) => Choice::Version(version.to_owned()),
+        Some(path) => Choice::Path(planner.path(settings, name, path)?),
+    })
+}
+
+/// The pinned wheel, which is pinned now if there is none or `wanted` is another version.
+fn pinned(
+    planner: &Planner,
+    installs: &Installs,
+    package: &Package,
+    wanted: Option<&str>,
+) -> Result<Origin> {
+    let (lock, name) = (planner.lock(), package.name);
+    let pin = lock.get::<Pin>(SECTION.name, name)?;
+    if pin.is_some_and(|pin| wanted.is_some_and(|wanted| wanted != pin.version)) {
+        lock.remove(SECTION.name, name)?;
+    }
+    let Pin { version, sha256 } = lock.pin(SECTION.name, name, || {
+        let version = wanted.unwrap_or(package.default_version());
+        let Origin { version, sha256, .. } = installs.identify(package, version)?;
+        Ok(Pin { version, sha256 })
+    })?;
+    let is_hash = sha256.len() == 64 && sha256.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_published = package.release(&version).is_none_or(|release| release.sha256 == sha256);
+    if !(is_version(&version) && is_hash && is_published) {
+        let message = format!("Build.lock pins a version or a SHA-256 hash that is not {name}'s");
+        bail!(
+            Problem::new(message).help("restore it from version control, or run `mlkiln update`")
+        );
+    }
+    Ok(Origin { name: name.to_owned(), version, sha256 })
+}
+
+fn setting_problem(planner: &Planner, name: &str, error: &anyhow::Error) -> Problem {
+    planner.section(SECTION.name).problem(name, format_args!("{error:#}"))
+}
