@@ -32,9 +32,7 @@ impl Declared {
 
     /// Whether it is the matrix of a linear layer, which the `w4` and `w8` modes quantise.
     pub fn is_linear(&self) -> bool {
-        let linear = |(operation, position): &(String, usize)| {
-            matches!((operation.as_str(), position), ("top.MatMul", 1) | ("top.Mlp", 1..=3))
-        };
+        let linear = |(operation, position): &(String, usize)| operation == "top.MatMul" && *position == 1;
         self.dtype == DType::F32 && self.uses.iter().any(linear)
     }
 

@@ -19,7 +19,7 @@ const FEWEST_ELEMENTS: usize = 16;
 const ROWS_FOR_AWKWARD: usize = 32;
 
 /// Each is repeated along a row, so that every group of the row sees all of it.
-const AWKWARD_ROWS: [[f32; 8]; 17] = [
+const AWKWARD_ROWS: [[f32; 8]; 20] = [
     [0.0; 8],
     [-0.0; 8],
     [0.25; 8],
@@ -38,6 +38,10 @@ const AWKWARD_ROWS: [[f32; 8]; 17] = [
     [1e-7, -2e-7, 3e-6, 0.0, -1e-6, 5e-9, 1e-12, -1e-30],
     [6e-5, -3e-5, 5.9604645e-8, 2.9802322e-8, 8.940697e-8, -1.4901161e-7, 6.1e-5, -1e-5],
     [1e-38, -1e-38, 9.1835e-41, -5e-39, 1e-40, 1.175e-38, -1.1754942e-38, 0.0],
+    // Subnormal values beside a symmetric scale that is just normal, or just not, at 4 and 8 bits.
+    [1e-37, -1e-37, 1e-38, -1e-38, 1.1e-38, 3e-38, -5e-38, 0.0],
+    [2e-36, -2e-36, 1e-38, -1e-38, 1.1e-38, 3e-38, -5e-37, 0.0],
+    [5e-38, -5e-38, 2e-38, -2e-38, 1e-38, 3e-38, -4e-38, 0.0],
     [LARGEST, -LARGEST, 30000.0, -1000.0, 1.0, -0.001, 0.0, 12345.0],
     // Halfway between two bf16 values, and between two f16 values.
     [257.0, 259.0, -257.0, -259.0, 0.5, -0.5, 261.0, -263.0],

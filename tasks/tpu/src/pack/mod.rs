@@ -183,7 +183,7 @@ impl<'a> Packer<'a> {
         })?;
         self.admit(weight, matrix.range)?;
         // The compiler then treats the matrix as unsigned, which changes the commands.
-        let unsigned = matrix.range.min() >= 0.0 && matrix.range.max() > 0.0;
+        let unsigned = matrix.range.min() > -f32::MIN_POSITIVE && matrix.range.max() > 0.0;
         ensure!(!unsigned, Steers { weight, reason: "has positive values and no negative one" });
         ensure!(
             matrix.defined,

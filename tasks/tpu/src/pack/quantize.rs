@@ -8,6 +8,9 @@ use super::float::{Range, vectorised};
 /// undefined from 2^31 on. That takes a nearly constant group of large values.
 const LARGEST_QUOTIENT: f32 = (1 << 30) as f32;
 
+/// Above this scale a subnormal value has the code of zero, flushed or not.
+const FEELS_SUBNORMALS: f32 = 4.0 * f32::MIN_POSITIVE;
+
 /// How a group's values are spread over the codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Spread {
@@ -112,19 +115,28 @@ fn add_groups(matrix: &mut Quantized, values: &[f32], group: usize) {
             Spread::Symmetric => 2.0 * range.magnitude() / steps,
             Spread::Signed => range.magnitude() / highest,
         };
+        let scale = flush(scale);
         let zero = || clamp(-round(range.min() / scale), 0.0, steps);
         matrix.zeros.push(matrix.scheme.fixed_zero().unwrap_or_else(zero));
         matrix.scales.push(scale);
         matrix.range = matrix.range.join(range);
-        matrix.defined &= scale.is_finite() && range.magnitude() <= scale * LARGEST_QUOTIENT;
+        let fits = scale == 0.0 || range.magnitude() <= scale * LARGEST_QUOTIENT;
+        // That scale may be a subnormal that was rounded up, which the compiler would have flushed.
+        matrix.defined &= fits && scale.is_finite() && scale != f32::MIN_POSITIVE;
     }
 
     matrix.unpacked.resize(values.len(), 0);
     let groups = values.chunks_exact(group).zip(matrix.unpacked.chunks_exact_mut(group));
     let parameters = matrix.scales[first..].iter().zip(&matrix.zeros[first..]);
     for ((values, codes), (scale, zero)) in groups.zip(parameters) {
-        for (code, value) in codes.iter_mut().zip(values) {
-            *code = low_byte(clamp(round(value / scale) + zero, lowest, highest));
+        let code_of = |value: f32| low_byte(clamp(round(value / scale) + zero, lowest, highest));
+        if *scale > FEELS_SUBNORMALS {
+            codes.iter_mut().zip(values).for_each(|(code, value)| *code = code_of(*value));
+        } else if *scale > 0.0 {
+            codes.iter_mut().zip(values).for_each(|(code, value)| *code = code_of(flush(*value)));
+        } else {
+            // The compiler divides by zero, and gives whatever comes of that the lowest code.
+            codes.fill(low_byte(lowest));
         }
     }
 }
@@ -135,7 +147,12 @@ fn round(value: f32) -> f32 {
     (value + 0.5f32.next_down().copysign(value)).trunc()
 }
 
-/// A symmetric group of zeros divides 0 by 0, and the compiler gives that NaN the lowest code.
+/// The compiler runs with the processor set to take subnormal numbers for zero.
+#[inline(always)]
+fn flush(value: f32) -> f32 {
+    if value.abs() < f32::MIN_POSITIVE { 0.0 } else { value }
+}
+
 #[inline(always)]
 fn clamp(value: f32, lowest: f32, highest: f32) -> f32 {
     let raised = if value > lowest { value } else { lowest };
