@@ -81,6 +81,8 @@ pub struct Job<'a> {
     /// Makes the paths of the folder and of all tools [safe in a shell](crate::is_shell_safe), for
     /// tools that do not quote them.
     pub shell_safe: bool,
+    /// Lets a sandboxed job use `/tmp`, for tools that ignore `TMPDIR`.
+    pub uses_tmp: bool,
     /// Keeps the job on this machine.
     pub local_only: bool,
 }

@@ -104,7 +104,7 @@ impl Runner {
         workspace.add_tools(job)?;
         let workspace = &*workspace;
         let mut run_all = || job.commands.iter().try_for_each(|c| run(job, c, workspace, attempt));
-        if self.sandbox { sandbox::confine(workspace, run_all) } else { run_all() }
+        if self.sandbox { sandbox::confine(workspace, job.uses_tmp, run_all) } else { run_all() }
     }
 
     /// A scratch folder outside the cache, if the cache's path is one that the job cannot bear.

@@ -27,11 +27,13 @@ pub fn sandbox_available() -> Result<()> {
 /// write only to the workspace. Landlock binds one thread, so the rest of mlkiln stays free.
 pub(crate) fn confine(
     workspace: &Workspace,
+    uses_tmp: bool,
     run: impl FnOnce() -> Result<()> + Send,
 ) -> Result<()> {
     let tools = workspace.tools.values().flat_map(|root| reach_of(root));
     let readable: Vec<_> = SYSTEM.map(PathBuf::from).into_iter().chain(tools).collect();
-    let writable = [workspace.root.as_path(), "/dev".as_ref()];
+    let tmp = uses_tmp.then_some("/tmp".as_ref());
+    let writable = [workspace.root.as_path(), "/dev".as_ref()].into_iter().chain(tmp);
     let confined = || {
         let status = Ruleset::default()
             .handle_access(AccessFs::from_all(VERSION))?
