@@ -22,14 +22,6 @@ const RETRY: &str = "retry";
 /// How often a compile is repeated because some other process wrote `/tmp/debug_cmd` meanwhile.
 const MAX_DISTURBANCES: u32 = 3;
 
-const TPU_MLIR_ENV: &[(&str, &[&str])] = &[
-    ("TPUC_ROOT", &[""]),
-    ("PPL_PROJECT_ROOT", &["cross_toolchains/ppl_compile"]),
-    ("PPL_RUNTIME_PATH", &["cross_toolchains/ppl_compile/deps"]),
-    ("LD_LIBRARY_PATH", &["lib", "lib/third_party"]),
-    ("PATH", &["bin", "cross_toolchains/ppl_compile/bin"]),
-];
-
 /// All that decides what the compiler makes.
 pub(crate) struct Unit {
     pub module: Module,
@@ -50,8 +42,9 @@ pub(crate) fn estimate(elements: u64) -> Estimate {
 
 /// A job without commands, in the environment that the toolchain's programs need.
 pub fn toolchain_job<'a>(tpu_mlir: &Tool) -> Job<'a> {
-    let mut job = Job { tools: vec![tpu_mlir.clone()], shell_safe: true, ..Job::default() };
-    for &(name, folders) in TPU_MLIR_ENV {
+    let mut job =
+        Job { tools: vec![tpu_mlir.clone()], shell_safe: true, uses_tmp: true, ..Job::default() };
+    for &(name, folders) in mlkiln_toolchain::TPU_MLIR_ENV {
         let folders = folders.iter().map(|folder| tpu_mlir.path(folder));
         match name {
             "PATH" => job.path.extend(folders),

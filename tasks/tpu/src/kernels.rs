@@ -89,12 +89,8 @@ pub(crate) struct Kernels {
 impl Kernels {
     /// Fails, naming them, if the host's programs are missing.
     pub fn new(tpu_mlir: Tool, cmake: Tool) -> Result<Self> {
-        let host = HOST_PROGRAMS
-            .iter()
-            .map(|name| {
-                mlkiln_exec::find_program(name).with_context(|| format!("`{name}` is not on PATH"))
-            })
-            .collect::<Result<_>>()?;
+        let host =
+            mlkiln_toolchain::host::require(&HOST_PROGRAMS, "build the TPU compiler's kernels")?;
         Ok(Self { tpu_mlir, cmake, host, known: Mutex::default() })
     }
 

@@ -32,7 +32,8 @@ impl Declared {
 
     /// Whether it is the matrix of a linear layer, which the `w4` and `w8` modes quantise.
     pub fn is_linear(&self) -> bool {
-        let linear = |(operation, position): &(String, usize)| operation == "top.MatMul" && *position == 1;
+        let linear =
+            |(operation, position): &(String, usize)| operation == "top.MatMul" && *position == 1;
         self.dtype == DType::F32 && self.uses.iter().any(linear)
     }
 

@@ -11,7 +11,7 @@ use anyhow::Result;
 use mlkiln_cache::Store;
 
 use super::is_probed;
-use crate::bmodel::PAGE;
+use crate::bmodel::{PAGE, padding};
 use crate::chip::Quantize;
 use crate::deploy::Deploy;
 use crate::pack::layout::{Encoding, Fill, Layout, Part, Slot};
@@ -72,7 +72,12 @@ pub(crate) fn discover(
             }
             let Some(start) = first_chunk(&mut packer, &fill)? else { continue };
             for place in free {
-                if section.read(section.places[place].0, start.len() as u64)? == start {
+                let offset = section.places[place].0;
+                // Symmetric zeros are all alike, so only their end tells whose they are.
+                let padding = padding(size);
+                if section.read(offset, start.len() as u64)? == start
+                    && section.read(offset + size, padding.len() as u64)? == padding
+                {
                     fills[place] = Some(fill.clone());
                     pinned[place] =
                         !parts(&fill).iter().any(|part| is_probed(&tensors[part.weight].declared));
