@@ -212,11 +212,24 @@ impl Piece {
 ///
 /// It reads only their tables, so it takes milliseconds for a model of any size. Like
 /// `llm_convert.py` it fails if the parts that should share weights turn out not to.
-pub fn combine(graph: &Graph, id: impl Into<String>, mut parts: Vec<Part>) -> Result<NodeRef> {
+pub fn combine(graph: &Graph, id: impl Into<String>, parts: Vec<Part>) -> Result<NodeRef> {
+    combine_checked(graph, id, parts, Digest::of(""), |_| Ok(()))
+}
+
+/// Like [`combine`], but the node also fails if `check` refuses the nets. `identity` stands for
+/// `check` in the key.
+pub fn combine_checked(
+    graph: &Graph,
+    id: impl Into<String>,
+    mut parts: Vec<Part>,
+    identity: Digest,
+    check: impl Fn(&[bmodel::Net]) -> Result<()> + Send + Sync + 'static,
+) -> Result<NodeRef> {
     parts.sort_by_key(|part| !part.counts);
     let counted = parts.iter().filter(|part| part.counts).count();
     let mut node = Node::new(id.into(), "tpu combine", VERSION)
-        .setting("pieces with weights of their own", counted);
+        .setting("pieces with weights of their own", counted)
+        .digest("the expected nets", identity);
     for part in &parts {
         node = node.input(part.name.clone(), &Input::Output(part.node, TreePath::new(BMODEL)?));
     }
@@ -242,6 +255,7 @@ pub fn combine(graph: &Graph, id: impl Into<String>, mut parts: Vec<Part>) -> Re
             "the combined bmodel would have {size} bytes, but its pieces account for {expected}: \
              pieces that should share their weights do not, so it might not fit the device"
         );
+        check(&bmodel::Bmodel::load(run.store(), &combined)?.nets())?;
         run.output(BMODEL, combined)
     }))
 }

@@ -22,7 +22,7 @@ mod weight;
 pub use bmodel::Bmodel;
 pub use chip::{AddrMode, Chip, Quantize};
 pub use compile::toolchain_job;
-pub use compiler::{BMODEL, Compiler, IO_CONFIG, LOWERED, Part, Piece, combine};
+pub use compiler::{BMODEL, Compiler, IO_CONFIG, LOWERED, Part, Piece, combine, combine_checked};
 pub use deploy::Deploy;
 pub use npz::{StoredWeight, import_npz};
 pub use weight::{DType, Weight};
