@@ -1,1 +1,94 @@
-//! The llm kind of mlkiln: a checkpoint as MLIR, piece by piece.
+//! The `llm` kind: a language model's checkpoint as a bmodel and its `config/`.
+//!
+//! A front end turns the checkpoint into pieces, each a module of MLIR with references to its weights;
+//! [`Assembly`] has them compiled or linked, combined and checked. Everything that can be checked
+//! without compiling is checked while planning: the settings, config.json, and the name, type and shape
+//! of every tensor. A tensor that no piece reads stops the build.
+
+mod assemble;
+mod checkpoint;
+mod config;
+mod config_folder;
+mod contract;
+mod family;
+mod json;
+mod keys;
+mod location;
+mod mlir;
+mod native;
+mod nets;
+mod options;
+mod packing;
+mod pieces;
+mod rotary;
+mod unread;
+mod values;
+
+use anyhow::{Result, bail};
+use mlkiln_plan::{Kind, Planned, Planner, Settings};
+use mlkiln_tpu::Compiler;
+
+pub use assemble::{Assembly, Member, main_output};
+pub use checkpoint::{Checkpoint, Dtype, Tensor};
+pub use contract::{Contract, Sizes};
+pub use location::Location;
+pub use options::{Frontend, Options, Strategy};
+pub use unread::Allowed;
+
+use config_folder::{CONFIG_FOLDER, add_config};
+
+/// `[llm.NAME]` in Build.toml.
+pub const KIND: Kind = Kind {
+    name: "llm",
+    about: "A language model, compiled to a bmodel for Sophgo's TPUs.",
+    keys: keys::KEYS,
+    plan,
+};
+
+fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
+    let (target, graph) = (settings.name(), planner.graph());
+    let options = Options::read(settings)?;
+    if settings.flag("gen_test_input") {
+        mlkiln_exec::warn(format_args!(
+            "{target}: gen_test_input checks nothing here; run `mlkiln verify {target}`"
+        ));
+    }
+    let location = Location::find(planner, settings, &options.model)?;
+    let checkpoint = location.open(planner, &options.model)?;
+    let obstacle = match &checkpoint {
+        _ if options.frontend == Frontend::Upstream => Some("frontend = \"upstream\"".to_owned()),
+        None => Some("a GGUF file".to_owned()),
+        Some(checkpoint) => native::obstacle(checkpoint),
+    };
+    let (Some(checkpoint), None) = (&checkpoint, &obstacle) else {
+        let obstacle = obstacle.unwrap_or_default();
+        let problem =
+            settings.problem("model", format_args!("the Rust front end cannot convert {obstacle}"));
+        bail!(problem.help("it reads llama, qwen2 and qwen3 from safetensors files"));
+    };
+    let converted = native::convert(planner, settings, &options, checkpoint)?;
+
+    let toolchain = mlkiln_toolchain::tpu_mlir(planner)?;
+    let compiler = planner.shared("", || {
+        Compiler::new(
+            toolchain.tool.clone(),
+            &toolchain.version,
+            mlkiln_toolchain::cmake(planner)?.tool.clone(),
+        )
+    })?;
+    let assembly = Assembly { graph, compiler: &compiler, target, options: &options };
+    let model = assembly.add(converted.members, &converted.contract)?;
+    let (to, from) = main_output(target, &options);
+    let mut planned = Planned::default()
+        .add(&to, model, from)?
+        .add(
+            CONFIG_FOLDER,
+            add_config(graph, target, checkpoint, converted.embedding),
+            CONFIG_FOLDER,
+        )?
+        .provenance("toolchain", format!("tpu_mlir {}", toolchain.version));
+    if let Location::Hub(snapshot) = &location {
+        planned = planned.provenance("revision", snapshot.commit.clone());
+    }
+    Ok(planned)
+}

@@ -1,0 +1,137 @@
+//! A model's files as an index: its configuration, its tensors and the files of `config/`.
+//!
+//! Every tensor is a slice of a file with a digest of its own, so nothing depends on how the checkpoint
+//! is sharded, where it lies or when it was written. Opening one reads no tensor whose digest is
+//! remembered.
+
+mod folder;
+mod hub;
+mod safetensors;
+mod shards;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use mlkiln_cache::{Files, Source, TreePath};
+use serde_json::{Map, Value};
+
+pub use safetensors::Dtype;
+
+const CONFIG: &str = "config.json";
+/// Far above the index of the largest model.
+const MAX_JSON_BYTES: u64 = 100 << 20;
+
+/// A model in the Hugging Face layout.
+pub struct Checkpoint {
+    /// The folder or `hf:` name, for messages.
+    pub name: String,
+    /// The contents of config.json.
+    pub config: Map<String, Value>,
+    /// The tensors of its safetensors files. None if it has weights in another format only.
+    pub tensors: BTreeMap<String, Tensor>,
+    /// What the runtime gets in `config/`: tokenizer, chat template and the like.
+    pub config_files: BTreeMap<TreePath, Source>,
+    /// The names of all files at its top level.
+    pub file_names: BTreeSet<String>,
+}
+
+/// One tensor of a checkpoint.
+#[derive(Clone, Debug)]
+pub struct Tensor {
+    /// The name that it is stored under.
+    pub name: Arc<str>,
+    /// The type of its elements.
+    pub dtype: Dtype,
+    /// Its dimensions.
+    pub shape: Vec<u64>,
+    /// Its bytes.
+    pub source: Source,
+    /// The file that holds it, for messages.
+    pub file: Arc<str>,
+}
+
+impl Checkpoint {
+    /// A tensor that must be there.
+    pub fn tensor(&self, name: &str) -> Result<&Tensor> {
+        self.tensors.get(name).ok_or_else(|| {
+            let files: BTreeSet<_> = self.tensors.values().map(|tensor| &*tensor.file).collect();
+            let place = match files.first() {
+                None => return anyhow!("{} has no .safetensors file with weights", self.name),
+                Some(only) if files.len() == 1 => format!("{only} has"),
+                Some(_) => format!("the {} .safetensors files of {} have", files.len(), self.name),
+            };
+            anyhow!(
+                "{place} no tensor {name}, which config.json calls for; \
+                 check that no shard is missing and that the files belong to one model"
+            )
+        })
+    }
+
+    /// `model_type` of config.json.
+    pub fn model_type(&self) -> Option<&str> {
+        self.config.get("model_type")?.as_str()
+    }
+
+    /// The path of config.json, for messages.
+    pub fn config_name(&self) -> String {
+        format!("{}/{CONFIG}", self.name)
+    }
+
+    /// Reads config.json and the shards' headers. `locate` gives the path of one of `file_names`.
+    fn index(
+        name: String,
+        file_names: BTreeSet<String>,
+        files: &Files,
+        locate: impl Fn(&str) -> Result<PathBuf>,
+    ) -> Result<Self> {
+        ensure!(
+            file_names.contains(CONFIG),
+            "{name} has no {CONFIG}, so it is not a Hugging Face model"
+        );
+        let unusable = |file: &str| format!("cannot use {name}/{file}");
+        let read_json = |file: &str| {
+            let file = files.open(&locate(file)?)?;
+            ensure!(file.size() <= MAX_JSON_BYTES, "it is larger than {} MB", MAX_JSON_BYTES >> 20);
+            file.read(0..file.size())
+        };
+        let config = read_json(CONFIG).and_then(|bytes| crate::config::parse(&bytes));
+        let config = config.with_context(|| unusable(CONFIG))?;
+        let index = file_names.contains(shards::INDEX).then(|| read_json(shards::INDEX));
+        let index = index.transpose().with_context(|| unusable(shards::INDEX))?;
+        let shards = shards::choose(&file_names, index.as_deref())
+            .with_context(|| format!("cannot use {name}"))?;
+
+        // Every header is checked before any tensor is hashed.
+        let mut opened = Vec::new();
+        for shard in &shards {
+            let file = files.open(&locate(shard)?).with_context(|| unusable(shard))?;
+            let entries = safetensors::parse(|range| file.read(range), file.size());
+            opened.push((shard, entries.with_context(|| unusable(shard))?, file));
+        }
+        let mut tensors = BTreeMap::<String, Tensor>::new();
+        for (shard, entries, file) in opened {
+            let ranges: Vec<_> =
+                entries.iter().map(|entry| entry.offset..entry.offset + entry.size).collect();
+            let shard: Arc<str> = format!("{name}/{shard}").into();
+            for (entry, source) in entries.into_iter().zip(file.slices(&ranges)?) {
+                if let Some(other) =
+                    tensors.get(&entry.name).filter(|other| other.source.blob() != source.blob())
+                {
+                    bail!(
+                        "{} and {shard} hold different tensors named {}; remove the stale file",
+                        other.file,
+                        other.name
+                    );
+                }
+                let safetensors::Entry { name, dtype, shape, .. } = entry;
+                tensors.insert(
+                    name.clone(),
+                    Tensor { name: name.into(), dtype, shape, source, file: shard.clone() },
+                );
+            }
+        }
+        Ok(Self { name, config, tensors, config_files: BTreeMap::new(), file_names })
+    }
+}

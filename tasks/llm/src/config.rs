@@ -1,0 +1,178 @@
+//! What the Rust front end needs of config.json, as transformers 4 and 5 write it.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::{Map, Value};
+
+use crate::family::{FAMILIES, Family};
+use crate::json::Object;
+use crate::packing::Packing;
+use crate::rotary::Rotary;
+
+/// Limits far above any real model's, which keep every product of sizes inside 64 bits.
+const MAX_LAYERS: u64 = 4096;
+const MAX_HEADS: u64 = 4096;
+const MAX_WIDTH: u64 = 1 << 24;
+
+/// A value of `hidden_act`, and the operation that computes it.
+#[derive(Debug)]
+pub struct Activation {
+    pub name: &'static str,
+    pub op: &'static str,
+    pub attributes: &'static str,
+}
+
+const ACTIVATIONS: &[Activation] = &[
+    Activation { name: "silu", op: "SiLU", attributes: "" },
+    Activation { name: "gelu", op: "GELU", attributes: "" },
+    Activation { name: "gelu_pytorch_tanh", op: "GELU", attributes: "approx_mode = \"tanh\"" },
+    Activation { name: "quick_gelu", op: "Swish", attributes: "beta = 1.702 : f64" },
+    Activation { name: "relu", op: "Relu", attributes: "" },
+];
+
+/// The architecture of a model of a native family.
+#[derive(Debug)]
+pub struct Config {
+    pub family: &'static Family,
+    /// `dtype`, or `torch_dtype` before transformers 5.
+    pub dtype: Option<String>,
+    pub packing: Option<Packing>,
+    pub layers: u64,
+    pub hidden: u64,
+    pub ffn: u64,
+    pub heads: u64,
+    pub kv_heads: u64,
+    pub head_dim: u64,
+    pub vocab: u64,
+    pub norm_eps: f64,
+    pub activation: &'static Activation,
+    pub tied: bool,
+    pub attention_bias: bool,
+    pub mlp_bias: bool,
+    pub rotary: Rotary,
+    /// Stands for `rotary` on every machine.
+    pub portable_rotary: Rotary,
+}
+
+/// Parses config.json, with or without a byte order mark.
+pub fn parse(bytes: &[u8]) -> Result<Map<String, Value>> {
+    ensure!(
+        !bytes.starts_with(b"version https://git-lfs"),
+        "it is a Git LFS pointer; run `git lfs pull` in its folder"
+    );
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    serde_json::from_slice(bytes).context("it is not a JSON object")
+}
+
+impl Config {
+    /// Reads the configuration of a model that will run on up to `seq_length` tokens.
+    pub fn read(json: &Map<String, Value>, seq_length: u64) -> Result<Self> {
+        let json = Object(json);
+        let model_type = json.need("model_type", Object::text)?;
+        let family = Family::find(model_type).ok_or_else(|| {
+            let known: Vec<_> = FAMILIES.iter().map(|family| family.model_type).collect();
+            anyhow!(
+                "the Rust front end reads {}, but not model_type {model_type:?}",
+                known.join(", ")
+            )
+        })?;
+        let count = |key, limit| json.need(key, |json, key| json.count(key, limit));
+        let hidden = count("hidden_size", MAX_WIDTH)?;
+        let layers = count("num_hidden_layers", MAX_LAYERS)?;
+        let heads = count("num_attention_heads", MAX_HEADS)?;
+        let kv_heads = json.count("num_key_value_heads", MAX_HEADS)?.unwrap_or(heads);
+        ensure!(
+            heads % kv_heads == 0,
+            "{heads} attention heads cannot share {kv_heads} key and value heads"
+        );
+        let head_dim = json.count("head_dim", MAX_HEADS)?.unwrap_or(hidden / heads);
+        ensure!(
+            head_dim > 0 && head_dim % 2 == 0,
+            "a head of {head_dim} values cannot be rotated in pairs"
+        );
+        let activation = json.text("hidden_act")?.unwrap_or("silu");
+        refuse_sliding_window(json, layers, seq_length)?;
+        Ok(Self {
+            family,
+            dtype: json.text("dtype")?.or(json.text("torch_dtype")?).map(str::to_owned),
+            packing: (json.object("quantization_config")?.map(Packing::read).transpose())
+                .context("in `quantization_config`")?,
+            layers,
+            hidden,
+            ffn: count("intermediate_size", MAX_WIDTH)?,
+            heads,
+            kv_heads,
+            head_dim,
+            vocab: count("vocab_size", MAX_WIDTH)?,
+            norm_eps: json.need("rms_norm_eps", Object::float)?,
+            activation: (ACTIVATIONS.iter().find(|row| row.name == activation))
+                .ok_or_else(|| anyhow!("hidden_act {activation:?} is not supported"))?,
+            tied: json.flag("tie_word_embeddings")?.unwrap_or(false),
+            attention_bias: json.flag("attention_bias")?.unwrap_or(false),
+            mlp_bias: json.flag("mlp_bias")?.unwrap_or(false),
+            rotary: Rotary::read(json, head_dim, seq_length).context("in its rope settings")?,
+            portable_rotary: Rotary::portable(json, head_dim, seq_length)?,
+        })
+    }
+}
+
+/// The blocks attend to every earlier token, which is right only while the window holds them all.
+fn refuse_sliding_window(json: Object, layers: u64, seq_length: u64) -> Result<()> {
+    if json.flag("use_sliding_window")? != Some(true) {
+        return Ok(());
+    }
+    let slides = match json.get("layer_types").and_then(Value::as_array) {
+        Some(types) => types.iter().any(|kind| kind == "sliding_attention"),
+        None => json.integer("max_window_layers")?.unwrap_or(28) < layers as i64,
+    };
+    match json.count("sliding_window", u64::MAX)? {
+        Some(window) if slides && window < seq_length => bail!(
+            "the model attends through a sliding window of {window} tokens, which the compiler cannot do; \
+             use a seq_length of at most {window}"
+        ),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(changes: Value) -> Result<Config> {
+        let text = "\u{feff}{\"model_type\": \"qwen2\", \"hidden_size\": 256, \"intermediate_size\": 512,
+            \"num_attention_heads\": 4, \"num_hidden_layers\": 2, \"vocab_size\": 99, \"rms_norm_eps\": 1e-6}";
+        let mut config = parse(text.as_bytes())?;
+        config.extend(changes.as_object().unwrap().clone());
+        Config::read(&config, 128)
+    }
+
+    #[test]
+    fn absent_and_null_keys_take_their_defaults() {
+        let config =
+            read(json!({"head_dim": null, "rope_scaling": null, "torch_dtype": "float16"}))
+                .unwrap();
+        assert_eq!((config.head_dim, config.kv_heads, config.tied), (64, 4, false));
+        assert_eq!(config.dtype.as_deref(), Some("float16"));
+    }
+
+    #[test]
+    fn errors_name_the_key() {
+        for (change, expected) in [
+            (json!({"vocab_size": null}), "`vocab_size` is missing"),
+            (json!({"hidden_size": "256"}), "`hidden_size` must be a whole number"),
+            (json!({"num_attention_heads": 0}), "`num_attention_heads` must be"),
+            (json!({"num_hidden_layers": 1u64 << 40}), "`num_hidden_layers` must be"),
+            (json!({"num_key_value_heads": 3}), "cannot share 3"),
+            (json!({"model_type": "bert"}), "\"bert\""),
+            (json!({"hidden_act": "mish"}), "\"mish\""),
+            (
+                json!({"use_sliding_window": true, "sliding_window": 64, "max_window_layers": 1}),
+                "at most 64",
+            ),
+        ] {
+            let error = format!("{:#}", read(change).unwrap_err());
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}

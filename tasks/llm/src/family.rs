@@ -1,0 +1,63 @@
+//! The model families that the Rust front end knows, as a table of weight roles.
+
+/// Where a family keeps each of its weights. Paths leave out the final `.weight` or `.bias`.
+#[derive(Debug)]
+pub struct Family {
+    /// `model_type` in config.json.
+    pub model_type: &'static str,
+    pub embedding: &'static str,
+    pub lm_head: &'static str,
+    pub final_norm: &'static str,
+    /// The roles below are found at `LAYERS.N.ROLE`.
+    pub layers: &'static str,
+    pub attention_norm: &'static str,
+    pub query: &'static str,
+    pub key: &'static str,
+    pub value: &'static str,
+    pub output: &'static str,
+    /// Norms over each query head and each key head.
+    pub head_norms: Option<[&'static str; 2]>,
+    pub mlp_norm: &'static str,
+    pub gate: &'static str,
+    pub up: &'static str,
+    pub down: &'static str,
+    /// Whether query, key and value have a bias whatever config.json says.
+    pub always_biased: bool,
+}
+
+const LLAMA: Family = Family {
+    model_type: "llama",
+    embedding: "model.embed_tokens",
+    lm_head: "lm_head",
+    final_norm: "model.norm",
+    layers: "model.layers",
+    attention_norm: "input_layernorm",
+    query: "self_attn.q_proj",
+    key: "self_attn.k_proj",
+    value: "self_attn.v_proj",
+    output: "self_attn.o_proj",
+    head_norms: None,
+    mlp_norm: "post_attention_layernorm",
+    gate: "mlp.gate_proj",
+    up: "mlp.up_proj",
+    down: "mlp.down_proj",
+    always_biased: false,
+};
+
+/// Every family of the Rust front end.
+pub const FAMILIES: &[Family] = &[
+    LLAMA,
+    Family { model_type: "qwen2", always_biased: true, ..LLAMA },
+    Family {
+        model_type: "qwen3",
+        head_norms: Some(["self_attn.q_norm", "self_attn.k_norm"]),
+        ..LLAMA
+    },
+];
+
+impl Family {
+    /// The row for a `model_type`.
+    pub fn find(model_type: &str) -> Option<&'static Self> {
+        FAMILIES.iter().find(|family| family.model_type == model_type)
+    }
+}

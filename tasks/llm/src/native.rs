@@ -1,0 +1,149 @@
+//! The Rust front end's nodes: one module per piece, keyed on the tensors of that piece alone.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use mlkiln_cache::{Digest, Key, TreePath};
+use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef};
+use mlkiln_plan::{Planner, Settings};
+use mlkiln_tpu::Quantize;
+
+use crate::assemble::Member;
+use crate::checkpoint::{Checkpoint, Dtype, Tensor};
+use crate::config::Config;
+use crate::contract::{Contract, Sizes};
+use crate::family::Family;
+use crate::nets::{Model, Net};
+use crate::options::Options;
+use crate::pieces::Piece;
+use crate::unread::is_copy;
+use crate::values::{Tables, Values};
+
+/// The output of a `TARGET/PIECE:mlir` node.
+pub const MLIR: &str = "top.mlir";
+
+/// A model as the Rust front end has planned it.
+pub struct Converted {
+    pub members: Vec<Member>,
+    pub contract: Contract,
+    /// What `config/embedding.bin` is made of, and its type.
+    pub embedding: Option<(Tensor, Dtype)>,
+}
+
+/// Why the Rust front end cannot convert a checkpoint, if upstream's converters might.
+pub fn obstacle(checkpoint: &Checkpoint) -> Option<String> {
+    let method = checkpoint
+        .config
+        .get("quantization_config")
+        .and_then(|config| config["quant_method"].as_str());
+    let pickled = checkpoint.tensors.is_empty()
+        && checkpoint.file_names.iter().any(|name| name.ends_with(".bin"));
+    match checkpoint.model_type() {
+        Some(family) if Family::find(family).is_none() => Some(format!("model_type {family:?}")),
+        _ if method == Some("fp8") => Some("fp8 weights".to_owned()),
+        _ if pickled => Some("weights in .bin files".to_owned()),
+        _ => None,
+    }
+}
+
+/// Checks the whole checkpoint, and adds `TARGET/PIECE:mlir` for each piece.
+pub fn convert(
+    planner: &Planner,
+    settings: &Settings,
+    options: &Options,
+    checkpoint: &Checkpoint,
+) -> Result<Converted> {
+    let config = Config::read(&checkpoint.config, options.seq_length);
+    let config = config.with_context(|| format!("cannot use {}", checkpoint.config_name()))?;
+    let model = Model { checkpoint, config: &config, options };
+    let quantize = model.quantize().map_err(|error| settings.problem("quantize", error))?;
+    warn_of_overrides(settings, &config, options, quantize);
+    let pieces = model.pieces(quantize)?;
+    let half = if quantize.half() == Some(Quantize::Bf16) { Dtype::BF16 } else { Dtype::F16 };
+    let embedding = options.embedding_disk.then(|| model.embedding_table()).transpose()?;
+    check_all_read(model, &pieces)?;
+
+    // The last bit of a frequency depends on the processor. Machines that share a cache use the
+    // frequencies of the first, so that they share their blocks too.
+    let key = Key::of("rotary frequencies 1", &config.portable_rotary);
+    let tables = Tables::new(planner.store().memo(key, || Ok(config.rotary.clone()))?);
+    let member = |Piece { name, mut net, deploy, shares_weights, stage_of }| {
+        let mlir = add_mlir(
+            planner.graph(),
+            format!("{}/{name}:mlir", settings.name()),
+            &mut net,
+            tables.digest,
+        );
+        let weights = net
+            .weights
+            .into_iter()
+            .map(|weight| weight.values.into_weight(&weight.name, &weight.shape, &tables));
+        let mlir = Input::Output(mlir, TreePath::new(MLIR)?);
+        let piece = mlkiln_tpu::Piece {
+            name,
+            mlir,
+            weights: weights.collect(),
+            deploy,
+            io_config: None,
+            link: options.link,
+        };
+        Ok(Member { piece, shares_weights, stage_of })
+    };
+    let Config { layers, hidden, vocab, kv_heads, head_dim, .. } = config;
+    Ok(Converted {
+        members: pieces.into_iter().map(member).collect::<Result<_>>()?,
+        contract: Contract::new(
+            options,
+            Sizes { layers, hidden, vocab, attention: Some([kv_heads, head_dim]) },
+        ),
+        embedding: embedding.map(|tensor| (tensor, half)),
+    })
+}
+
+fn warn_of_overrides(settings: &Settings, config: &Config, options: &Options, quantize: Quantize) {
+    let (Some(packing), target) = (config.packing, settings.name()) else { return };
+    if let Some(asked) = options.quantize.filter(|&asked| asked != quantize) {
+        mlkiln_exec::warn(format_args!(
+            "{target}: the checkpoint is already quantised, so it is built as {quantize}, not {asked}"
+        ));
+    }
+    if settings.has("q_group_size") && options.q_group_size != packing.group {
+        mlkiln_exec::warn(format_args!(
+            "{target}: the checkpoint is already quantised, so q_group_size is its own {}",
+            packing.group
+        ));
+    }
+}
+
+fn check_all_read(model: Model, pieces: &[Piece]) -> Result<()> {
+    let Model { checkpoint, config, options } = model;
+    let [embedding, lm_head] =
+        [config.family.embedding, config.family.lm_head].map(|path| format!("{path}.weight"));
+    let mut read: BTreeSet<_> = pieces.iter().flat_map(|piece| piece.net.tensors.keys()).collect();
+    read.insert(&embedding);
+    read.extend(is_copy(checkpoint, &lm_head, &embedding).then_some(&lm_head));
+    let unread = checkpoint.tensors.keys().filter(|name| !read.contains(name));
+    options.allow_unread.check(&checkpoint.name, unread.map(String::as_str))
+}
+
+/// The module is keyed on its own text, so no change to this crate can leave a stale one. The settings
+/// are there for explanations.
+fn add_mlir(graph: &Graph, id: String, net: &mut Net, rotary: Digest) -> NodeRef {
+    let text = std::mem::take(&mut net.text);
+    let mut node =
+        Node::new(id, "llm mlir", 1).digest("the structure of the net", Digest::of(&text));
+    for (name, value) in &net.settings {
+        node = node.setting(*name, value);
+    }
+    if net.weights.iter().any(|weight| matches!(weight.values, Values::Cosines)) {
+        node = node.digest("the rotary table", rotary);
+    }
+    for (name, tensor) in &net.tensors {
+        node = node.source(format!("tensor {name}"), &tensor.source);
+    }
+    for name in &net.absent {
+        node = node.absent(format!("tensor {name}"));
+    }
+    let node = node.estimate(Estimate { seconds: 0.001, ..Estimate::default() });
+    graph.add(node, move |run| run.output_bytes(MLIR, &text))
+}
