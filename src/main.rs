@@ -1,3 +1,26 @@
-//! The command line.
+//! The command line of mlkiln: arguments in; progress, reports and an exit status out.
 
-fn main() {}
+mod cli;
+mod commands;
+mod console;
+mod deliver;
+mod execution;
+mod exit;
+mod grammar;
+mod manifest;
+mod progress;
+mod project;
+mod report;
+mod request;
+mod resources;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let cli = cli::Cli::parse();
+    console::install(&cli.global);
+    let handled = mlkiln_exec::handle_interrupts().map_err(anyhow::Error::from);
+    exit::status_of(handled.and_then(|()| cli.command.run(&cli.global)))
+}

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::verified::{VerifiedReader, copy_range};
-use crate::{Blob, Content, Mode, Source, Stamp, Store};
+use crate::verified::{Hashing, VerifiedReader, copy_range};
+use crate::{Blob, Content, Digest, Mode, Source, Stamp, Store};
 
 /// Below this size a copy is as cheap as asking for a reflink.
 const WORTH_A_REFLINK: u64 = 1 << 20;
@@ -32,14 +32,13 @@ impl Lost {
 pub struct BlobWriter {
     store: Store,
     path: tempfile::TempPath,
-    file: BufWriter<fs_err::File>,
-    hasher: blake3::Hasher,
+    file: Hashing<BufWriter<fs_err::File>>,
 }
 
 impl BlobWriter {
     /// The blob that has been written so far.
     pub fn blob(&self) -> Blob {
-        Blob { digest: self.hasher.finalize().into(), size: self.hasher.count() }
+        self.file.blob()
     }
 
     /// Publishes the blob. It replaces an older copy, which may be damaged.
@@ -60,9 +59,7 @@ impl BlobWriter {
 
 impl Write for BlobWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = self.file.write(bytes)?;
-        self.hasher.update(&bytes[..count]);
-        Ok(count)
+        self.file.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -76,7 +73,7 @@ impl Store {
         let (path, file) = self.new_file()?;
         let path = tempfile::TempPath::try_from_path(path)?;
         let (store, file) = (self.clone(), BufWriter::with_capacity(64 << 10, file));
-        Ok(BlobWriter { store, path, file, hasher: blake3::Hasher::new() })
+        Ok(BlobWriter { store, path, file: Hashing::new(file) })
     }
 
     /// Stores `bytes`.
@@ -150,27 +147,38 @@ impl Store {
         self.copy_blob(blob, &mut io::sink())
     }
 
-    /// Creates the new file `path` from `content`, by reflink where the file system can. Never by
-    /// hard link: root writes through read-only modes, and would change the cache.
-    pub fn write_file(&self, content: &Content, path: &Path) -> Result<()> {
+    /// Creates the new file `path` from `content`, and gives the digest of its bytes. It uses a
+    /// reflink where the file system can, but never a hard link: root writes through read-only
+    /// modes, and would change the cache.
+    pub fn write_file(&self, content: &Content, path: &Path) -> Result<Digest> {
         let mode = match content.mode {
-            Mode::Folder => return Ok(fs_err::create_dir_all(path)?),
+            Mode::Folder => return Ok(fs_err::create_dir_all(path).map(|()| content.digest())?),
             Mode::Executable => 0o777,
             Mode::Plain => 0o666,
         };
         let mut options = File::options();
         let file = options.read(true).write(true).create_new(true).mode(mode).open(path);
-        let mut file = file.with_context(|| format!("cannot create {}", path.display()))?;
-        if let [blob] = content.sections[..]
-            && blob.size >= WORTH_A_REFLINK
+        let file = file.with_context(|| format!("cannot create {}", path.display()))?;
+        self.fill(file, content).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn fill(&self, mut file: File, content: &Content) -> Result<Digest> {
+        let [blob] = content.sections[..] else {
+            let mut sink = Hashing::new(BufWriter::with_capacity(64 << 10, file));
+            self.copy_to(content, &mut sink)?;
+            sink.flush()?;
+            return Ok(sink.blob().digest);
+        };
+        if blob.size >= WORTH_A_REFLINK
             && let (origin, stored) = self.open_blob(blob)?
             && rustix::fs::ioctl_ficlone(&file, &stored).is_ok()
         {
             let digest = copy_range(&file, 0..blob.size, &mut io::sink())?;
             ensure!(digest == blob.digest, self.discard(&origin, blob));
-            return Ok(());
+        } else {
+            self.copy_blob(blob, &mut file)?;
         }
-        self.copy_to(content, &mut file).with_context(|| format!("cannot write {}", path.display()))
+        Ok(blob.digest)
     }
 
     fn copy_blob(&self, blob: Blob, sink: &mut dyn Write) -> Result<()> {

@@ -66,3 +66,31 @@ impl<F: Fn() -> io::Error> Read for VerifiedReader<F> {
         Ok(count)
     }
 }
+
+/// Hashes what passes through it.
+pub(crate) struct Hashing<W> {
+    sink: W,
+    hasher: blake3::Hasher,
+}
+
+impl<W> Hashing<W> {
+    pub(crate) fn new(sink: W) -> Self {
+        Self { sink, hasher: blake3::Hasher::new() }
+    }
+
+    pub(crate) fn blob(&self) -> Blob {
+        Blob { digest: self.hasher.finalize().into(), size: self.hasher.count() }
+    }
+}
+
+impl<W: Write> Write for Hashing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.sink.write(bytes)?;
+        self.hasher.update(&bytes[..count]);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.sink.flush()
+    }
+}

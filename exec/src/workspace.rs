@@ -144,7 +144,7 @@ impl Drop for Workspace {
 
 fn write(staged: &Staged<'_>, store: &Store, path: &Path) -> Result<()> {
     match staged {
-        Staged::Stored(content) => store.write_file(content, path),
+        Staged::Stored(content) => store.write_file(content, path).map(drop),
         Staged::Source(source) => source.copy_to(&mut create(path, source.mode())?),
         Staged::Bytes(bytes) => Ok(create(path, Mode::Plain)?.write_all(bytes)?),
         Staged::Generated(generate) => generate(create(path, Mode::Plain)?.file_mut())

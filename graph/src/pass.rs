@@ -355,6 +355,9 @@ impl State<'_> {
             });
             visit.after = after;
         }
+        if let Some(essential) = self.queue.essential(goals) {
+            self.visits.iter_mut().for_each(|(at, visit)| visit.incidental = !essential[at.0]);
+        }
         let reached = |&goal| Some((goal, self.queue.product(goal)?.record.clone()));
         Outcome {
             reached: goals.iter().filter_map(reached).collect(),

@@ -60,6 +60,7 @@ pub(crate) struct Queue<'a> {
     free_memory: i128,
     running: usize,
     running_alone: bool,
+    any_needs: bool,
     /// How many nodes with work have been wanted.
     pub(crate) total: usize,
 }
@@ -79,6 +80,7 @@ impl<'a> Queue<'a> {
             free_memory,
             running,
             running_alone,
+            any_needs: false,
             total,
         };
         queue.want(goals, 0.0);
@@ -167,6 +169,7 @@ impl<'a> Queue<'a> {
     /// Queues a node to run once its `needs` have finished.
     pub(crate) fn missed(&mut self, missed: Box<Missed>, needs: &[NodeRef]) {
         let node = missed.node;
+        self.any_needs |= !needs.is_empty();
         self.want(needs, self.cells[node.0].downstream + missed.seconds);
         if self.wait_for(node, needs) {
             self.cells[node.0].phase = Phase::AwaitingNeeds(missed);
@@ -177,6 +180,7 @@ impl<'a> Queue<'a> {
 
     /// Brings in what a node would need, for a dry run.
     pub(crate) fn would_need(&mut self, needs: &[NodeRef]) {
+        self.any_needs |= !needs.is_empty();
         self.want(needs, 0.0);
     }
 
@@ -250,6 +254,20 @@ impl<'a> Queue<'a> {
                 (None, _) => return vertex,
             };
         }
+    }
+
+    /// For each place, whether `goals` lead to it other than through a need. `None` if all do.
+    pub(crate) fn essential(&self, goals: &[NodeRef]) -> Option<Vec<bool>> {
+        self.any_needs.then(|| {
+            let (mut reached, mut open) = (vec![false; self.cells.len()], goals.to_vec());
+            while let Some(node) = open.pop() {
+                if !std::mem::replace(&mut reached[node.0], true) {
+                    open.extend(self.graph.vertex(node).dependencies());
+                    open.extend(self.cells[node.0].alias);
+                }
+            }
+            reached
+        })
     }
 
     /// The wanted nodes that have no result and stand for no other.

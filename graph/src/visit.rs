@@ -60,6 +60,8 @@ pub struct Visit {
     pub record: Option<Arc<Record>>,
     /// The nodes that it depends on, each with the label of the input, if it is keyed on it.
     pub after: Vec<(Option<Arc<str>>, NodeId)>,
+    /// Whether it was reached only because a node that had to run [needs](crate::Node::needs) it.
+    pub incidental: bool,
     /// Why it ran or would run.
     pub reasons: Vec<Reason>,
     /// Seconds from the start of the build to the start of its work or look-up.
@@ -86,6 +88,7 @@ impl Visit {
             keyed: None,
             record: None,
             after: Vec::new(),
+            incidental: false,
             reasons: Vec::new(),
             start: 0.0,
             seconds: 0.0,

@@ -48,6 +48,11 @@ pub(crate) enum Part {
 }
 
 impl Planned {
+    /// No outputs yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// Delivers the file or folder `from` among the outputs of `node` as `to`. The first one added
     /// is the target's main output.
     pub fn add(mut self, to: &str, node: NodeRef, from: &str) -> Result<Self> {

@@ -281,6 +281,11 @@ fn clash(paths: &[TreePath]) -> Option<&str> {
 }
 
 impl BuildFile {
+    /// The absolute path for a written one, with `~` expanded.
+    pub fn resolve(&self, written: &str) -> PathBuf {
+        resolve(self.root(), written)
+    }
+
     /// The part of a written path after `out/`, if it lies there.
     pub fn below_out(&self, written: &str) -> Option<String> {
         if !written.contains(OUT) {

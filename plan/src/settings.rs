@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use mlkiln_cache::Digest;
+
 use crate::value::{Data, Entry, Span, Value};
 use crate::{Fallback, Key, Problem, Type};
 
@@ -113,6 +115,11 @@ impl Settings {
         let defaults =
             self.keys.iter().filter_map(|key| Some((key.name.to_owned(), key.default_json()?)));
         defaults.chain(self.entries.iter().map(|e| (e.name.clone(), e.value.to_json()))).collect()
+    }
+
+    /// A digest of what was written.
+    pub fn fingerprint(&self) -> Digest {
+        Digest::of_value("settings", &self.entries)
     }
 
     /// A problem that points at the value of `key`, or at the table if that was not written.

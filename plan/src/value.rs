@@ -4,6 +4,8 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::Serialize;
+
 use crate::document::Document;
 
 /// A stretch of a document.
@@ -37,13 +39,14 @@ impl fmt::Debug for Span {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) struct Value {
     pub(crate) data: Data,
+    #[serde(skip)]
     pub(crate) span: Span,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) enum Data {
     Flag(bool),
     Integer(i64),
@@ -53,9 +56,10 @@ pub(crate) enum Data {
     Table(Vec<Entry>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) struct Entry {
     pub(crate) name: String,
+    #[serde(skip)]
     pub(crate) name_span: Span,
     pub(crate) value: Value,
 }

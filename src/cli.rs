@@ -1,0 +1,47 @@
+//! The arguments that all commands share.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, ColorChoice, Parser};
+
+use crate::commands::Command;
+
+/// A build system for compiled ML models
+///
+/// mlkiln reads a Build.toml, keys every step by the content of its inputs, and runs only what no
+/// cache holds. A build that failed or was killed resumes by being run again.
+#[derive(Parser)]
+#[command(name = "mlkiln", version, after_help = AFTER_HELP)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+const AFTER_HELP: &str =
+    "Exit status: 0 done; 1 a node failed; 2 a wrong command line or Build.toml; 130 interrupted.";
+
+/// Options that may stand before or after any command.
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// Look for Build.toml in DIR and above it, instead of here
+    #[arg(short = 'C', long, global = true, value_name = "DIR")]
+    pub directory: Option<PathBuf>,
+    /// Override a setting of Build.toml: KEY=VALUE, or TARGET.KEY=VALUE
+    #[arg(long = "set", global = true, value_name = "KEY=VALUE")]
+    pub overrides: Vec<String>,
+    /// Fail if Build.lock would have to change
+    #[arg(long, global = true)]
+    pub locked: bool,
+    /// Print only warnings and errors
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    pub quiet: bool,
+    /// Also print cached nodes, why each node runs, and what its commands print
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    pub verbose: u8,
+    /// When to use colour; NO_COLOR turns `auto` off
+    #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
+    pub color: ColorChoice,
+}

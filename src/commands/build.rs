@@ -1,0 +1,56 @@
+//! `mlkiln build`.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::Args;
+use mlkiln_plan::LockMode;
+
+use crate::cli::Global;
+use crate::execution::{Built, Execution};
+use crate::exit::{Shown, describe};
+use crate::project::{self, Project};
+use crate::report::{NodeReport, Report, rounded, write_json};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Targets, patterns such as 'smollm2.*', or single nodes such as smollm2/block_3:mlir
+    #[arg(value_name = "TARGET")]
+    targets: Vec<String>,
+    #[command(flatten)]
+    execution: Execution,
+    /// Compile every piece, instead of linking weights into one compiled piece per shape
+    #[arg(long)]
+    no_link: bool,
+    /// Write what was done to FILE as JSON, also if the build fails
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Changes nothing: every build resumes
+    #[arg(long)]
+    again: bool,
+}
+
+pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
+    let (began, mut built) = (Instant::now(), Built::default());
+    let result = build(global, arguments, began, &mut built);
+    let Some(path) = &arguments.report else { return result };
+    let report = Report {
+        ok: result.is_ok(),
+        seconds: rounded(began.elapsed().as_secs_f32()),
+        error: result.as_ref().err().filter(|error| !error.is::<Shown>()).map(describe),
+        targets: &built.targets,
+        nodes: built.visits.iter().map(NodeReport::of).collect(),
+    };
+    result.and(write_json(path, &report))
+}
+
+fn build(global: &Global, arguments: &Arguments, began: Instant, built: &mut Built) -> Result<()> {
+    let mut file = project::load(global)?;
+    if arguments.no_link {
+        file.turn_off("link");
+    }
+    let mut project =
+        Project::new(file, if global.locked { LockMode::Locked } else { LockMode::Extend })?;
+    arguments.execution.build(&mut project, &arguments.targets, began, built)
+}

@@ -1,0 +1,179 @@
+//! The terminal: status lines and bars on standard error, answers on standard output.
+
+use std::fmt::Display;
+use std::io::{IsTerminal, Write};
+use std::sync::OnceLock;
+
+use anstyle::{AnsiColor, Style};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use mlkiln_cache::Size;
+use mlkiln_exec::MeterDisplay;
+
+use crate::cli::Global;
+
+const VERB: Style = AnsiColor::Green.on_default().bold();
+const QUIET_VERB: Style = Style::new().dimmed();
+const WARNING: Style = AnsiColor::Yellow.on_default().bold();
+const ERROR: Style = AnsiColor::Red.on_default().bold();
+
+/// How much is printed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verbosity {
+    Quiet,
+    Normal,
+    Verbose,
+}
+
+struct Terminal {
+    verbosity: Verbosity,
+    /// Present when standard error is a terminal that can redraw.
+    bars: Option<MultiProgress>,
+}
+
+static TERMINAL: OnceLock<Terminal> = OnceLock::new();
+
+/// Sets up the terminal, and makes it the console of the other crates.
+pub fn install(global: &Global) {
+    match global.color {
+        clap::ColorChoice::Auto => anstream::ColorChoice::Auto,
+        clap::ColorChoice::Always => anstream::ColorChoice::Always,
+        clap::ColorChoice::Never => anstream::ColorChoice::Never,
+    }
+    .write_global();
+    let verbosity = match (global.quiet, global.verbose) {
+        (true, _) => Verbosity::Quiet,
+        (_, 0) => Verbosity::Normal,
+        _ => Verbosity::Verbose,
+    };
+    let redraws = std::io::stderr().is_terminal() && !ProgressDrawTarget::stderr().is_hidden();
+    let _ = TERMINAL
+        .set(Terminal { verbosity, bars: (redraws && !global.quiet).then(MultiProgress::new) });
+    mlkiln_exec::set_console(Box::new(Console));
+}
+
+pub fn verbosity() -> Verbosity {
+    TERMINAL.get().map_or(Verbosity::Normal, |terminal| terminal.verbosity)
+}
+
+/// A bar that is drawn with `template`, if there is a terminal to draw on.
+pub fn bar(template: &str, length: u64) -> Option<ProgressBar> {
+    let coloured = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
+    let prefix = if coloured { "{prefix:>12.cyan.bold}" } else { "{prefix:>12}" };
+    let style =
+        ProgressStyle::with_template(&format!("{prefix} {template}")).ok()?.progress_chars("=> ");
+    Some(bars()?.add(ProgressBar::new(length).with_style(style)))
+}
+
+/// Prints on standard error, above the bars. A closed pipe is no reason to stop a build.
+pub fn raw(text: impl Display) {
+    let line = format!("{text}\n");
+    let print = || drop(anstream::stderr().write_all(line.as_bytes()));
+    bars().map_or_else(print, |bars| bars.suspend(print));
+}
+
+pub fn error(message: impl Display) {
+    raw(format_args!("{ERROR}error{ERROR:#}: {message}"));
+}
+
+/// Prints a line of a command's answer on standard output.
+pub fn answer(text: impl Display) {
+    let _ = writeln!(anstream::stdout(), "{text}");
+}
+
+/// Prints a command's answer as JSON.
+pub fn answer_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    answer(serde_json::to_string_pretty(value)?);
+    Ok(())
+}
+
+/// `1 node`, `2 nodes`.
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    let number = number.try_into().unwrap_or(u64::MAX);
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `0.31s`, `12.4s`, `3m 07s`, `2h 05m`.
+pub fn seconds(time: f32) -> String {
+    let whole = time.round() as u64;
+    match whole {
+        0..10 => format!("{time:.2}s"),
+        10..60 => format!("{time:.1}s"),
+        60..3600 => format!("{}m {:02}s", whole / 60, whole % 60),
+        _ => format!("{}h {:02}m", whole / 3600, whole / 60 % 60),
+    }
+}
+
+fn bars() -> Option<&'static MultiProgress> {
+    TERMINAL.get()?.bars.as_ref()
+}
+
+struct Console;
+
+impl mlkiln_exec::Console for Console {
+    fn status(&self, verb: &str, message: &str) {
+        if verbosity() >= Verbosity::Normal {
+            raw(format_args!("{VERB}{verb:>12}{VERB:#} {message}"));
+        }
+    }
+
+    fn detail(&self, verb: &str, message: &str) {
+        if verbosity() >= Verbosity::Verbose {
+            raw(format_args!("{QUIET_VERB}{verb:>12}{QUIET_VERB:#} {message}"));
+        }
+    }
+
+    fn warn(&self, message: &str) {
+        raw(format_args!("{WARNING}warning{WARNING:#}: {message}"));
+    }
+
+    fn meter(&self, label: &str, total: Option<u64>) -> Box<dyn MeterDisplay> {
+        let template = match total {
+            Some(_) => "[{bar:25}] {decimal_bytes}/{decimal_total_bytes}, {eta} left: {wide_msg}",
+            None => "{decimal_bytes}: {wide_msg}",
+        };
+        match bar(template, total.unwrap_or_default()) {
+            Some(bar) => Box::new(Bar(bar.with_prefix("Transfer").with_message(label.to_owned()))),
+            None => Box::new(Lines {
+                label: label.to_owned(),
+                total,
+                state: (0, std::time::Instant::now()).into(),
+            }),
+        }
+    }
+}
+
+struct Bar(ProgressBar);
+
+impl MeterDisplay for Bar {
+    fn advance(&self, bytes: u64) {
+        self.0.inc(bytes);
+    }
+}
+
+impl Drop for Bar {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}
+
+/// A transfer in a log file: a line every few seconds.
+struct Lines {
+    label: String,
+    total: Option<u64>,
+    state: std::sync::Mutex<(u64, std::time::Instant)>,
+}
+
+impl MeterDisplay for Lines {
+    fn advance(&self, bytes: u64) {
+        let Ok(mut state) = self.state.lock() else { return };
+        state.0 += bytes;
+        if state.1.elapsed().as_secs() >= 5 {
+            state.1 = std::time::Instant::now();
+            let total = self.total.map(|total| format!(" of {}", Size(total))).unwrap_or_default();
+            mlkiln_exec::status(
+                "Transfer",
+                format_args!("{}: {}{total}", self.label, Size(state.0)),
+            );
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! One build: from planned targets to delivered outputs.
+
+use std::collections::{BTreeMap, HashMap};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use clap::Args;
+use mlkiln_cache::{Size, Tree};
+use mlkiln_exec::{Runner, check_interrupt, status};
+use mlkiln_graph::{NodeRef, Options, Outcome, Status, Visit};
+use mlkiln_plan::{OUT, Problem, parse_duration};
+
+use crate::console::{self, count, seconds};
+use crate::deliver::Deliveries;
+use crate::exit::{self, Shown};
+use crate::manifest::Ingredients;
+use crate::progress::Progress;
+use crate::project::Project;
+use crate::report::TargetReport;
+use crate::request::Request;
+use crate::resources::available_memory;
+
+/// The folder in `out/` for what `--keep-failed` keeps. No target's name starts with a dot.
+const FAILED: &str = ".failed";
+
+/// How nodes are run, for every command that builds.
+#[derive(Args, Default)]
+pub struct Execution {
+    /// How many nodes may run at once [default: the number of processors]
+    #[arg(short, long, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+    /// After a failure, go on with all that does not depend on it
+    #[arg(short, long)]
+    pub keep_going: bool,
+    /// How much memory nodes may be expected to take together [default: what is available]
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<Size>,
+    /// Kill a node's commands after this long (90s, 10m), unless its target has a `timeout`
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+    /// Let commands read only their inputs, their tools and the system's folders
+    #[arg(long)]
+    pub sandbox: bool,
+    /// Keep the folder of a failed command in out/.failed, with a script that repeats it
+    #[arg(long)]
+    pub keep_failed: bool,
+}
+
+/// What a build has done so far. It is filled in also when the build fails.
+#[derive(Default)]
+pub struct Built {
+    pub targets: BTreeMap<String, TargetReport>,
+    pub visits: Vec<Visit>,
+}
+
+impl Execution {
+    pub fn jobs(&self) -> usize {
+        self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+    }
+
+    /// Runs `goals` with progress on the terminal, and notes the build in the project's history.
+    pub fn run(&self, project: &Project, goals: &[NodeRef]) -> Result<Outcome> {
+        let mut runner = Runner::new(project.store().clone());
+        runner.sandbox = self.sandbox;
+        if self.sandbox {
+            mlkiln_exec::sandbox_available().map_err(|error| {
+                Problem::new(format_args!("{error:#}")).help("leave out --sandbox")
+            })?;
+        }
+        let targets = project.planner.file().targets().iter();
+        let timeouts =
+            targets.filter_map(|target| Some((target.settings.duration("timeout")?, target)));
+        let progress = Progress::new(project.store());
+        let options = Options {
+            observer: &progress,
+            jobs: self.jobs(),
+            memory: self.memory.map_or_else(available_memory, |size| size.0),
+            keep_going: self.keep_going,
+            timeouts: timeouts
+                .map(|(timeout, target)| (target.name().to_owned(), timeout))
+                .collect(),
+            timeout: self.timeout,
+            keep_failed_in: self.keep_failed.then(|| project.planner.root().join(OUT).join(FAILED)),
+            ..Options::new(&runner, &project.history)
+        };
+        let outcome = mlkiln_graph::build(project.planner.graph(), goals, &options);
+        if let Err(error) = project.history.save(project.store(), &outcome.visits) {
+            mlkiln_exec::detail("Ignoring", format_args!("{error:#}"));
+        }
+        Ok(outcome)
+    }
+
+    /// Builds and delivers what `words` name: targets, pieces or nodes; all targets if none.
+    pub fn build(
+        &self,
+        project: &mut Project,
+        words: &[String],
+        began: Instant,
+        built: &mut Built,
+    ) -> Result<()> {
+        let requests = self.plan(project, words, built)?;
+        let deliveries = Arc::new(Deliveries::load(project.store(), &project.state));
+        let out = project.planner.root().join(OUT);
+        let goal = |request: &Request| {
+            let (name, folder, root) =
+                (request.folder.clone(), out.join(&request.folder), request.root);
+            let deliveries = deliveries.clone();
+            project.planner.graph().goal(
+                format!("{}:deliver", request.name),
+                root,
+                move |finished| deliveries.deliver(&name, &folder, &finished.record(root)?.outputs),
+            )
+        };
+        let goals: Vec<_> = requests.iter().map(goal).collect();
+        let outcome = self.run(project, &goals)?;
+        let described = describe(project, &deliveries, out, &requests, &goals, &outcome, built);
+        built.visits = outcome.visits;
+        if let Err(error) = deliveries.save() {
+            mlkiln_exec::detail("Ignoring", format_args!("{error:#}"));
+        }
+        check_interrupt()?;
+        project.remember_digests();
+        described?;
+        summarise(built, began)
+    }
+
+    fn plan(
+        &self,
+        project: &mut Project,
+        words: &[String],
+        built: &mut Built,
+    ) -> Result<Vec<Request>> {
+        let targets = Request::targets(project, words)?;
+        let failures = project.planner.plan(&targets)?;
+        check_interrupt()?;
+        let (mut status, mut shown) = (0, Vec::new());
+        for (target, error) in failures {
+            let (name, cause) = (project.name_of(target), exit::describe(&error));
+            // Variants of one table tend to fail alike.
+            if !shown.contains(&cause) && shown.len() < 20 {
+                status = status.max(exit::show(&error.context(format!("cannot build `{name}`"))));
+                shown.push(cause.clone());
+            }
+            built.targets.insert(
+                name.to_owned(),
+                TargetReport { error: Some(cause), ..TargetReport::default() },
+            );
+        }
+        if status == exit::WRONG_INPUT || (status != 0 && !self.keep_going) {
+            for &target in &targets {
+ built.targets.entry(project.name_of(target).to_owned()).or_default();
+ }
+            bail!(Shown(status));
+        }
+        project.planner.lock().save()?;
+        Request::all(project, words)
+    }
+}
+
+/// Notes each request's outputs, and writes the manifests of whole targets.
+fn describe(
+    project: &Project,
+    deliveries: &Deliveries,
+    out: PathBuf,
+    requests: &[Request],
+    goals: &[NodeRef],
+    outcome: &Outcome,
+    built: &mut Built,
+) -> Result<()> {
+    let mut by_target = HashMap::<_, Vec<_>>::with_capacity(requests.len());
+    for visit in outcome.visits.iter().filter(|visit| !visit.incidental) {
+        by_target.entry(visit.id.target()).or_default().push(visit);
+    }
+    let describe_one = |(request, goal): (&Request, &NodeRef)| {
+        let Some(tree) = outcome.reached.get(goal).map(|record| &record.outputs) else {
+            return Ok((request.name.clone(), TargetReport::default()));
+        };
+        let plan = project.planner.plan_of(request.target).filter(|_| request.is_whole_target());
+        if let Some(plan) = plan {
+            let target = &project.planner.file().targets()[request.target];
+            let visits = by_target.get(target.name()).map_or(&[][..], Vec::as_slice);
+            let ingredients = Ingredients { target, plan, visits, tree };
+            let folder = out.join(&request.folder);
+            deliveries.describe(&request.folder, &folder, ingredients.fingerprint(), |d| {
+                ingredients.text(d)
+            })?;
+        }
+        let main = plan.and_then(|plan| plan.promised.as_ref()?.first());
+        let outputs = output_paths(&request.folder, tree, main.map(|path| path.as_str()));
+        Ok((request.name.clone(), TargetReport { ok: true, outputs, error: None }))
+    };
+    let reports: Result<Vec<_>> = requests.iter().zip(goals).map(describe_one).collect();
+    built.targets.extend(reports?);
+    Ok(())
+}
+
+fn output_paths(folder: &str, tree: &Tree, main: Option<&str>) -> Vec<String> {
+    let mut paths: Vec<_> = tree.keys().collect();
+    paths.sort_by_key(|path| !main.is_some_and(|main| path.is_within(main)));
+    paths.into_iter().map(|path| format!("{OUT}/{folder}/{path}")).collect()
+}
+
+/// Prints the last line, and fails if any target did.
+fn summarise(built: &Built, began: Instant) -> Result<()> {
+    const TALLIES: [(Status, &str); 5] = [
+        (Status::Ran, "ran"),
+        (Status::Cached, "cached"),
+        (Status::Downloaded, "downloaded"),
+        (Status::Failed, "failed"),
+        (Status::Skipped, "skipped"),
+    ];
+    let tally = |(status, word)| {
+        let number = built.visits.iter().filter(|visit| visit.status == status).count();
+        (number > 0 || status == Status::Ran).then(|| format!("{number} {word}"))
+    };
+    let tallies = TALLIES.into_iter().filter_map(tally).collect::<Vec<_>>().join(", ");
+    let time = seconds(began.elapsed().as_secs_f32());
+    let failed = built.targets.values().filter(|target| !target.ok).count();
+    if failed > 0 {
+        let total = count(built.targets.len(), "target");
+        console::error(format_args!(
+            "{failed} of {total} not built after {time} ({tallies}); building again resumes"
+        ));
+        bail!(Shown(exit::FAILED));
+    }
+    let what = match built.targets.values().collect::<Vec<_>>()[..] {
+        [only] if !only.outputs.is_empty() => only.outputs[0].clone(),
+        _ => count(built.targets.len(), "target"),
+    };
+    status("Finished", format_args!("{what} in {time} ({tallies})"));
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! `--report`: what a build did, as JSON. Its fields are a promise to programs.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use mlkiln_cache::Key;
+use mlkiln_exec::CommandFailed;
+use mlkiln_graph::{NodeId, Status, Visit};
+use serde::Serialize;
+
+use crate::exit::describe;
+
+#[derive(Serialize)]
+pub struct Report<'a> {
+    pub ok: bool,
+    pub seconds: f64,
+    /// Why the build did not start, or did not end well.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    pub targets: &'a BTreeMap<String, TargetReport>,
+    pub nodes: Vec<NodeReport<'a>>,
+}
+
+#[derive(Default, Serialize)]
+pub struct TargetReport {
+    pub ok: bool,
+    /// Relative to Build.toml, the main output first.
+    pub outputs: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct NodeReport<'a> {
+    id: &'a NodeId,
+    status: Status,
+    seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kind: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<Key>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    method: Option<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    remote: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak_memory: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    reasons: Vec<String>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    notes: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    signal: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    log: Option<String>,
+}
+
+impl<'a> NodeReport<'a> {
+    pub fn of(visit: &'a Visit) -> Self {
+        let failure = visit.failure.as_ref();
+        let command = failure.and_then(|failure| failure.error.downcast_ref::<CommandFailed>());
+        let peak = visit.record.as_ref().map(|record| record.cost.peak_memory);
+        Self {
+            id: &visit.id,
+            status: visit.status,
+            seconds: rounded(visit.seconds),
+            kind: visit.keyed.as_ref().map(|(_, description)| &*description.kind),
+            key: visit.key(),
+            method: visit.method,
+            remote: visit.remote,
+            peak_memory: peak.filter(|&peak| peak > 0 && visit.status == Status::Ran),
+            reasons: visit.reasons.iter().map(ToString::to_string).collect(),
+            notes: &visit.notes,
+            error: failure.map(|failure| describe(&failure.error)),
+            signal: command.and_then(|command| command.ending.signal()),
+            log: failure.and_then(|failure| Some(failure.log.as_ref()?.display().to_string())),
+        }
+    }
+}
+
+/// Seconds to a tenth of a millisecond.
+pub fn rounded(seconds: f32) -> f64 {
+    (f64::from(seconds) * 1e4).round() / 1e4
+}
+
+/// Writes JSON for other programs. A device or pipe, such as /dev/stdout, is written to, not replaced.
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    let text = [serde_json::to_vec_pretty(value)?, b"\n".to_vec()].concat();
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        return Ok(fs_err::write(path, text)?);
+    }
+    mlkiln_cache::write_atomically(path, &text)
+}

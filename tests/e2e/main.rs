@@ -1,0 +1,3 @@
+//! Tests through the binary, one module per behaviour.
+
+mod tasks;
