@@ -151,8 +151,8 @@ impl Execution {
         }
         if status == exit::WRONG_INPUT || (status != 0 && !self.keep_going) {
             for &target in &targets {
- built.targets.entry(project.name_of(target).to_owned()).or_default();
- }
+                built.targets.entry(project.name_of(target).to_owned()).or_default();
+            }
             bail!(Shown(status));
         }
         project.planner.lock().save()?;

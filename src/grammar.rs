@@ -1,9 +1,14 @@
 //! All that a Build.toml may hold. A new kind of target is a crate under tasks/ and a line here.
 
-use mlkiln_plan::{Grammar, Kind, Section};
+use mlkiln_plan::Grammar;
 
-const KINDS: &[Kind] = &[mlkiln_command::KIND];
-
-const SECTIONS: &[Section] = &[];
-
-pub const GRAMMAR: Grammar = Grammar { kinds: KINDS, sections: SECTIONS };
+#[rustfmt::skip]
+pub const GRAMMAR: Grammar = Grammar {
+    kinds: &[
+        mlkiln_llm::KIND,
+        mlkiln_command::KIND,
+    ],
+    sections: &[
+        mlkiln_toolchain::SECTION,
+    ],
+};
