@@ -1,3 +1,4 @@
 //! Tests through the binary, one module per behaviour.
 
 mod tasks;
+mod toolchain;

@@ -28,9 +28,10 @@ pub struct Installs {
 }
 
 /// One install, as `mlkiln toolchain list` shows it.
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize)]
 pub struct Listed {
     /// What it was made from.
+    #[serde(flatten)]
     pub origin: Origin,
     /// Its root.
     pub path: PathBuf,

@@ -1,6 +1,7 @@
 //! Fixtures for the tests and benchmarks of mlkiln.
 
 pub mod checkpoint;
+pub mod http;
 mod project;
 mod run;
 

@@ -1,0 +1,147 @@
+//! Installing toolchains: through the real pip, from small wheels in a local folder.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use mlkiln_testkit::{Project, Running};
+
+const MAKE_WHEEL: &str = r#"
+import sys, zipfile
+path, version, *files = sys.argv[1:]
+with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
+    info = f"cmake-{version}.dist-info"
+    wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: cmake\nVersion: {version}\n")
+    wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+    for name, text in zip(files[::2], files[1::2]):
+        entry = zipfile.ZipInfo(name)
+        entry.external_attr = 0o100755 << 16
+        wheel.writestr(entry, text)
+"#;
+
+const PROGRAM: &str = "cmake/data/bin/cmake";
+
+/// A project with toolchains of its own, whose pip sees only the folder `wheels`.
+fn project(build_toml: &str) -> Project {
+    let project = Project::new(build_toml);
+    let (toolchains, wheels) = (project.outside("my toolchaîns"), project.outside("wheels"));
+    fs::create_dir(&wheels).unwrap();
+    project
+        .with_env("MLKILN_TOOLCHAIN_DIR", toolchains)
+        .with_env("PIP_FIND_LINKS", wheels)
+        .with_env("PIP_NO_INDEX", "1")
+}
+
+fn wheel(project: &Project, version: &str, files: &[&str]) -> String {
+    let path = project.outside(&format!("wheels/cmake-{version}-py3-none-any.whl"));
+    let made = Command::new("python3")
+        .args(["-c", MAKE_WHEEL])
+        .arg(&path)
+        .arg(version)
+        .args(files)
+        .status();
+    assert!(made.unwrap().success());
+    path.display().to_string()
+}
+
+fn roots(project: &Project) -> Vec<PathBuf> {
+    let listed = project.run(&["toolchain", "list", "--json"]).ok().json();
+    listed
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|install| install["path"].as_str().unwrap().into())
+        .collect()
+}
+
+#[test]
+fn concurrent_installs_download_once_and_leave_a_program_that_runs() {
+    let project = project("[toolchain]\ncmake = '0.1'");
+    wheel(&project, "0.1", &[PROGRAM, "#!/bin/sh\necho one"]);
+    let start = |_| Running::start(project.command(&["toolchain", "install", "cmake"]), None);
+    let runs: Vec<_> = (0..4).map(start).collect();
+    let downloads = runs
+        .into_iter()
+        .map(|run| run.finish().ok())
+        .filter(|run| run.stderr.contains("Downloading"));
+    assert_eq!(downloads.count(), 1);
+    let [root] = &roots(&project)[..] else { panic!("there is not one install") };
+    assert_eq!(Command::new(root.join("bin/cmake")).output().unwrap().stdout, b"one\n");
+}
+
+#[test]
+fn an_altered_install_is_reported_and_made_again() {
+    let project = project("[toolchain]\ncmake = '0.1'");
+    project
+        .run(&["toolchain", "install", "--from", &wheel(&project, "0.1", &[PROGRAM, "one"])])
+        .ok();
+    let program = roots(&project)[0].join("bin/cmake");
+    let modified = fs::metadata(&program).unwrap().modified().unwrap();
+    fs::write(&program, "two").unwrap();
+    fs::File::open(&program).unwrap().set_modified(modified).unwrap();
+    project.run(&["toolchain", "list"]).ok().says("altered: bin/cmake was changed");
+    project.run(&["toolchain", "install", "cmake"]).ok().says("is made again");
+    assert_eq!(fs::read(program).unwrap(), b"one");
+}
+
+#[test]
+fn a_wheel_that_is_not_the_pinned_one_is_not_installed() {
+    let project = project("");
+    let forged = wheel(&project, "4.5.1", &[PROGRAM, "one"]);
+    project.run(&["toolchain", "install", "cmake"]).exits(1).says("not the pinned 05f90497");
+    project.run(&["toolchain", "install", "--from", &forged]).exits(1).says("not the published");
+    assert_eq!(roots(&project), [] as [PathBuf; 0]);
+}
+
+#[test]
+fn another_wheel_of_the_same_version_is_another_install() {
+    let project = project("");
+    for text in ["one", "two"] {
+        project
+            .run(&["toolchain", "install", "--from", &wheel(&project, "0.1", &[PROGRAM, text])])
+            .ok();
+    }
+    assert_eq!(roots(&project).len(), 2);
+}
+
+#[test]
+fn a_bad_wheel_is_refused_by_name() {
+    let project = project("");
+    let install = |wheel: &str| project.run(&["toolchain", "install", "--from", wheel]).exits(1);
+    install(&wheel(&project, "0.1", &[PROGRAM, "", "cmake/data/../../../x", ""]))
+        .says("outside its own folder");
+    install(&wheel(&project, "0.2", &["cmake/data/other", ""])).says("has no cmake/data/bin/cmake");
+    let cut = wheel(&project, "0.3", &[PROGRAM, "one"]);
+    fs::write(&cut, &fs::read(&cut).unwrap()[..100]).unwrap();
+    install(&cut).says("is not a whole wheel");
+    install("numpy-1.0-py3-none-any.whl").says("mlkiln installs tpu_mlir");
+    assert_eq!(roots(&project), [] as [PathBuf; 0]);
+}
+
+#[test]
+fn a_failed_download_says_what_to_do() {
+    let project = project("");
+    project
+        .run(&["toolchain", "install", "cmake==0.9"])
+        .exits(1)
+        .says("No matching distribution")
+        .says("--from WHEEL");
+    project.run(&["toolchain", "install", "cmaek"]).exits(2).says("`cmake`");
+    let bare = project
+        .with_env("PATH", "/nonexistent")
+        .with_env("HOME", "/nonexistent")
+        .with_env("PYENV_ROOT", "/nonexistent");
+    bare.run(&["toolchain", "install", "cmake"]).exits(1).says("pip is needed");
+    bare.run(&["toolchain", "install", "python"]).exits(1).says("put `python3.10` on PATH");
+}
+
+#[test]
+fn a_folder_that_is_no_install_is_refused_at_its_line() {
+    let project = project("[toolchain]\ntpu_mlir = 'vendor'");
+    project.write("vendor/README", "");
+    project
+        .run(&["toolchain", "install"])
+        .exits(2)
+        .says("it has no bin/tpuc-opt")
+        .says("Build.toml:2");
+}
