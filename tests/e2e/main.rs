@@ -1,4 +1,5 @@
 //! Tests through the binary, one module per behaviour.
 
+mod hub;
 mod tasks;
 mod toolchain;

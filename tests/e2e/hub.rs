@@ -1,0 +1,212 @@
+//! Models from the hub, and their pins. A stand-in serves a tiny checkpoint, and injects faults.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::sync::{Arc, Mutex};
+
+use mlkiln_testkit::Project;
+use mlkiln_testkit::checkpoint::Model;
+use mlkiln_testkit::http::{HttpServer, Request, Response};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+const BUILD: &str = "[llm.m]\nmodel = 'hf:org/tiny'\nseq_length = 128\nquantize = 'bf16'\n";
+
+/// A node that needs the checkpoint, but no compiler.
+const NODE: &[&str] = &["m/block_0:mlir"];
+
+const WEIGHTS: &str = "model.safetensors";
+
+#[derive(Default)]
+struct State {
+    commit: String,
+    files: BTreeMap<String, Vec<u8>>,
+    token: Option<&'static str>,
+    cut_once_at: Option<usize>,
+    wrong_bytes: bool,
+}
+
+struct Hub {
+    server: HttpServer,
+    state: Arc<Mutex<State>>,
+    project: Project,
+}
+
+impl Hub {
+    fn new() -> Self {
+        let project = Project::new(BUILD);
+        Model::tiny("llama").write(&project.outside("source"));
+        let files = fs::read_dir(project.outside("source")).unwrap().map(|file| {
+            let file = file.unwrap();
+            (file.file_name().into_string().unwrap(), fs::read(file.path()).unwrap())
+        });
+        let mut state =
+            State { commit: "a".repeat(40), files: files.collect(), ..State::default() };
+        state.files.insert("onnx/unused.onnx".into(), b"unused".into());
+        let state = Arc::new(Mutex::new(state));
+        let shared = state.clone();
+        let server = HttpServer::start(move |request| answer(&mut shared.lock().unwrap(), request));
+        let home = project.outside("hf hôme");
+        let mut project = project.with_env("HF_ENDPOINT", server.url()).with_env("HF_HOME", home);
+        let unset = ["HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"];
+        project.env.extend(unset.map(|name| (name.to_owned(), None)));
+        Self { server, state, project }
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state.lock().unwrap());
+    }
+
+    fn cached(&self, name: &str) -> std::path::PathBuf {
+        self.project
+            .outside("hf hôme/hub/models--org--tiny/snapshots")
+            .join("a".repeat(40))
+            .join(name)
+    }
+
+    fn forget_results(&self) {
+        fs::remove_dir_all(&self.project.cache).unwrap();
+    }
+}
+
+fn answer(state: &mut State, request: &Request) -> Response {
+    let expected = state.token.map(|token| format!("Bearer {token}"));
+    if expected.is_some() && request.headers.get("authorization") != expected.as_ref() {
+        return Response::new(401, "");
+    }
+    let path = &request.path;
+    if path == "/api/models/org/tiny/revision/main" {
+        return Response::new(200, json!({"sha": state.commit}).to_string());
+    }
+    if path.starts_with("/api/models/org/tiny/tree/") {
+        return page(state, path.ends_with("cursor=2"));
+    }
+    let name = path.strip_prefix("/org/tiny/resolve/").map(|rest| &rest[41..]);
+    let Some(mut body) = name.and_then(|name| state.files.get(name)).cloned() else {
+        return Response::new(404, "");
+    };
+    let is_weights = name == Some(WEIGHTS);
+    body[0] ^= u8::from(is_weights && state.wrong_bytes);
+    match request.headers.get("range") {
+        Some(range) => Response::new(206, &body[range[6..range.len() - 1].parse().unwrap()..]),
+        None => Response {
+            cut_at: state.cut_once_at.take_if(|_| is_weights),
+            ..Response::new(200, body)
+        },
+    }
+}
+
+/// The listing comes in two pages, and the weights are on the second.
+fn page(state: &State, second: bool) -> Response {
+    let files = state.files.iter().filter(|(name, _)| (*name == WEIGHTS) == second).map(|(name, bytes)| {
+        let oid: String = Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect();
+        json!({"type": "file", "path": name, "oid": "", "lfs": {"oid": oid, "size": bytes.len()}})
+    });
+    let mut response = Response::new(200, json!(files.collect::<Vec<_>>()).to_string());
+    response.headers.extend((!second).then(|| ("link", "<?cursor=2>; rel=\"next\"".to_owned())));
+    response
+}
+
+#[test]
+fn a_pinned_model_needs_no_network_and_moves_only_with_update() {
+    let hub = Hub::new();
+    let project = &hub.project;
+    project.try_build(&["--locked"]).exits(2).says("--locked");
+    project.build(NODE).ran_only(NODE);
+    assert!(hub.cached(WEIGHTS).is_symlink() && !hub.cached("onnx").exists());
+    hub.server.take_requests();
+
+    hub.change(|state| state.commit = "b".repeat(40));
+    project.build(&[NODE[0], "--locked"]).ran_only(&[]);
+    hub.forget_results();
+    project.build(NODE).ran_only(NODE);
+    assert_eq!(hub.server.take_requests().len(), 0);
+
+    project.run(&["update", "--locked"]).exits(2);
+    project.run(&["update", "org/tyni"]).exits(2).says("`org/tiny`");
+    project.run(&["update"]).ok().says("aaaaaaaaaaaa -> bbbbbbbbbbbb");
+    project.build(&[NODE[0], "--locked"]).ran_only(&[]);
+    assert!(!hub.server.take_requests().iter().any(|request| request.path.ends_with(WEIGHTS)));
+}
+
+#[test]
+fn update_pins_all_that_a_build_needs_and_drops_the_rest() {
+    let hub = Hub::new();
+    hub.project.run(&["update"]).ok();
+    assert!(!hub.cached(WEIGHTS).exists());
+    hub.project.build(&[NODE[0], "--locked"]);
+    hub.project.write("Build.toml", "[task.t]\nrun = 'touch o'\noutputs = ['o']");
+    hub.project.run(&["update"]).ok();
+    assert!(!hub.project.read("Build.lock").contains('['));
+}
+
+#[test]
+fn a_cut_download_resumes() {
+    let hub = Hub::new();
+    hub.change(|state| state.cut_once_at = Some(1000));
+    hub.project.build(NODE);
+    let ranges =
+        hub.server.take_requests().into_iter().filter_map(|mut r| r.headers.remove("range"));
+    assert_eq!(ranges.collect::<Vec<_>>(), ["bytes=1000-"]);
+}
+
+#[test]
+fn wrong_bytes_never_enter_the_cache() {
+    let hub = Hub::new();
+    hub.change(|state| state.wrong_bytes = true);
+    hub.project.try_build(NODE).exits(1).says("model.safetensors").says("hashes to");
+    assert!(!hub.cached(WEIGHTS).exists());
+    hub.change(|state| state.wrong_bytes = false);
+    hub.project.build(NODE);
+}
+
+#[test]
+fn an_edited_file_in_the_cache_is_named_and_kept() {
+    let hub = Hub::new();
+    hub.project.build(NODE);
+    let edited = fs::read_to_string(hub.cached("config.json")).unwrap() + "\n";
+    fs::write(hub.cached("config.json"), &edited).unwrap();
+    hub.forget_results();
+    let run = hub.project.try_build(NODE).says("config.json is not the file");
+    assert_ne!(run.status, 0);
+    assert_eq!(fs::read_to_string(hub.cached("config.json")).unwrap(), edited);
+}
+
+#[test]
+fn offline_builds_from_the_cache_or_says_why_not() {
+    let hub = Hub::new();
+    let offline = hub.project.clone().with_env("HF_HUB_OFFLINE", "1");
+    offline.try_build(NODE).exits(1).says("HF_HUB_OFFLINE");
+    assert_eq!(hub.server.take_requests().len(), 0);
+    hub.project.build(NODE);
+    fs::remove_file(hub.project.path("Build.lock")).unwrap();
+    hub.server.take_requests();
+    offline.build(NODE).ran_only(&[]);
+    assert_eq!(hub.server.take_requests().len(), 0);
+    hub.project.build(NODE).ran_only(&[]);
+    assert!(hub.project.read("Build.lock").contains("unused.onnx"));
+}
+
+#[test]
+fn the_token_is_sent_but_never_shown() {
+    let hub = Hub::new();
+    hub.change(|state| state.token = Some("hf_right"));
+    let run = hub
+        .project
+        .clone()
+        .with_env("HF_TOKEN", "hf_wrong")
+        .try_build(NODE)
+        .exits(1)
+        .says("HF_TOKEN");
+    assert!(!format!("{run:?}").contains("hf_wrong"));
+    hub.project.write(hub.project.outside("hf hôme/token"), "hf_right\n");
+    let run = hub.project.build(&[NODE[0], "-v"]);
+    assert!(!format!("{run:?}{}", hub.project.read("Build.lock")).contains("hf_right"));
+}
+
+#[test]
+fn a_listing_cannot_name_a_file_outside_the_model() {
+    let hub = Hub::new();
+    hub.change(|state| drop(state.files.insert("../../config.json".into(), b"{}".into())));
+    hub.project.try_build(NODE).exits(1).says("outside the model's folder");
+}
