@@ -74,6 +74,8 @@ pub fn convert(
             &mut net,
             tables.digest,
         );
+        // The heads that pick a token hold nothing of the checkpoint or of a LoRA, so linking gains nothing.
+        let link = options.link && deploy.quantize != Quantize::F32;
         let weights = net
             .weights
             .into_iter()

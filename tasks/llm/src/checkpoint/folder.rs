@@ -6,11 +6,25 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use mlkiln_cache::Files;
+use mlkiln_plan::MANIFEST;
 
 use super::{Checkpoint, shards};
 
-/// Files of a project, which are not the model's even when they lie in its folder.
-const PROJECT_FILES: &[&str] = &["Build.toml", "Build.lock"];
+/// A folder that holds one of these is a project, a target's outputs or a cache.
+const FOREIGN_MARKS: &[&str] = &["Build.toml", MANIFEST, "CACHEDIR.TAG"];
+
+/// Parts of the names under which transformers saves a model's files.
+const MODEL_FILES: &[&str] = &[
+    "config.json",
+    "configuration.json",
+    "token",
+    "vocab",
+    "merges",
+    "chat_template",
+    ".model",
+    "README",
+    "LICENSE",
+];
 
 impl Checkpoint {
     /// Opens `folder`, calling it `name` in messages. Nothing in `foreign`, such as the folder of
@@ -25,6 +39,8 @@ impl Checkpoint {
         for entry in fs_err::read_dir(folder)? {
             names.extend(entry?.file_name().into_string());
         }
+        // A project's folder also holds reports and logs, which change with every build.
+        let is_project = names.contains("Build.toml");
         let name = name.trim_end_matches('/').to_owned();
         let mut checkpoint = Self::index(name, names, files, |file| Ok(folder.join(file)))?;
 
@@ -32,11 +48,13 @@ impl Checkpoint {
         let foreign: Vec<_> = foreign.iter().filter_map(|path| identity(path)).collect();
         checkpoint.config_files = files.tree(folder, |path| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let known = || {
+                path.parent() != Some(folder) || MODEL_FILES.iter().any(|part| name.contains(part))
+            };
             shards::is_config(&name)
-                && !PROJECT_FILES.contains(&&*name)
+                && (!is_project || known())
                 && !identity(path).is_some_and(|id| foreign.contains(&id))
-                // The folder of another project, or a cache.
-                && !["Build.toml", "CACHEDIR.TAG"].iter().any(|mark| path.join(mark).exists())
+                && !FOREIGN_MARKS.iter().any(|mark| path.join(mark).exists())
         })?;
         Ok(checkpoint)
     }
