@@ -74,7 +74,7 @@ pub fn convert(
             &mut net,
             tables.digest,
         );
-        // The heads that pick a token hold nothing of the checkpoint or of a LoRA, so linking gains nothing.
+        // The heads that pick a token have no weights to link.
         let link = options.link && deploy.quantize != Quantize::F32;
         let weights = net
             .weights
@@ -87,7 +87,7 @@ pub fn convert(
             weights: weights.collect(),
             deploy,
             io_config: None,
-            link: options.link,
+            link,
         };
         Ok(Member { piece, shares_weights, stage_of })
     };

@@ -4,6 +4,7 @@ pub mod checkpoint;
 pub mod http;
 mod project;
 mod run;
+pub mod upstream;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
