@@ -1,0 +1,316 @@
+//! What an ONNX file says about itself. Field numbers are those of `onnx.proto`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, bail, ensure};
+use mlkiln_cache::TreePath;
+use serde::{Deserialize, Serialize};
+
+use crate::wire::Field::{Bytes, Number};
+use crate::wire::Message;
+
+/// The interface of a model, and the files that it needs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    /// The version of the standard operators; 0 if it uses none.
+    pub opset: u64,
+    /// The inputs that a caller gives: those without an initializer.
+    pub inputs: Vec<Value>,
+    /// The outputs.
+    pub outputs: Vec<Value>,
+    /// Each external data file, relative to the model, with the least size that it can have.
+    pub data_files: BTreeMap<TreePath, u64>,
+}
+
+/// An input or an output of a model.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Value {
+    /// Its name.
+    pub name: String,
+    /// A `TensorProto.DataType`, such as 1 for f32 and 7 for i64; 0 if it is no tensor.
+    pub element: u64,
+    /// Its shape, unless not even the rank is known.
+    pub shape: Option<Vec<Dimension>>,
+}
+
+/// One axis of a [`Value`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Dimension {
+    /// This length.
+    Fixed(u64),
+    /// Any length. The name may be empty.
+    Dynamic(String),
+}
+
+impl Value {
+    /// Its shape, if no dimension is dynamic.
+    pub fn fixed_shape(&self) -> Option<Vec<u64>> {
+        let fixed = |dimension: &Dimension| match dimension {
+            Dimension::Fixed(length) => Some(*length),
+            Dimension::Dynamic(_) => None,
+        };
+        self.shape.as_ref()?.iter().map(fixed).collect()
+    }
+
+    /// Its shape for people, such as `[batch, 3, 224, 224]`.
+    pub fn shape_text(&self) -> String {
+        let Some(shape) = &self.shape else { return "unknown".to_owned() };
+        let words = shape.iter().map(|dimension| match dimension {
+            Dimension::Fixed(length) => length.to_string(),
+            Dimension::Dynamic(name) if name.is_empty() => "?".to_owned(),
+            Dimension::Dynamic(name) => name.clone(),
+        });
+        format!("[{}]", words.collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl Summary {
+    /// Reads a whole file. An error is a clause about it, such as "it is cut short".
+    pub fn read(file: &[u8]) -> Result<Self> {
+        refuse_other_formats(file)?;
+        let (mut summary, mut has_graph, mut has_opset) = (Self::default(), false, false);
+        let mut model = Message::new(file);
+        while let Some(field) = model.next()? {
+            match field {
+                (7, Bytes(graph)) => {
+                    (summary.inputs, summary.outputs) = summary.graph(graph)?;
+                    has_graph = true;
+                }
+                (8, Bytes(opset)) => {
+                    if matches!(text_field(opset, 1)?.as_str(), "" | "ai.onnx") {
+                        summary.opset = number_field(opset, 2)?.unwrap_or_default();
+                    }
+                    has_opset = true;
+                }
+                (25, Bytes(function)) => summary.each(function, 7, Self::node)?,
+                _ => {}
+            }
+        }
+        ensure!(has_graph, "it is cut short or damaged: it holds no graph");
+        ensure!(has_opset, "it is cut short or damaged: it names no opset");
+        Ok(summary)
+    }
+
+    /// Gives the graph's inputs and outputs.
+    fn graph(&mut self, mut graph: Message<'_>) -> Result<(Vec<Value>, Vec<Value>)> {
+        let (mut inputs, mut outputs, mut initialized) = (Vec::new(), Vec::new(), BTreeSet::new());
+        while let Some(field) = graph.next()? {
+            match field {
+                (1, Bytes(node)) => self.node(node)?,
+                (5, Bytes(tensor)) => {
+                    self.tensor(tensor)?;
+                    initialized.insert(text_field(tensor, 8)?);
+                }
+                (11, Bytes(input)) => inputs.push(value(input)?),
+                (12, Bytes(output)) => outputs.push(value(output)?),
+                (15, Bytes(sparse)) => self.sparse_tensor(sparse)?,
+                _ => {}
+            }
+        }
+        inputs.retain(|input| !initialized.contains(&input.name));
+        Ok((inputs, outputs))
+    }
+
+    fn node(&mut self, node: Message<'_>) -> Result<()> {
+        self.each(node, 5, |summary, mut attribute| {
+            while let Some(field) = attribute.next()? {
+                match field {
+                    (5 | 10, Bytes(tensor)) => summary.tensor(tensor)?,
+                    (6 | 11, Bytes(graph)) => drop(summary.graph(graph)?),
+                    (22 | 23, Bytes(sparse)) => summary.sparse_tensor(sparse)?,
+                    _ => {}
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn sparse_tensor(&mut self, sparse: Message<'_>) -> Result<()> {
+        self.each(sparse, 1, Self::tensor)?;
+        self.each(sparse, 2, Self::tensor)
+    }
+
+    fn tensor(&mut self, mut tensor: Message<'_>) -> Result<()> {
+        let (mut name, mut shape, mut element) = (String::new(), Vec::new(), 0);
+        let (mut raw, mut place, mut external) = (None, BTreeMap::new(), false);
+        while let Some(field) = tensor.next()? {
+            match field {
+                (1, Number(length)) => shape.push(length),
+                (1, Bytes(lengths)) => shape.extend(lengths.numbers()?),
+                (2, Number(number)) => element = number,
+                (8, Bytes(text)) => name = text.text(),
+                (9, Bytes(data)) => raw = Some(data.bytes().len() as u64),
+                (13, Bytes(pair)) => drop(place.insert(text_field(pair, 1)?, text_field(pair, 2)?)),
+                (14, Number(location)) => external = location == 1,
+                _ => {}
+            }
+        }
+        let size =
+            element_size(element).map(|one| shape.into_iter().fold(one, u64::saturating_mul));
+        let stated = |key: &str| {
+            let number = place.get(key).map(|text| text.parse::<u64>()).transpose();
+            number.with_context(|| format!("it is damaged: the {key} of `{name}` is no number"))
+        };
+        let length = if external { stated("length")? } else { raw };
+        if let Some((length, size)) = length.zip(size).filter(|(length, size)| length != size) {
+            bail!("it is damaged: `{name}` has {length} bytes, and its shape calls for {size}");
+        }
+        if external {
+            let location = place.get("location").map_or("", String::as_str);
+            let path = TreePath::new(location).ok().with_context(|| {
+                format!("it keeps `{name}` in `{location}`, which is outside the model's folder")
+            })?;
+            let end = stated("offset")?.unwrap_or(0).saturating_add(length.or(size).unwrap_or(0));
+            let least = self.data_files.entry(path).or_default();
+            *least = end.max(*least);
+        }
+        Ok(())
+    }
+
+    fn each(
+        &mut self,
+        mut message: Message<'_>,
+        number: u64,
+        visit: fn(&mut Self, Message<'_>) -> Result<()>,
+    ) -> Result<()> {
+        while let Some(field) = message.next()? {
+            match field {
+                (found, Bytes(inner)) if found == number => visit(self, inner)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn refuse_other_formats(file: &[u8]) -> Result<()> {
+    const OTHERS: &[(&[u8], &str)] = &[
+        (b"version https://git-lfs", "a Git LFS pointer; `git lfs pull` gets the model"),
+        (b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint"),
+        (b"<", "a web page or other text"),
+        (b"{", "JSON or other text"),
+    ];
+    ensure!(!file.is_empty(), "it is empty");
+    match OTHERS.iter().find(|(start, _)| file.starts_with(start)) {
+        Some((_, what)) => bail!("it is {what}"),
+        // Every writer puts the fields in order, and the first is the format's version.
+        None if file[0] != 0x08 => {
+            bail!("it is damaged or another kind of file: it starts wrongly")
+        }
+        None => Ok(()),
+    }
+}
+
+/// Bytes per element, for the types that take whole bytes.
+fn element_size(element: u64) -> Option<u64> {
+    match element {
+        2 | 3 | 9 | 17..=20 => Some(1),
+        4 | 5 | 10 | 16 => Some(2),
+        1 | 6 | 12 => Some(4),
+        7 | 11 | 13 | 14 => Some(8),
+        _ => None,
+    }
+}
+
+fn value(info: Message<'_>) -> Result<Value> {
+    let mut value = Value { name: text_field(info, 1)?, ..Value::default() };
+    let Some(kind) = bytes_field(info, 2)? else { return Ok(value) };
+    let Some(tensor) = bytes_field(kind, 1)? else { return Ok(value) };
+    value.element = number_field(tensor, 1)?.unwrap_or_default();
+    let Some(mut shape) = bytes_field(tensor, 2)? else { return Ok(value) };
+    let dimensions = value.shape.insert(Vec::new());
+    while let Some(field) = shape.next()? {
+        let (1, Bytes(axis)) = field else { continue };
+        // Some exporters write -1 for "any".
+        dimensions.push(match number_field(axis, 1)?.filter(|&n| i64::try_from(n).is_ok()) {
+            Some(length) => Dimension::Fixed(length),
+            None => Dimension::Dynamic(text_field(axis, 2)?),
+        });
+    }
+    Ok(value)
+}
+
+fn bytes_field(mut message: Message<'_>, number: u64) -> Result<Option<Message<'_>>> {
+    let mut last = None;
+    while let Some(field) = message.next()? {
+        match field {
+            (found, Bytes(bytes)) if found == number => last = Some(bytes),
+            _ => {}
+        }
+    }
+    Ok(last)
+}
+
+fn number_field(mut message: Message<'_>, number: u64) -> Result<Option<u64>> {
+    let mut last = None;
+    while let Some(field) = message.next()? {
+        match field {
+            (found, Number(value)) if found == number => last = Some(value),
+            _ => {}
+        }
+    }
+    Ok(last)
+}
+
+fn text_field(message: Message<'_>, number: u64) -> Result<String> {
+    Ok(bytes_field(message, number)?.map(|bytes| bytes.text()).unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn field(number: u8, parts: &[&[u8]]) -> Vec<u8> {
+        let body = parts.concat();
+        [vec![number << 3 | 2, body.len() as u8 | 0x80, (body.len() >> 7) as u8], body].concat()
+    }
+
+    /// The input `x: f32[n, 3]`, and six floats at byte 8 of `location`.
+    fn model(location: &str) -> Vec<u8> {
+        let pair = |key: &str, value: &str| {
+            field(13, &[&field(1, &[key.as_bytes()]), &field(2, &[value.as_bytes()])])
+        };
+        let (name, place) = (field(8, &[b"w"]), [pair("location", location), pair("offset", "8")]);
+        let weight = field(5, &[&[8, 2, 8, 3, 16, 1], &name, &place.concat(), &[14 << 3, 1]]);
+        let shape = field(2, &[&field(1, &[&field(2, &[b"n"])]), &field(1, &[&[8, 3]])]);
+        let input = field(11, &[&field(1, &[b"x"]), &field(2, &[&field(1, &[&[8, 1], &shape])])]);
+        [vec![8, 9], field(7, &[&weight, &input]), field(8, &[&[16, 17]])].concat()
+    }
+
+    fn error(file: &[u8]) -> String {
+        format!("{:#}", Summary::read(file).expect_err("it is no model"))
+    }
+
+    #[test]
+    fn inputs_and_data_files_are_found() -> Result<()> {
+        let summary = Summary::read(&model("w.bin"))?;
+        assert_eq!((summary.opset, summary.inputs[0].shape_text()), (17, "[n, 3]".to_owned()));
+        assert_eq!(summary.data_files, [(TreePath::new("w.bin")?, 32)].into());
+        Ok(())
+    }
+
+    #[test]
+    fn a_cut_at_any_byte_is_named() {
+        let file = model("w.bin");
+        (1..file.len()).for_each(|end| assert!(error(&file[..end]).contains("cut short"), "{end}"));
+    }
+
+    #[test]
+    fn data_outside_the_folder_is_refused() {
+        for location in ["../w.bin", "/w.bin"] {
+            assert!(error(&model(location)).contains("outside the model's folder"));
+        }
+    }
+
+    #[test]
+    fn random_damage_is_refused_or_read_but_never_panics() {
+        let mut random = fastrand::Rng::with_seed(8);
+        let damaged = |_: &u32| {
+            let mut file = model("w.bin");
+            let at = random.usize(..file.len());
+            file[at] = random.u8(..);
+            Summary::read(&file).is_err()
+        };
+        assert!((0..5000).filter(damaged).count() > 2000);
+    }
+}
