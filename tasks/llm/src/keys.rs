@@ -53,6 +53,6 @@ pub const KEYS: &[Key] = &[
     refused("model_path", "write `model`"),
     refused("out_dir", "outputs go to out/NAME/ beside Build.toml"),
     refused("again", "every build resumes where the last one stopped, so remove it"),
-    refused("dry_run", "run `mlkiln build --dry-run`"),
+    refused("dry_run", "run `mlkiln explain` to see what a build would do"),
     refused("debug", "write `only_mlir = true` to see the MLIR; a failed piece keeps its log"),
 ];

@@ -1,0 +1,223 @@
+//! Checkpoints and settings that cannot give a right model are refused before anything runs.
+
+use std::fs;
+
+use mlkiln_testkit::checkpoint::{Checkpoint, Fill, Format, Model};
+use mlkiln_testkit::{Project, Run};
+use serde_json::json;
+
+const WEIGHTS: &str = "model/model.safetensors";
+
+fn project(checkpoint: &Checkpoint, keys: &str) -> Project {
+    let project = Project::new(&format!("[llm.m]\nmodel = 'model'\nseq_length = 64\n{keys}\n"));
+    checkpoint.write(project.path("model"));
+    project
+}
+
+fn llama() -> Checkpoint {
+    Model::tiny("llama").checkpoint()
+}
+
+fn gptq() -> Checkpoint {
+    Model { format: Format::Gptq { bits: 4 }, ..Model::tiny("llama") }.checkpoint()
+}
+
+fn with_mode(checkpoint: &Checkpoint) -> Project {
+    project(checkpoint, "quantize = 'w4bf16'")
+}
+
+#[track_caller]
+fn refused(project: &Project, status: i32) -> Run {
+    let run = project.try_build(&[]).exits(status).ran_only(&[]);
+    assert!(!project.path("out/m").exists());
+    run
+}
+
+#[track_caller]
+fn accepted(project: &Project) {
+    project.write("Build.toml", project.read("Build.toml") + "only_mlir = true\n");
+    project.build(&[]);
+}
+
+#[test]
+fn a_cut_short_file() {
+    let project = with_mode(&llama());
+    let file = fs::File::options().write(true).open(project.path(WEIGHTS)).unwrap();
+    for size in [file.metadata().unwrap().len() - 1, 100, 0] {
+        file.set_len(size).unwrap();
+        refused(&project, 1).says(WEIGHTS).says("cut short");
+    }
+}
+
+#[test]
+fn a_git_lfs_pointer() {
+    let project = with_mode(&llama());
+    project.write(
+        WEIGHTS,
+        "version https://git-lfs.github.com/spec/v1\noid sha256:5af5\nsize 269060552\n",
+    );
+    refused(&project, 1).says(WEIGHTS).says("Git LFS pointer").says("git lfs pull");
+}
+
+#[test]
+fn a_missing_shard() {
+    let (project, shard) = (with_mode(&llama()), "model-00002-of-00003.safetensors");
+    llama().write_sharded(project.path("model"), 3);
+    fs::remove_file(project.path("model").join(shard)).unwrap();
+    refused(&project, 1).says(shard).says("is missing");
+    fs::remove_file(project.path("model/model.safetensors.index.json")).unwrap();
+    refused(&project, 1).says(shard).says("is missing");
+    std::os::unix::fs::symlink("../blobs/gone", project.path("model").join(shard)).unwrap();
+    refused(&project, 1).says(shard).says("No such file");
+}
+
+#[test]
+fn a_stale_file_beside_the_shards() {
+    let project = with_mode(&Model { seed: 2, ..Model::tiny("llama") }.checkpoint());
+    let stale = fs::read(project.path(WEIGHTS)).unwrap();
+    llama().write_sharded(project.path("model"), 2);
+    project.write(WEIGHTS, stale);
+    refused(&project, 1).says(WEIGHTS).says("different tensors");
+}
+
+#[test]
+fn a_missing_tensor() {
+    for (family, name) in [
+        ("llama", "model.layers.1.mlp.up_proj.weight"),
+        ("llama", "model.norm.weight"),
+        ("llama", "lm_head.weight"),
+        ("qwen2", "model.layers.0.self_attn.k_proj.bias"),
+        ("qwen3", "model.layers.0.self_attn.q_norm.weight"),
+    ] {
+        let mut checkpoint = Model::tiny(family).checkpoint();
+        checkpoint.tensors.remove(name).unwrap();
+        refused(&with_mode(&checkpoint), 1).says(&format!("{WEIGHTS} has no tensor {name}"));
+    }
+}
+
+#[test]
+fn a_wrong_shape_or_type() {
+    let (mut checkpoint, name) = (llama(), "model.layers.1.mlp.up_proj.weight");
+    checkpoint.add(name, "BF16", &[256, 512], Fill::Bits(0));
+    refused(&with_mode(&checkpoint), 1)
+        .says(WEIGHTS)
+        .says(name)
+        .says("[256, 512]")
+        .says("[512, 256]");
+    checkpoint.add(name, "I32", &[512, 256], Fill::Bits(0));
+    refused(&with_mode(&checkpoint), 1).says(WEIGHTS).says(name).says("type I32");
+}
+
+#[test]
+fn a_damaged_or_missing_config() {
+    let project = with_mode(&llama());
+    project.edit("model/config.json", "\"vocab_size\"", "\"vocab\"");
+    refused(&project, 1).says("model/config.json").says("`vocab_size` is missing");
+    project.write("model/config.json", "{\"model_type\": ");
+    refused(&project, 1).says("model/config.json").says("line 1");
+    fs::remove_file(project.path("model/config.json")).unwrap();
+    refused(&project, 1).says("model has no config.json");
+}
+
+#[test]
+fn a_mode_that_does_not_fit_the_dtype() {
+    let f16 = Model { dtype: "float16", ..Model::tiny("llama") }.checkpoint();
+    let mut f32 = llama();
+    f32.config["dtype"] = json!("float32");
+    for (checkpoint, mode, cause) in [
+        (llama(), "w4f16", "dtype bfloat16"),
+        (llama(), "f32", "dtype bfloat16"),
+        (llama(), "auto", "not quantised"),
+        // Upstream lets this one through, and mixes the two types in one model.
+        (f16, "w4bf16", "dtype float16"),
+        (f32, "bf16", "\"float32\""),
+    ] {
+        let project = project(&checkpoint, &format!("quantize = '{mode}'"));
+        refused(&project, 2).says("Build.toml:4").says("model/config.json").says(cause);
+    }
+}
+
+#[test]
+fn a_tensor_that_no_piece_reads() {
+    let mut checkpoint = llama();
+    checkpoint.add("model.layers.0.self_attn.rotary_emb.inv_freq", "F32", &[32], Fill::Bits(0));
+    accepted(&with_mode(&checkpoint));
+
+    checkpoint.add("model.layers.0.input_layernorm.bias", "BF16", &[256], Fill::Bits(0));
+    refused(&with_mode(&checkpoint), 1)
+        .says("model.layers.0.input_layernorm.bias")
+        .says("allow_unread");
+    accepted(&project(&checkpoint, "quantize = 'bf16'\nallow_unread = ['*norm.bias']"));
+
+    let mut shallow = llama();
+    shallow.config["num_hidden_layers"] = json!(1);
+    refused(&with_mode(&shallow), 1).says("model.layers.1.mlp.up_proj.weight");
+}
+
+#[test]
+fn a_tied_model_whose_lm_head_is_no_copy() {
+    let mut checkpoint = llama();
+    checkpoint.config["tie_word_embeddings"] = json!(true);
+    refused(&with_mode(&checkpoint), 1).says("no piece reads the tensor lm_head.weight");
+    let copy = Fill::Bytes(checkpoint.bytes("model.embed_tokens.weight"));
+    checkpoint.add("lm_head.weight", "BF16", &[512, 256], copy);
+    accepted(&with_mode(&checkpoint));
+}
+
+#[test]
+fn act_order_gptq() {
+    let (mut checkpoint, name) = (gptq(), "model.layers.1.self_attn.o_proj.g_idx");
+    // With static groups, this flag leaves the inputs in order.
+    checkpoint.config["quantization_config"]["desc_act"] = json!(true);
+    accepted(&project(&checkpoint, ""));
+    let order = (0..256i32).flat_map(|input| (input % 4).to_le_bytes());
+    checkpoint.add(name, "I32", &[256], Fill::Bytes(order.collect()));
+    refused(&project(&checkpoint, "allow_unread = ['*']"), 1).says(name).says("act-order");
+}
+
+#[test]
+fn a_quantisation_that_the_compiler_cannot_take() {
+    for (key, value, cause) in [
+        ("bits", json!(3), "3-bit"),
+        ("group_size", json!(128), "calls for"),
+        ("checkpoint_format", json!("marlin"), "\"marlin\""),
+        ("quant_method", json!("bitsandbytes"), "\"bitsandbytes\""),
+    ] {
+        let mut checkpoint = gptq();
+        checkpoint.config["quantization_config"][key] = value;
+        refused(&project(&checkpoint, ""), 1).says("config.json").says(cause);
+    }
+}
+
+#[test]
+fn settings_beyond_upstreams_limits() {
+    for (keys, cause) in [
+        ("chunk_length = 33", "at most half"),
+        ("max_input_length = 8\nuse_history_kv = true", "cannot be set with"),
+        ("num_core = 2", "does not have 2 cores"),
+        ("num_device = 2\ndistribute_strategy = 'pp'", "at least 3 devices"),
+        ("num_device = 2\nchunk_length = 16", "decode stages"),
+        ("batch = 2", "shape inference"),
+        ("dynamic_vit = true", "always dynamic"),
+        ("input_length_list = true", "dynamic = true"),
+        ("max_pixels = '672'", "max_pixels"),
+        ("chip = 'bm1684'", "did you mean"),
+    ] {
+        refused(&project(&gptq(), keys), 2).says("Build.toml:4").says(cause);
+    }
+    accepted(&project(
+        &gptq(),
+        "max_pixels = '672,896'\nprocessor = 'bm1688'\nnum_core = 2\nrvti = true",
+    ));
+}
+
+#[test]
+fn a_model_that_is_not_there() {
+    let project = with_mode(&llama());
+    project.edit("Build.toml", "'model'", "'modle'");
+    refused(&project, 2).says("Build.toml:2").says("did you mean `model`");
+    project.edit("Build.toml", "modle", "Qwen/Qwen3-4B");
+    refused(&project, 2).says("hf:Qwen/Qwen3-4B");
+    project.edit("Build.toml", "Qwen/Qwen3-4B", WEIGHTS);
+    refused(&project, 2).says("name the folder");
+}
