@@ -340,7 +340,7 @@ fn smollm2_from_the_hub_and_then_without_it() {
     let lock = project.read("Build.lock");
     let hub = upstream::succeed(
         upstream::command("python")
-            .args(["-c", "import huggingface_hub as h; print(h.constants.HF_HUB_CACHE, end='')"]),
+            .args(["-c", "import huggingface_hub.constants as c; print(c.HF_HUB_CACHE, end='')"]),
     );
     let snapshots =
         fs::read_dir(format!("{hub}/models--{}/snapshots", REPOSITORY.replace('/', "--"))).unwrap();
