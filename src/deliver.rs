@@ -20,7 +20,8 @@ use serde::{Deserialize, Serialize};
 use crate::manifest;
 
 const FORMAT: &str = "deliveries 1";
-const PARTIAL: &str = ".mlkiln-partial";
+/// The name, in an output folder, under which files are written before they are moved into place.
+pub const PARTIAL: &str = ".mlkiln-partial";
 
 /// A file as mlkiln left it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -114,11 +115,7 @@ impl Deliveries {
             made.push((self.store.write_file(content, &aside)?, aside));
         }
         manifest::withdraw(folder, tree.keys().chain(stale))?;
-        for path in stale {
-            let _ = std::fs::remove_file(folder.join(path))
-                .or_else(|_| std::fs::remove_dir(folder.join(path)));
-            path.folders().rev().for_each(|inner| drop(std::fs::remove_dir(folder.join(inner))));
-        }
+        remove_listed(folder, stale)?;
         let place =
             |((path, content), (digest, aside)): (&(&TreePath, &Content), (Digest, PathBuf))| {
                 let destination = folder.join(path);
@@ -189,6 +186,24 @@ impl Written {
                 None => found.is_dir() && origin == Content::folder().digest(),
             })
     }
+}
+
+/// Removes files that mlkiln delivered, and the folders that this empties. Gives their number.
+pub fn remove_listed(folder: &Path, files: &[TreePath]) -> Result<usize> {
+    let mut removed = 0;
+    for path in files {
+        // What lies behind a link that someone put here is theirs.
+        if path.folders().any(|inner| folder.join(inner).is_symlink()) {
+            continue;
+        }
+        match folder.join(path).symlink_metadata() {
+            Ok(found) if found.is_dir() => drop(std::fs::remove_dir(folder.join(path))),
+            Ok(_) => fs_err::remove_file(folder.join(path)).map(|()| removed += 1)?,
+            Err(_) => {}
+        }
+        path.folders().rev().for_each(|inner| drop(std::fs::remove_dir(folder.join(inner))));
+    }
+    Ok(removed)
 }
 
 /// Renames a finished file into place, and gives a stamp that any later write will change.

@@ -13,6 +13,7 @@ use mlkiln_exec::{Runner, check_interrupt, status};
 use mlkiln_graph::{NodeRef, Options, Outcome, Status, Visit};
 use mlkiln_plan::{OUT, Problem, parse_duration};
 
+use crate::budget;
 use crate::console::{self, count, seconds};
 use crate::deliver::Deliveries;
 use crate::exit::{self, Shown};
@@ -24,7 +25,7 @@ use crate::request::Request;
 use crate::resources::available_memory;
 
 /// The folder in `out/` for what `--keep-failed` keeps. No target's name starts with a dot.
-const FAILED: &str = ".failed";
+pub const FAILED: &str = ".failed";
 
 /// How nodes are run, for every command that builds.
 #[derive(Args, Default)]
@@ -56,11 +57,12 @@ pub struct Built {
     pub visits: Vec<Visit>,
 }
 
-impl Execution {
-    pub fn jobs(&self) -> usize {
-        self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
-    }
+/// The job count for `-j`.
+pub fn jobs_or_default(jobs: Option<NonZeroUsize>) -> usize {
+    jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+}
 
+impl Execution {
     /// Runs `goals` with progress on the terminal, and notes the build in the project's history.
     pub fn run(&self, project: &Project, goals: &[NodeRef]) -> Result<Outcome> {
         let mut runner = Runner::new(project.store().clone());
@@ -76,7 +78,7 @@ impl Execution {
         let progress = Progress::new(project.store());
         let options = Options {
             observer: &progress,
-            jobs: self.jobs(),
+            jobs: jobs_or_default(self.jobs),
             memory: self.memory.map_or_else(available_memory, |size| size.0),
             keep_going: self.keep_going,
             timeouts: timeouts
@@ -101,6 +103,7 @@ impl Execution {
         began: Instant,
         built: &mut Built,
     ) -> Result<()> {
+        let budget = budget::chosen(Some(project.planner.file()))?;
         let requests = self.plan(project, words, built)?;
         let deliveries = Arc::new(Deliveries::load(project.store(), &project.state));
         let out = project.planner.root().join(OUT);
@@ -124,6 +127,11 @@ impl Execution {
         check_interrupt()?;
         project.remember_digests();
         described?;
+        if built.visits.iter().any(|visit| matches!(visit.status, Status::Ran | Status::Downloaded))
+            && let Err(error) = budget::enforce(project.store(), budget)
+        {
+            mlkiln_exec::warn(format_args!("cannot clean up the cache: {error:#}"));
+        }
         summarise(built, began)
     }
 
@@ -160,7 +168,7 @@ impl Execution {
     }
 }
 
-/// Notes each request's outputs, and writes the manifests of whole targets.
+/// Notes each request's outputs, and writes its manifest.
 fn describe(
     project: &Project,
     deliveries: &Deliveries,
@@ -178,7 +186,7 @@ fn describe(
         let Some(tree) = outcome.reached.get(goal).map(|record| &record.outputs) else {
             return Ok((request.name.clone(), TargetReport::default()));
         };
-        let plan = project.planner.plan_of(request.target).filter(|_| request.is_whole_target());
+        let plan = project.planner.plan_of(request.target);
         if let Some(plan) = plan {
             let target = &project.planner.file().targets()[request.target];
             let visits = by_target.get(target.name()).map_or(&[][..], Vec::as_slice);

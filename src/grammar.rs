@@ -9,6 +9,7 @@ pub const GRAMMAR: Grammar = Grammar {
         mlkiln_command::KIND,
     ],
     sections: &[
+        crate::budget::SECTION,
         mlkiln_toolchain::SECTION,
     ],
 };

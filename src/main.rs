@@ -1,11 +1,13 @@
 //! The command line of mlkiln: arguments in; progress, reports and an exit status out.
 
+mod budget;
 mod cli;
 mod commands;
 mod console;
 mod deliver;
 mod execution;
 mod exit;
+mod fold;
 mod grammar;
 mod manifest;
 mod progress;
@@ -13,6 +15,8 @@ mod project;
 mod report;
 mod request;
 mod resources;
+mod survey;
+mod timings;
 
 use std::process::ExitCode;
 

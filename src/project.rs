@@ -24,6 +24,11 @@ pub fn load(global: &Global) -> Result<BuildFile> {
     BuildFile::load(&root, GRAMMAR, &global.overrides)
 }
 
+/// Reads the Build.toml for a command that also works outside a project.
+pub fn load_if_any(global: &Global) -> Option<Result<BuildFile>> {
+    (global.directory.is_some() || BuildFile::find(Path::new(".")).is_ok()).then(|| load(global))
+}
+
 /// Opens the cache.
 pub fn open_store() -> Result<Store> {
     let folder = user_dir("MLKILN_CACHE_DIR", "cache")?;
@@ -38,7 +43,16 @@ pub fn open_store() -> Result<Store> {
 impl Project {
     /// Opens the project that the command line points to.
     pub fn open(global: &Global) -> Result<Self> {
-        Self::new(load(global)?, if global.locked { LockMode::Locked } else { LockMode::Extend })
+        Self::open_with(global, false)
+    }
+
+    /// The same, with `link = false` in every target if `no_link` is set.
+    pub fn open_with(global: &Global, no_link: bool) -> Result<Self> {
+        let mut file = load(global)?;
+        if no_link {
+            file.turn_off("link");
+        }
+        Self::new(file, if global.locked { LockMode::Locked } else { LockMode::Extend })
     }
 
     /// Opens the project that `file` describes.

@@ -53,10 +53,6 @@ impl Request {
         Ok(requests)
     }
 
-    pub fn is_whole_target(&self) -> bool {
-        self.name == self.folder
-    }
-
     /// `rest` is `/PIECE:STEP`, `:STEP`, or `/PIECE` for that piece's last step.
     fn part(project: &Project, target: usize, rest: &str) -> Result<Self> {
         let (name, graph) = (project.name_of(target), project.planner.graph());
@@ -71,7 +67,7 @@ impl Request {
         };
         let (piece, step) =
             (id.piece().unwrap_or(name).to_owned(), id.step().unwrap_or_default().to_owned());
-        let folder = format!("{name}/{PIECES}/{piece}.{step}");
+        let folder = format!("{name}/{PIECES}/{piece}/{step}");
         let root = graph.view(id.clone(), node, [], move |finished| {
             let outputs = &finished.record(node)?.outputs;
             let is_main = |path: &TreePath| {

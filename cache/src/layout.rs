@@ -3,6 +3,7 @@
 //! ```text
 //! v1/blobs/ab/DIGEST    bytes
 //! v1/results/ab/KEY     records; the modification time is the last use
+//! v1/evicted/ab/KEY     empty; the result is not to be taken from another cache either
 //! v1/digests/ID         remembered digests of one large file
 //! v1/projects/ID/       one project's history, deliveries and logs
 //! v1/tmp/SESSION/       a running build's private files
@@ -18,6 +19,7 @@ use crate::{Digest, Key};
 
 pub(crate) const BLOBS: &str = "blobs";
 pub(crate) const RESULTS: &str = "results";
+pub(crate) const EVICTED: &str = "evicted";
 pub(crate) const DIGESTS: &str = "digests";
 pub(crate) const PROJECTS: &str = "projects";
 pub(crate) const TMP: &str = "tmp";
@@ -57,6 +59,10 @@ impl Layout {
 
     pub(crate) fn result(&self, key: Key) -> PathBuf {
         self.entry(RESULTS, key.0)
+    }
+
+    pub(crate) fn eviction(&self, key: Key) -> PathBuf {
+        self.entry(EVICTED, key.0)
     }
 
     fn entry(&self, area: &str, digest: Digest) -> PathBuf {

@@ -111,6 +111,11 @@ impl Store {
         self.0.layout.root.join(PROJECTS).join(&id.hex()[..32])
     }
 
+    /// The path of a small file that concerns the whole cache.
+    pub fn marker(&self, name: &str) -> PathBuf {
+        self.0.layout.root.join(name)
+    }
+
     /// The remembered file digests, as seen from `project`.
     pub fn files(&self, project: &Path) -> Files {
         Files::load(self.0.layout.root.join(DIGESTS), self.project_folder(project).join("digests"))
@@ -119,7 +124,9 @@ impl Store {
     /// The result for `key` on this machine. Its blobs may be missing.
     pub fn local_record(&self, key: Key) -> Result<Record, Miss> {
         match (self.read_record(&self.0.layout, key), &self.0.read_only) {
-            (Err(Miss::Absent), Some(layout)) => self.read_record(layout, key),
+            (Err(Miss::Absent), Some(layout)) if !self.is_evicted(key) => {
+                self.read_record(layout, key)
+            }
             (found, _) => found,
         }
     }
@@ -129,13 +136,13 @@ impl Store {
         let local = self.local_record(key);
         match (&local, self.remote()) {
             (Ok(record), Some(remote)) => remote.offer(self, key, record),
-            (Err(_), Some(remote)) => {
+            (Err(_), Some(remote)) if !self.is_evicted(key) => {
                 if let Some(record) = remote.record(key)? {
                     self.put_local_record(key, &record)?;
                     return Ok(Ok((record, Origin::Remote)));
                 }
             }
-            (_, None) => {}
+            _ => {}
         }
         Ok(local.map(|record| (record, Origin::Local)))
     }
@@ -153,7 +160,9 @@ impl Store {
     pub fn put_local_record(&self, key: Key, record: &Record) -> Result<()> {
         let (path, mut file) = self.new_file()?;
         file.write_all(&record.encode(key))?;
-        Ok(self.0.layout.publish(&path, &self.0.layout.result(key))?)
+        self.0.layout.publish(&path, &self.0.layout.result(key))?;
+        let _ = std::fs::remove_file(self.0.layout.eviction(key));
+        Ok(())
     }
 
     /// A small value cached under `key`, here or in the shared cache; `make` runs if neither has it.
@@ -203,6 +212,11 @@ impl Store {
                 self.folder().display()
             )
         })
+    }
+
+    /// Whether `key` was [evicted](Self::evict) by hand and has not been made since.
+    pub fn is_evicted(&self, key: Key) -> bool {
+        self.0.layout.eviction(key).exists()
     }
 
     fn read_record(&self, layout: &Layout, key: Key) -> Result<Record, Miss> {

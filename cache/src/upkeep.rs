@@ -89,12 +89,15 @@ impl Store {
         Usage::of(&list(RESULTS), &list(BLOBS))
     }
 
-    /// Forgets the result for `key`, and says whether there was one. Its blobs go with the next
-    /// clean-up.
+    /// Forgets the result for `key`, and says whether there was one. The next build makes it anew
+    /// even if a shared cache has it, and replaces it there. Its blobs go with the next clean-up.
     pub fn evict(&self, key: Key) -> Result<bool> {
+        let existed = self.local_record(key).is_ok();
+        let (marker, _) = self.new_file()?;
+        self.layout().publish(&marker, &self.layout().eviction(key))?;
         match fs_err::remove_file(self.layout().result(key)) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
-            other => Ok(other.map(|()| true)?),
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
+            _ => Ok(existed),
         }
     }
 

@@ -6,6 +6,7 @@
 //! without declaring them.
 
 mod attempt;
+mod critical_path;
 mod description;
 mod finished;
 mod graph;
@@ -19,6 +20,7 @@ mod run;
 mod scheduler;
 mod visit;
 
+pub use critical_path::critical_path;
 pub use description::Description;
 pub use finished::Finished;
 pub use graph::{Graph, NodeRef};

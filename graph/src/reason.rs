@@ -75,12 +75,11 @@ impl Reason {
         reasons
     }
 
-    /// The label of the input that it is about.
-    pub fn input(&self) -> Option<&str> {
-        match self {
-            Self::InputChanged(label) | Self::InputAdded(label) => Some(label),
-            _ => None,
-        }
+    /// The first few of `reasons`, on one line.
+    pub fn summary(reasons: &[Self]) -> String {
+        let (shown, rest) = reasons.split_at(reasons.len().min(3));
+        let more = (!rest.is_empty()).then(|| format!("{} more", rest.len()));
+        shown.iter().map(Self::to_string).chain(more).collect::<Vec<_>>().join(", ")
     }
 }
 

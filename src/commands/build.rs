@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::Args;
-use mlkiln_plan::LockMode;
+use mlkiln_plan::OUT;
 
 use crate::cli::Global;
 use crate::execution::{Built, Execution};
 use crate::exit::{Shown, describe};
-use crate::project::{self, Project};
+use crate::project::Project;
 use crate::report::{NodeReport, Report, rounded, write_json};
+use crate::timings;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -26,6 +27,9 @@ pub struct Arguments {
     /// Write what was done to FILE as JSON, also if the build fails
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Write a page that shows the build, and a Chrome trace [default: out/mlkiln-timings.html]
+    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true)]
+    timings: Option<Option<PathBuf>>,
     /// Changes nothing: every build resumes
     #[arg(long)]
     again: bool,
@@ -46,11 +50,11 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
 }
 
 fn build(global: &Global, arguments: &Arguments, began: Instant, built: &mut Built) -> Result<()> {
-    let mut file = project::load(global)?;
-    if arguments.no_link {
-        file.turn_off("link");
-    }
-    let mut project =
-        Project::new(file, if global.locked { LockMode::Locked } else { LockMode::Extend })?;
-    arguments.execution.build(&mut project, &arguments.targets, began, built)
+    let mut project = Project::open_with(global, arguments.no_link)?;
+    let result = arguments.execution.build(&mut project, &arguments.targets, began, built);
+    let Some(page) = arguments.timings.as_ref().filter(|_| !built.visits.is_empty()) else {
+        return result;
+    };
+    let page = page.clone().unwrap_or_else(|| project.planner.root().join(OUT).join(timings::PAGE));
+    result.and(timings::write(&page, &built.visits, began.elapsed().as_secs_f32()))
 }

@@ -1,6 +1,16 @@
 //! The commands, one file each.
 
 pub mod build;
+mod cache;
+mod clean;
+mod diff;
+mod doctor;
+mod explain;
+mod graph;
+mod list;
+mod log;
+mod plan;
+mod reference;
 mod toolchain;
 mod update;
 
@@ -13,17 +23,61 @@ use crate::cli::Global;
 pub enum Command {
     /// Build all targets, or those named
     Build(build::Arguments),
+    /// Show what a build would run, why, and how long it should take
+    Plan(plan::Arguments),
+    /// Show the exact cause for which nodes would run, or last ran
+    Explain(explain::Arguments),
+    /// List the targets
+    List(list::Arguments),
+    /// Print the graph of nodes as DOT, Mermaid or JSON
+    Graph(graph::Arguments),
+    /// Print what a node's commands printed when it last ran
+    Log(log::Arguments),
+    /// Show how two builds differ
+    Diff(diff::Arguments),
+    /// Remove outputs from out/; the cache stays
+    Clean(clean::Arguments),
+    /// Look at the cache, check it, shrink it or move it
+    #[command(subcommand)]
+    Cache(cache::Arguments),
+    /// Check the host, toolchains, disk and remotes
+    Doctor(doctor::Arguments),
     /// Pin the newest revisions of models, and this version's default tools, in Build.lock
     Update(update::Arguments),
     /// Install or list the outside tools that builds use
     #[command(subcommand)]
     Toolchain(toolchain::Arguments),
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page
+    Man {
+        /// Write it, and a page per command, into DIR instead
+        #[arg(long, value_name = "DIR")]
+        out_dir: Option<std::path::PathBuf>,
+    },
+    /// Print the JSON Schema of Build.toml
+    Schema,
 }
 
 impl Command {
     pub fn run(&self, global: &Global) -> Result<()> {
         match self {
             Self::Build(arguments) => build::run(global, arguments),
+            Self::Plan(arguments) => plan::run(global, arguments),
+            Self::Explain(arguments) => explain::run(global, arguments),
+            Self::List(arguments) => list::run(global, arguments),
+            Self::Graph(arguments) => graph::run(global, arguments),
+            Self::Log(arguments) => log::run(global, arguments),
+            Self::Diff(arguments) => diff::run(global, arguments),
+            Self::Clean(arguments) => clean::run(global, arguments),
+            Self::Cache(arguments) => cache::run(global, arguments),
+            Self::Doctor(arguments) => doctor::run(global, arguments),
+            Self::Completions { shell } => reference::completions(*shell),
+            Self::Man { out_dir } => reference::man(out_dir.as_deref()),
+            Self::Schema => reference::schema(),
             Self::Update(arguments) => update::run(global, arguments),
             Self::Toolchain(arguments) => toolchain::run(global, arguments),
         }

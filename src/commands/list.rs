@@ -1,0 +1,56 @@
+//! `mlkiln list`.
+
+use anyhow::Result;
+use clap::Args;
+use mlkiln_plan::{OUT, Target};
+use serde_json::json;
+
+use crate::cli::Global;
+use crate::console::{answer, answer_json};
+use crate::project::{self, Project};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Targets or patterns [default: all]
+    #[arg(value_name = "TARGET")]
+    targets: Vec<String>,
+    /// List the nodes that can be built alone, instead of targets
+    #[arg(long)]
+    nodes: bool,
+    /// Print JSON, with each target's settings
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
+    if arguments.nodes {
+        return list_nodes(global, arguments);
+    }
+    let file = project::load(global)?;
+    let targets: Vec<_> =
+        file.select(&arguments.targets)?.into_iter().map(|at| &file.targets()[at]).collect();
+    if arguments.json {
+        let entry = |target: &&Target| {
+            let (name, settings) = (target.name(), target.settings.to_json());
+            json!({"name": name, "kind": target.kind.name, "folder": format!("{OUT}/{name}"), "settings": settings})
+        };
+        return answer_json(&json!({"targets": targets.iter().map(entry).collect::<Vec<_>>()}));
+    }
+    let width =
+        targets.iter().map(|target| target.name().chars().count()).max().unwrap_or_default();
+    targets
+        .iter()
+        .for_each(|target| answer(format_args!("{:width$}  {}", target.name(), target.kind.name)));
+    Ok(())
+}
+
+fn list_nodes(global: &Global, arguments: &Arguments) -> Result<()> {
+    let mut project = Project::open(global)?;
+    project.plan_all(&project.planner.file().select(&arguments.targets)?)?;
+    let ids: Vec<_> = project.planner.graph().ids().into_iter().map(|(id, _)| id).collect();
+    if arguments.json {
+        return answer_json(&json!({"nodes": ids}));
+    }
+    ids.iter().for_each(answer);
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! `mlkiln plan`.
+
+use std::num::NonZeroUsize;
+
+use anyhow::Result;
+use clap::Args;
+use mlkiln_graph::{Reason, Status, Visit, critical_path};
+use serde_json::json;
+
+use crate::cli::Global;
+use crate::console::{answer, answer_json, count, seconds};
+use crate::execution::jobs_or_default;
+use crate::fold::{fold, without_layer};
+use crate::project::Project;
+use crate::report::{NodeReport, rounded};
+use crate::survey::{is_due, survey};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// What to plan, as for `build` [default: all targets]
+    #[arg(value_name = "TARGET")]
+    targets: Vec<String>,
+    /// The job count to estimate for [default: the number of processors]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Plan as for `build --no-link`
+    #[arg(long)]
+    no_link: bool,
+    /// Print JSON, with every node
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
+    let mut project = Project::open_with(global, arguments.no_link)?;
+    let visits = survey(&mut project, &arguments.targets)?;
+    let jobs = jobs_or_default(arguments.jobs);
+    let work: f32 = visits.iter().map(|visit| visit.seconds).sum();
+    let chain: f32 = critical_path(&visits).iter().map(|visit| visit.seconds).sum();
+    let estimate = chain.max(work / jobs as f32).max(0.0);
+    let due: Vec<_> = visits.iter().filter(|visit| is_due(visit)).collect();
+    let untimed = due.iter().filter(|visit| project.history.cost(&visit.id).is_none()).count();
+    let with = |status| visits.iter().filter(|visit| visit.status == status).count();
+    let (would, may, cached) =
+        (with(Status::WouldRun), with(Status::MayRun), visits.len() - due.len());
+    if arguments.json {
+        return answer_json(&json!({
+            "would_run": would,
+            "may_run": may,
+            "cached": cached,
+            "estimated_seconds": rounded(estimate),
+            "without_history": untimed,
+            "nodes": visits.iter().map(NodeReport::of).collect::<Vec<_>>(),
+        }));
+    }
+    if due.is_empty() {
+        answer(format_args!("nothing to run: {} cached", count(cached, "node")));
+        return Ok(());
+    }
+    let likeness = |visit: &&Visit| {
+        (visit.status == Status::MayRun, without_layer(&visit.id, &Reason::summary(&visit.reasons)))
+    };
+    for group in fold(due.iter().map(|visit| (&visit.id, *visit)), likeness) {
+        let first = group.items[0];
+        let verb = if first.status == Status::WouldRun { "would run" } else { "may run" };
+        let why = if group.items.len() > 1 {
+            without_layer(&first.id, &Reason::summary(&first.reasons))
+        } else {
+            Reason::summary(&first.reasons)
+        };
+        answer(format_args!("{verb:>9}  {}: {why}", group.label));
+    }
+    let basis = match untimed {
+        0 => "from earlier runs".to_owned(),
+        _ => format!("a guess: {} never timed here", count(untimed, "node")),
+    };
+    let (time, jobs) = (seconds(estimate), count(jobs, "job"));
+    answer(format_args!(
+        "{would} would run, {may} may run, {cached} cached; about {time} with {jobs} ({basis})"
+    ));
+    Ok(())
+}
