@@ -1,7 +1,13 @@
 //! Tests through the binary, one module per behaviour.
 
+mod build_file;
+mod failures;
+mod healing;
 mod hub;
 mod llm_rebuilds;
 mod llm_refusals;
+mod queries;
+mod scheduling;
+mod sharing;
 mod tasks;
 mod toolchain;

@@ -1,7 +1,9 @@
 //! Fixtures for the tests and benchmarks of mlkiln.
 
 pub mod checkpoint;
+mod damage;
 pub mod http;
+mod observe;
 mod project;
 mod run;
 pub mod upstream;
@@ -9,6 +11,8 @@ pub mod upstream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+pub use damage::{Damage, disturb};
+pub use observe::{files_below, processes_in};
 pub use project::{Project, binary};
 pub use run::{Run, Running};
 
