@@ -64,6 +64,11 @@ impl Assembly<'_> {
             nodes.insert(name.clone(), node);
             parts.push(Part { name, node, counts: !shares_weights });
         }
+        self.finish(parts, contract)
+    }
+
+    /// Adds what follows the bmodels of all pieces, and returns the last node.
+    pub fn finish(&self, mut parts: Vec<Part>, contract: &Contract) -> Result<NodeRef> {
         if self.options.is_pipeline() {
             return self.pipeline(parts, contract);
         }
@@ -165,7 +170,7 @@ impl Assembly<'_> {
 }
 
 /// The layer of `block_N`, `block_cache_N`, `block_cache_N_STAGE` or `block_kv_N`.
-fn layer_of(piece: &str) -> Option<u64> {
+pub fn layer_of(piece: &str) -> Option<u64> {
     piece.strip_prefix("block_")?.split('_').find_map(|word| word.parse().ok())
 }
 

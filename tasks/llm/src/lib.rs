@@ -6,11 +6,13 @@
 //! of every tensor. A tensor that no piece reads stops the build.
 
 mod assemble;
+mod bridge;
 mod checkpoint;
 mod config;
 mod config_folder;
 mod contract;
 mod family;
+mod gguf;
 mod json;
 mod keys;
 mod location;
@@ -21,18 +23,21 @@ mod options;
 mod packing;
 mod pieces;
 mod rotary;
+mod route;
 mod unread;
 mod values;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use mlkiln_plan::{Kind, Planned, Planner, Settings};
 use mlkiln_tpu::Compiler;
 
 pub use assemble::{Assembly, Member, main_output};
 pub use checkpoint::{Checkpoint, Dtype, Tensor};
 pub use contract::{Contract, Sizes};
+pub use gguf::{Gguf, GgufTensor};
 pub use location::Location;
 pub use options::{Frontend, Options, Strategy};
+pub use route::{MODEL_TYPES, PROVEN_VERSION, obstacle};
 pub use unread::Allowed;
 
 use config_folder::{CONFIG_FOLDER, add_config};
@@ -55,20 +60,9 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     }
     let location = Location::find(planner, settings, &options.model)?;
     let checkpoint = location.open(planner, &options.model)?;
-    let obstacle = match &checkpoint {
-        _ if options.frontend == Frontend::Upstream => Some("frontend = \"upstream\"".to_owned()),
-        None => Some("a GGUF file".to_owned()),
-        Some(checkpoint) => native::obstacle(checkpoint),
-    };
-    let (Some(checkpoint), None) = (&checkpoint, &obstacle) else {
-        let obstacle = obstacle.unwrap_or_default();
-        let problem =
-            settings.problem("model", format_args!("the Rust front end cannot convert {obstacle}"));
-        bail!(problem.help("it reads llama, qwen2 and qwen3 from safetensors files"));
-    };
-    let converted = native::convert(planner, settings, &options, checkpoint)?;
-
     let toolchain = mlkiln_toolchain::tpu_mlir(planner)?;
+    let bridged =
+        route::is_bridged(settings, options.frontend, checkpoint.as_deref(), &toolchain.version)?;
     let compiler = planner.shared("", || {
         Compiler::new(
             toolchain.tool.clone(),
@@ -77,18 +71,27 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
         )
     })?;
     let assembly = Assembly { graph, compiler: &compiler, target, options: &options };
-    let model = assembly.add(converted.members, &converted.contract)?;
-    let (to, from) = main_output(target, &options);
-    let mut planned = Planned::default()
-        .add(&to, model, from)?
-        .add(
-            CONFIG_FOLDER,
-            add_config(graph, target, checkpoint, converted.embedding),
-            CONFIG_FOLDER,
-        )?
-        .provenance("toolchain", format!("tpu_mlir {}", toolchain.version));
+    let planned = match checkpoint.as_deref() {
+        Some(checkpoint) if !bridged => plan_native(planner, settings, &assembly, checkpoint)?,
+        checkpoint => bridge::plan(planner, settings, &assembly, &location, checkpoint)?,
+    };
+    let mut planned = planned.provenance("toolchain", format!("tpu_mlir {}", toolchain.version));
     if let Location::Hub(snapshot) = &location {
         planned = planned.provenance("revision", snapshot.commit.clone());
     }
     Ok(planned)
+}
+
+fn plan_native(
+    planner: &Planner,
+    settings: &Settings,
+    assembly: &Assembly,
+    checkpoint: &Checkpoint,
+) -> Result<Planned> {
+    let Assembly { graph, target, options, .. } = *assembly;
+    let converted = native::convert(planner, settings, options, checkpoint)?;
+    let model = assembly.add(converted.members, &converted.contract)?;
+    let (to, from) = main_output(target, options);
+    let config = add_config(graph, target, checkpoint, converted.embedding);
+    Planned::default().add(&to, model, from)?.add(CONFIG_FOLDER, config, CONFIG_FOLDER)
 }

@@ -1,0 +1,69 @@
+//! `TARGET:tensors`: the check that the groups of a bridged model have read all of it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+use mlkiln_graph::{Finished, Graph, Node, NodeRef};
+
+use super::group::Generated;
+use super::model::Model;
+use super::survey::Survey;
+use crate::unread::Allowed;
+
+/// By `model_type`, parts of the names of tensors that serve something else than answering in text.
+const UNUSED: &[(&str, &[&str])] = &[
+    // The layers that draft several tokens at once.
+    ("qwen3_5", &["mtp."]),
+    ("qwen3_5_moe", &["mtp."]),
+    // Speech and image generation.
+    ("qwen2_5_omni", &["talker.", "token2wav."]),
+    ("janus", &["gen_aligner.", "gen_embed.", "gen_head.", "gen_vision_model."]),
+];
+
+/// Endings of the tensors that a tied model may hold a second copy of its embedding in.
+const OUTPUTS: &[&str] = &["lm_head.weight", "output_layer.weight", "output.weight"];
+
+/// Adds the check. It runs as soon as the last group is known, ahead of any compile that waits.
+pub fn add(
+    graph: &Graph,
+    target: &str,
+    model: Arc<Model>,
+    survey: Arc<Survey>,
+    groups: Vec<NodeRef>,
+    allowed: Allowed,
+) -> NodeRef {
+    let id = format!("{target}:tensors");
+    graph.then(id.clone(), groups.clone(), move |graph, done| {
+        allowed.check(&model.name, unread(done, &groups, &model, &survey)?)?;
+        Ok(graph.add(Node::new(id.clone(), "llm tensors checked", 1), |_| Ok(())))
+    })
+}
+
+fn unread<'a>(
+    done: &Finished,
+    groups: &[NodeRef],
+    model: &Model,
+    survey: &'a Survey,
+) -> Result<Vec<&'a str>> {
+    let mut read: HashSet<_> = survey.reads.iter().cloned().collect();
+    for &group in groups {
+        read.extend(done.facts::<Generated>(group)?.reads);
+    }
+    let content = |name: &str| model.tensors.get(name).map(|tensor| tensor.blob());
+    let is_copy = |name: &str| {
+        OUTPUTS.iter().any(|end| name.ends_with(end))
+            && match content(name) {
+                Some(blob) => read.iter().any(|other| content(other) == Some(blob)),
+                None => survey.copies.iter().any(|copy| copy == name),
+            }
+    };
+    let unused = UNUSED.iter().find(|row| row.0 == survey.model_type).map_or(&[][..], |row| row.1);
+    let matters = |name: &&str| {
+        !read.contains(*name)
+            && !is_copy(name)
+            && !name.ends_with(".position_ids")
+            && !unused.iter().any(|start| name.starts_with(start))
+    };
+    Ok(survey.tensors.iter().map(String::as_str).filter(matters).collect())
+}

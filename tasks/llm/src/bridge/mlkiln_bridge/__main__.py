@@ -1,0 +1,97 @@
+"""A server that pays for upstream's imports once, and forks for each request.
+
+A request is a line of JSON on stdin. Its reply is a line on stdout, `ID STATUS`. What it made,
+`result.json` or `error.txt`, and all that it printed, `log.txt`, are in the folder that it names.
+"""
+
+import functools
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .conversion import Conversion
+
+
+@dataclass(frozen=True)
+class Request:
+    """A survey of the conversion, or the generation of one `group` of its pieces."""
+
+    id: int
+    folder: str
+    arguments: list[str]
+    trust_remote_code: bool
+    group: str | None
+    seconds: int
+
+
+# A converter of pickled weights holds them all in memory, so few are kept.
+@functools.lru_cache(maxsize=2)
+def prepare(arguments: tuple[str, ...], trust_remote_code: bool) -> Conversion:
+    os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = str(int(not trust_remote_code))
+    os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = str(int(trust_remote_code))
+    return Conversion(arguments)
+
+
+def report_failure(folder: Path, error: BaseException) -> None:
+    traceback.print_exception(error)
+    plain = type(error) in (RuntimeError, ValueError, NotImplementedError)
+    (folder / "error.txt").write_text(str(error) if plain else f"{type(error).__name__}: {error}")
+
+
+def fork(work: Callable[[], None], folder: Path) -> int:
+    """Runs `work` in a child that never returns."""
+    child = os.fork()
+    if child == 0:
+        try:
+            work()
+        except BaseException as error:
+            report_failure(folder, error)
+            os._exit(1)
+        finally:
+            os._exit(0)
+    return child
+
+
+def serve(request: Request, replies: int) -> None:
+    folder = Path(request.folder)
+
+    def reply(status: int) -> None:
+        os.write(replies, f"{request.id} {status}\n".encode())
+
+    with open(folder / "log.txt", "wb") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    try:
+        conversion = prepare(tuple(request.arguments), request.trust_remote_code)
+    except (Exception, SystemExit) as error:
+        report_failure(folder, error)
+        return reply(1 << 8)  # The wait status of an exit with 1.
+
+    def work() -> None:
+        signal.alarm(request.seconds)
+        conversion.enter(folder)
+        group = request.group
+        result = conversion.survey() if group is None else conversion.generate(group)
+        (folder / "result.json").write_text(json.dumps(result))
+
+    # The watcher replies even if the kernel kills the worker for lack of memory.
+    def watch() -> None:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        reply(os.waitpid(fork(work, folder), 0)[1])
+
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    fork(watch, folder)
+
+
+def main() -> None:
+    replies = os.dup(1)
+    for line in sys.stdin:
+        serve(Request(**json.loads(line)), replies)
+
+
+main()

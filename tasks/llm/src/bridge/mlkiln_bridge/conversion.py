@@ -1,0 +1,167 @@
+"""One of upstream's converters, set up by its own `llm_convert.py` and stopped before it runs."""
+
+import importlib
+import os
+import re
+import runpy
+import subprocess
+import sys
+import types
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import corrections
+from .tracing import Trace, fingerprints
+
+ROOT = Path(os.environ["TPUC_ROOT"])
+CONFIG = "config"
+PIECES = "pieces"
+
+
+def base_class() -> Any:
+    """`LlmConverter`. The real `tpu_mlir/__init__.py` is kept out: it looks for an install by pip."""
+    if "tpu_mlir" not in sys.modules:
+        package = types.ModuleType("tpu_mlir")
+        package.__path__ = [str(ROOT)]
+        sys.modules["tpu_mlir"] = package
+    return importlib.import_module("llm.LlmConverter").LlmConverter
+
+
+class Conversion:
+    """A converter that is ready to run. Its methods change it, so call one in each fork."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        base, made = base_class(), list[Any]()
+        base.run = lambda converter: made.append(converter)
+        self.trace = Trace()
+        self.arguments = list(arguments)
+        script = str(ROOT / "python/tools/llm_convert.py")
+        sys.argv = [script, *arguments]
+        with self.trace.new_loaders():
+            runpy.run_path(script, run_name="__main__")
+        [self.converter] = made
+        self.is_gguf = hasattr(self.converter.loader.model, "tensor_map")
+        self.corrected = corrections.correct_converter(self.converter, base, self.is_gguf)
+
+    def enter(self, folder: Path) -> None:
+        """Sends all that the converter writes to `folder`."""
+        converter = self.converter
+        converter.out_dir = str(folder)
+        converter.config_dir, converter.bmodel_dir = str(folder / CONFIG), str(folder / PIECES)
+        os.mkdir(converter.config_dir)
+        os.mkdir(converter.bmodel_dir)
+        os.chdir(converter.bmodel_dir)
+
+    def survey(self) -> dict[str, Any]:
+        """What the converter would do, without generating anything."""
+        converter = self.converter
+        own_ends = corrections.has_own_ends(converter, base_class())
+        return {
+            "converter": type(converter).__name__,
+            "model_type": converter.model_type,
+            "layers": converter.num_layers,
+            "hidden": converter.hidden_size,
+            "vocab": converter.vocab_size,
+            "quantize": converter.quantize,
+            "own_ends": own_ends,
+            "corrected": self.corrected,
+            "tensors": sorted(self.trace.names()),
+            "copies": self.trace.copies(),
+            "reads": sorted(self.trace.reads),
+            "state": fingerprints(converter, self.arguments),
+            "groups": list(self.groups()),
+            "pieces": self.pieces(),
+        }
+
+    def groups(self) -> dict[str, Callable[[], None]]:
+        """The generators, as `gen_all_mlir` would run them."""
+        converter = self.converter
+        groups = {
+            re.sub(r"^gen_|_mlir$", "", generate.__name__): generate
+            for generate in converter.all_gen_mlirs
+        }
+        if converter.do_vit:
+            groups["vit"] = converter.gen_vit_mlir
+        groups["ends"] = converter.gen_embedding_lmhead_mlir
+        if not converter.lmhead_with_topk:
+            groups["sampling"] = converter.gen_sample_head_mlir
+        for layer in range(converter.num_layers):
+            groups[f"block_{layer}"] = lambda layer=layer: converter.gen_block_mlir(layer)
+        if self.is_gguf:
+            groups[CONFIG] = converter.gen_config
+        return groups
+
+    def pieces(self) -> list[dict[str, Any]]:
+        """The pieces with their flags for `model_deploy.py`, in the order of combining."""
+        converter, flags = self.converter, dict[str, list[str]]()
+
+        def note(command: list[str], _log: str) -> None:
+            words = " ".join(command).split()
+            words = words[words.index("model_deploy.py") + 1 :]
+            words = words[: words.index("&&")]
+            flags[Path(words[words.index("--model") + 1]).stem] = words
+
+        # `compile_all` asks for these files before it lists a piece, and deletes every .npz.
+        empty = Path("../empty").resolve()
+        for layer in range(converter.num_layers):
+            name = f"block_kv_{layer}"
+            for file in (f"{name}/{name}.mlir", f"block_cache_{layer}/io_alone_config.json"):
+                (empty / file).parent.mkdir(parents=True)
+                (empty / file).touch()
+        os.chdir(empty)
+        converter.bmodel_dir = "."
+        converter.add_task = note
+        converter.execute_tasks = converter.combine = lambda: None
+        converter.vit_quantize = converter._detect_vit_quantize()
+        converter.compile_all()
+        counted, shared = converter.all_bmodels, converter.all_bmodels_without_bytes
+        order = {name: index for index, name in enumerate(flags)}
+        pieces = [
+            {"name": Path(path).stem, "flags": flags[Path(path).stem], "counts": path in counted}
+            for path in counted + shared
+        ]
+        return sorted(pieces, key=lambda piece: order[piece["name"]])
+
+    def generate(self, group: str) -> dict[str, Any]:
+        """Runs one generator. Gives its modules, and all that it looked at."""
+        converter, trace = self.converter, self.trace
+        generate = self.groups()[group]
+        # The check that upstream makes here comes below, after the corrections.
+        converter.save_mlir_module = save_module
+        trace.restart(converter)
+        corrections.check_packed_reads(converter, self.is_gguf)
+        generate()
+        if group == "ends":
+            corrections.complete_lm_head(converter, base_class())
+        modules = {
+            path.stem: finish_module(path.resolve())
+            for path in sorted(Path().glob("*/*.mlir"))
+            if path.stem == path.parent.name
+        }
+        # Such a generator may decide how its pieces are compiled, which no survey can know.
+        pieces = self.pieces() if trace.changed_state or self.is_gguf else []
+        return {
+            "modules": modules,
+            "flags": {p["name"]: p["flags"] for p in pieces if p["name"] in modules},
+            "reads": sorted(trace.reads),
+            "state": sorted(trace.state),
+        }
+
+
+def save_module(module: Any, name: str) -> None:
+    os.makedirs(name, exist_ok=True)
+    Path(name, f"{name}.mlir").write_text(module.print_module())
+
+
+def finish_module(path: Path) -> str | None:
+    """Corrects and checks a module. Gives the path of its weights, if it has any."""
+    text = corrections.correct_module(path.read_text())
+    path.write_text(text)
+    command = ["tpuc-opt", "--shape-infer", path.name, "-o", os.devnull]
+    if subprocess.run(command, cwd=path.parent, check=False).returncode != 0:
+        raise RuntimeError(f"the module of {path.stem} fails the compiler's shape inference")
+    named = re.search(r'module\.weight_file = "([^"]*)"', text)
+    if named is None or '"top.Weight"' not in text:
+        return None
+    return str((path.parent / named[1]).resolve())
