@@ -53,6 +53,8 @@ pub fn toolchain_job<'a>(tpu_mlir: &Tool) -> Job<'a> {
     }
     // Pieces run side by side, and OpenMP's waiting threads would only take their time.
     job.env.insert("OMP_NUM_THREADS".into(), "1".into());
+    // The compiler copies its weights many times. Huge pages save it a third of its time.
+    job.env.insert("GLIBC_TUNABLES".into(), "glibc.malloc.hugetlb=1".into());
     job
 }
 
