@@ -66,6 +66,11 @@ impl Installs {
         Ok(Installs { dir: mlkiln_cache::user_dir("MLKILN_TOOLCHAIN_DIR", "toolchains")? })
     }
 
+    /// The installs in `dir`.
+    pub fn at(dir: PathBuf) -> Installs {
+        Installs { dir }
+    }
+
     /// The folder itself.
     pub fn dir(&self) -> &Path {
         &self.dir
