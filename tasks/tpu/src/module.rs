@@ -47,17 +47,18 @@ impl Declared {
     /// Whether it is only ever computed with. Anything else, such as a shape, an index or an
     /// operand that is folded away when it is all ones, may decide what the compiler does.
     pub fn is_only_data(&self) -> bool {
-        self.uses.iter().all(|(operation, position)| {
-            matches!(
-                (operation.as_str(), position),
-                ("top.MatMul", 0..=2)
-                    | ("top.A16MatMul", 1..=4)
-                    | ("top.Mlp", 1..=6 | 8..=13)
-                    | ("top.RMSNorm", 1)
-                    | ("top.LayerNorm", 1..=2)
-                    | ("top.Gather", 0)
-            )
-        })
+        !self.uses.is_empty()
+            && self.uses.iter().all(|(operation, position)| {
+                matches!(
+                    (operation.as_str(), position),
+                    ("top.MatMul", 0..=2)
+                        | ("top.A16MatMul", 1..=4)
+                        | ("top.Mlp", 1..=6 | 8..=13)
+                        | ("top.RMSNorm", 1)
+                        | ("top.LayerNorm", 1..=2)
+                        | ("top.Gather", 0)
+                )
+            })
     }
 }
 

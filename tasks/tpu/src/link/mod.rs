@@ -8,6 +8,7 @@
 //! if a `:bmodel` node has to run. They are not in its key, because they cannot change its result:
 //! whenever either declines, that node runs the real compiler.
 
+mod candidates;
 mod probe;
 mod proof;
 mod template;

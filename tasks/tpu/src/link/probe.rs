@@ -103,7 +103,8 @@ impl Probe {
                     .for_each(|(element, value)| *element = value.to_le_bytes());
             }
         } else if index == 0 {
-            let spare = elements.iter_mut().skip(FEWEST_ELEMENTS);
+            // Every other element stays random, so that any part of the vector can be recognised.
+            let spare = elements.iter_mut().skip(1).step_by(2);
             let values = AWKWARD_ROWS.iter().rev().flatten();
             spare.zip(values).for_each(|(element, value)| *element = value.to_le_bytes());
         }

@@ -10,19 +10,13 @@ use std::os::unix::fs::FileExt;
 use anyhow::Result;
 use mlkiln_cache::Store;
 
+use super::candidates::candidates;
 use super::is_probed;
 use crate::bmodel::{PAGE, padding};
-use crate::chip::Quantize;
 use crate::deploy::Deploy;
-use crate::pack::layout::{Encoding, Fill, Layout, Part, Slot};
-use crate::pack::{Packer, Scheme, Spread, Steers};
+use crate::pack::layout::{Encoding, Fill, Layout, Slot};
+use crate::pack::{Packer, Steers};
 use crate::tensor::Tensor;
-use crate::weight::DType;
-
-/// The lane counts of the chips, and some to spare.
-const LANES: [usize; 6] = [64, 32, 16, 8, 4, 1];
-/// With a scale for a whole row, the compiler repeats it for groups of this size.
-const FALLBACK_GROUP: usize = 128;
 
 /// The coefficient section of a bmodel file.
 pub(crate) struct Coefficients {
@@ -80,23 +74,16 @@ pub(crate) fn discover(
                 {
                     fills[place] = Some(fill.clone());
                     pinned[place] =
-                        !parts(&fill).iter().any(|part| is_probed(&tensors[part.weight].declared));
+                        !fill.parts().iter().any(|part| is_probed(&tensors[part.weight].declared));
                 }
             }
         }
     }
 
-    let found = |weight| {
-        fills
-            .iter()
-            .flatten()
-            .flat_map(parts)
-            .any(|part| part.weight == weight && holds_values(part))
-    };
-    let needed = |tensor: &Tensor| is_probed(&tensor.declared) && !tensor.declared.uses.is_empty();
-    if let Some(lost) =
-        (0..tensors.len()).find(|&weight| needed(&tensors[weight]) && !found(weight))
-    {
+    let known: Vec<_> = fills.iter().flatten().collect();
+    let is_lost =
+        |&weight: &usize| is_probed(&tensors[weight].declared) && !is_complete(weight, &known);
+    if let Some(lost) = (0..tensors.len()).find(is_lost) {
         let name = &tensors[lost].declared.name;
         return Ok(Err(format!(
             "the compiler stores {name} in a form that the packer does not know"
@@ -166,94 +153,27 @@ fn first_chunk(packer: &mut Packer, fill: &Fill) -> Result<Option<Vec<u8>>> {
     }
 }
 
-fn parts(fill: &Fill) -> &[Part] {
-    match fill {
-        Fill::Plain(part) => std::slice::from_ref(part),
-        Fill::Dealt { parts, .. } => parts,
-        Fill::Constant(_) => &[],
-    }
-}
-
-fn holds_values(part: &Part) -> bool {
-    matches!(part.encoding, Encoding::Elements { .. } | Encoding::Codes(_))
-}
-
-/// Every way in which the compiler is known to store a weight, with its size; the likeliest first.
-fn candidates(tensors: &[Tensor], weight: usize, deploy: &Deploy) -> Vec<(Fill, u64)> {
-    let declared = &tensors[weight].declared;
-    let half = if deploy.quantize.half() == Some(Quantize::F16) { DType::F16 } else { DType::Bf16 };
-    let part = |encoding| Part { weight, encoding };
-    let elements = |dtype| Encoding::Elements { dtype, transposed: false };
-    let dimensions = |part: &Part| part.encoding.dimensions(&tensors[part.weight].declared);
-    let dealt = |parts: Vec<Part>, repeat| {
-        let lanes = LANES.into_iter().filter({
-            let [rows, ..] = dimensions(&parts[0]);
-            move |lanes| rows.is_multiple_of(*lanes)
-        });
-        lanes.map(move |lanes| Fill::Dealt { parts: parts.clone(), repeat, lanes })
+/// Whether `fills` hold all of a weight. A place goes to the first weight that matches it, so this
+/// also fails for the second of two weights that cannot be told apart.
+fn is_complete(weight: usize, fills: &[&Fill]) -> bool {
+    let has_all_shares = |fill: &&&Fill| match fill {
+        Fill::Share { whole, run, cores, .. } => (0..*cores).all(|core| {
+            fills.contains(&&Fill::Share { whole: whole.clone(), run: *run, core, cores: *cores })
+        }),
+        _ => true,
     };
-
-    let mut fills = Vec::new();
-    let (inputs, _) = declared.matrix();
-    for (scheme, repeat) in schemes(deploy, inputs).into_iter().filter(|_| declared.is_linear()) {
-        let scales = part(Encoding::Scales(scheme, half));
-        fills.push(Fill::Plain(part(Encoding::Codes(scheme))));
-        fills.extend(dealt(vec![scales], repeat));
-        fills.extend(dealt(vec![part(Encoding::Zeros(scheme, DType::U8))], repeat));
-        for dtype in [half, DType::U16] {
-            fills.extend(dealt(vec![part(Encoding::Zeros(scheme, dtype)), scales], repeat));
+    let parts = fills.iter().filter(has_all_shares).flat_map(|fill| fill.parts());
+    let held: Vec<_> =
+        parts.filter(|part| part.weight == weight).map(|part| part.encoding).collect();
+    held.iter().any(|encoding| match *encoding {
+        Encoding::Elements { .. } => true,
+        Encoding::Codes(scheme) => {
+            let scales =
+                held.iter().any(|other| matches!(other, Encoding::Scales(of, _) if *of == scheme));
+            let zeros =
+                held.iter().any(|other| matches!(other, Encoding::Zeros(of, _) if *of == scheme));
+            scales && (zeros || scheme.fixed_zero().is_some())
         }
-    }
-    let dtypes =
-        if declared.dtype == DType::F32 { vec![half, DType::F32] } else { vec![declared.dtype] };
-    fills.extend(dtypes.iter().map(|&dtype| Fill::Plain(part(elements(dtype)))));
-    if declared.is_linear() {
-        fills.push(Fill::Plain(part(Encoding::Elements { dtype: half, transposed: true })));
-    }
-    // The scales and zeros of a checkpoint that is quantised already.
-    if declared.is_group_parameter() {
-        fills.extend(dealt(vec![part(elements(dtypes[0]))], 1));
-        for (other, tensor) in tensors.iter().enumerate() {
-            let zeros = &tensor.declared;
-            if declared.dtype == DType::F32
-                && zeros.dtype == DType::U8
-                && zeros.shape == declared.shape
-            {
-                for dtype in [half, DType::U16] {
-                    let zeros = Part { weight: other, encoding: elements(dtype) };
-                    fills.extend(dealt(vec![zeros, part(elements(half))], 1));
-                }
-            }
-        }
-    }
-
-    let sized = |fill: Fill| {
-        let repeat = if let Fill::Dealt { repeat, .. } = fill { repeat } else { 1 };
-        let size: usize =
-            parts(&fill).iter().map(|part| dimensions(part).iter().product::<usize>()).sum();
-        (fill, (size * repeat) as u64)
-    };
-    fills.into_iter().map(sized).collect()
-}
-
-/// The schemes for a matrix with so many `inputs`, each with how often a scale is repeated.
-fn schemes(deploy: &Deploy, inputs: usize) -> Vec<(Scheme, usize)> {
-    let Some(bits) = deploy.quantize.weight_bits() else { return Vec::new() };
-    let spread = if deploy.q_symmetric { Spread::Symmetric } else { Spread::Asymmetric };
-    let scheme = |group, spread| Scheme { bits, group, spread };
-    let mut schemes = match usize::try_from(deploy.q_group_size) {
-        Ok(0) => {
-            let whole_row = if bits == 8 { Spread::Signed } else { Spread::Asymmetric };
-            vec![
-                (scheme(inputs, whole_row), inputs / FALLBACK_GROUP),
-                (scheme(FALLBACK_GROUP, spread), 1),
-            ]
-        }
-        Ok(group) => vec![(scheme(group, spread), 1)],
-        Err(_) => vec![(scheme(inputs, spread), 1)],
-    };
-    schemes.retain(|(scheme, repeat)| {
-        *repeat > 0 && scheme.group.is_multiple_of(2) && inputs.is_multiple_of(scheme.group)
-    });
-    schemes
+        Encoding::Scales(..) | Encoding::Zeros(..) => false,
+    })
 }

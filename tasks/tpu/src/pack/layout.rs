@@ -32,6 +32,9 @@ pub(crate) enum Fill {
     /// Encodings with as many rows and elements, which alternate element by element. Each such
     /// element is repeated, and then the rows are dealt out to the chip's lanes like cards.
     Dealt { parts: Vec<Part>, repeat: usize, lanes: usize },
+    /// One core's share: `whole` is cut into runs of `run` bytes, each of those into `cores` equal
+    /// parts, and the parts with the number `core` are joined.
+    Share { whole: Box<Fill>, run: usize, core: usize, cores: usize },
     /// Bytes of the template's constants, which no weight of the checkpoint changes.
     Constant(Range<usize>),
 }
@@ -51,6 +54,18 @@ pub(crate) enum Encoding {
     Codes(Scheme),
     Scales(Scheme, DType),
     Zeros(Scheme, DType),
+}
+
+impl Fill {
+    /// The encodings that it is made from.
+    pub fn parts(&self) -> &[Part] {
+        match self {
+            Self::Plain(part) => std::slice::from_ref(part),
+            Self::Dealt { parts, .. } => parts,
+            Self::Share { whole, .. } => whole.parts(),
+            Self::Constant(_) => &[],
+        }
+    }
 }
 
 impl Encoding {

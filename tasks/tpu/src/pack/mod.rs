@@ -90,6 +90,21 @@ impl<'a> Packer<'a> {
             Fill::Dealt { parts, repeat, lanes } => {
                 visit(&self.deal(parts, *repeat, *lanes)?).map(drop)
             }
+            Fill::Share { whole, run, core, cores } => {
+                let length = run / cores;
+                let wanted = core * length..(core + 1) * length;
+                let (mut at, mut share) = (0, Vec::new());
+                self.fill(whole, constants, &mut |mut chunk| {
+                    share.clear();
+                    while !chunk.is_empty() {
+                        let (head, rest) = chunk.split_at(chunk.len().min(run - at));
+                        let within = |place: usize| place.saturating_sub(at).min(head.len());
+                        share.extend_from_slice(&head[within(wanted.start)..within(wanted.end)]);
+                        (at, chunk) = ((at + head.len()) % run, rest);
+                    }
+                    if share.is_empty() { Ok(true) } else { visit(&share) }
+                })
+            }
             Fill::Constant(range) => {
                 visit(constants.get(range.clone()).context("a template lacks its constants")?)
                     .map(drop)
