@@ -4,6 +4,7 @@ mod build_file;
 mod failures;
 mod healing;
 mod hub;
+mod linking;
 mod llm_rebuilds;
 mod llm_refusals;
 mod queries;

@@ -171,3 +171,39 @@ fn was_disturbed(workspace: &Workspace, count: &mut u32) -> Result<bool> {
     }
     Ok(disturbed)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::ExitStatus;
+
+    use super::*;
+
+    /// Runs the launcher on a compiler that does `body`, with a private file for `/tmp/debug_cmd`.
+    fn launch(body: &str) -> (ExitStatus, tempfile::TempDir) {
+        let folder = tempfile::tempdir().unwrap();
+        let script = include_str!("scripts/tpuc-opt.sh").replace("/tmp/debug_cmd", "debug_cmd");
+        let script = script.replace("\"$TPUC_ROOT/bin/tpuc-opt\"", "sh -c \"$BODY\" tpuc-opt");
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", &script, "launcher", "top.mlir"]).env("BODY", body).current_dir(&folder);
+        (shell.status().unwrap(), folder)
+    }
+
+    #[test]
+    fn the_compiler_is_told_to_empty_debug_cmd() {
+        let (status, folder) = launch(r#"[ "$*" = "top.mlir --debug_cmd=" ] && echo >debug_cmd"#);
+        assert!(status.success() && !folder.path().join(RETRY).exists());
+    }
+
+    #[test]
+    fn a_compile_after_which_debug_cmd_holds_options_does_not_count() {
+        let (_, folder) = launch("echo global_op_type-tpu.Add >debug_cmd");
+        assert!(folder.path().join(RETRY).join("debug_cmd").exists());
+    }
+
+    #[test]
+    fn the_launcher_ends_as_the_compiler_did() {
+        assert_eq!(launch("exit 3").0.code(), Some(3));
+        assert_eq!(launch("kill -KILL $$").0.signal(), Some(9));
+    }
+}
