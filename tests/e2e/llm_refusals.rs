@@ -165,14 +165,19 @@ fn a_tied_model_whose_lm_head_is_no_copy() {
 }
 
 #[test]
-fn act_order_gptq() {
-    let (mut checkpoint, name) = (gptq(), "model.layers.1.self_attn.o_proj.g_idx");
-    // With static groups, this flag leaves the inputs in order.
-    checkpoint.config["quantization_config"]["desc_act"] = json!(true);
-    accepted(&project(&checkpoint, ""));
-    let order = (0..256i32).flat_map(|input| (input % 4).to_le_bytes());
-    checkpoint.add(name, "I32", &[256], Fill::Bytes(order.collect()));
-    refused(&project(&checkpoint, "allow_unread = ['*']"), 1).says(name).says("act-order");
+fn act_order_gptq_that_cannot_be_corrected() {
+    let (mut checkpoint, name) = (gptq(), "model.layers.0.mlp.up_proj.g_idx");
+    let order = |groups: i32| {
+        Fill::Bytes((0..256).flat_map(|input| (input % groups).to_le_bytes()).collect())
+    };
+    checkpoint.add(name, "I32", &[256], order(4));
+    refused(&project(&checkpoint, "chip = 'bm1690'"), 1).says(name).says("act-order");
+    checkpoint.add(name, "I32", &[256], order(3));
+    project(&checkpoint, "only_mlir = true")
+        .try_build(&[])
+        .exits(1)
+        .says(name)
+        .says("equal groups of 64");
 }
 
 #[test]

@@ -1,3 +1,4 @@
 //! Comparisons with Sophgo's own tools, which need their Python environment.
 
+mod act_order;
 mod llm;

@@ -14,7 +14,7 @@ pub enum Element {
 }
 
 /// A value of a module, with its type.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Value {
     id: usize,
     element: Element,

@@ -62,6 +62,17 @@ pub fn convert(
     let half = if quantize.half() == Some(Quantize::Bf16) { Dtype::BF16 } else { Dtype::F16 };
     let embedding = options.embedding_disk.then(|| model.embedding_table()).transpose()?;
     check_all_read(model, &pieces)?;
+    if pieces
+        .iter()
+        .flat_map(|piece| &piece.net.weights)
+        .any(|weight| matches!(weight.values, Values::Order(_)))
+    {
+        mlkiln_exec::warn(format_args!(
+            "{}: the checkpoint is act-order, so its blocks sort their inputs as they run; one quantised with \
+             desc_act = false needs no such step",
+            settings.name()
+        ));
+    }
 
     // The last bit of a frequency depends on the processor. Machines that share a cache use the
     // frequencies of the first, so that they share their blocks too.

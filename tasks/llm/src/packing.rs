@@ -135,6 +135,21 @@ impl Packing {
         }
     }
 
+    /// Rows of values, each with its inputs in this order.
+    pub fn reorder(self, rows: &[u8], inputs: &[usize]) -> Vec<u8> {
+        let mut sorted = Vec::with_capacity(rows.len());
+        for row in rows.chunks_exact(inputs.len() * self.bits as usize / 8) {
+            let nibble = |input: usize| row[input / 2] >> (input % 2 * 4) & 15;
+            match self.bits {
+                4 => sorted.extend(
+                    inputs.chunks_exact(2).map(|pair| nibble(pair[0]) | nibble(pair[1]) << 4),
+                ),
+                _ => sorted.extend(inputs.iter().map(|&input| row[input])),
+            }
+        }
+        sorted
+    }
+
     /// The stored zero points as `outputs` rows of one byte per group.
     pub fn zeros(self, stored: &[u8], outputs: usize) -> Vec<u8> {
         let spread = |words: &[u8]| match self.bits {

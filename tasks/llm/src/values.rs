@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use anyhow::{Result, ensure};
 use mlkiln_cache::Digest;
 use mlkiln_tpu::{DType, Weight};
 use serde::Serialize;
@@ -16,6 +17,7 @@ pub enum Values {
     Tensor(Tensor),
     Transposed(Tensor),
     Packed(Packed),
+    Order(Order),
     Cosines,
     Sines,
     /// A square that hides later tokens from earlier ones.
@@ -35,10 +37,17 @@ pub struct Packed {
 
 /// Which one, and the tensor that holds it.
 pub enum Part {
-    Values(Tensor),
+    Values(Tensor, Option<Order>),
     Scales(Tensor),
     /// None if the matrix is symmetric.
     Zeros(Option<Tensor>),
+}
+
+/// The group of each input of an act-order matrix.
+#[derive(Clone)]
+pub struct Order {
+    pub tensor: Tensor,
+    pub packing: Packing,
 }
 
 /// How an operation wants a pre-quantised matrix.
@@ -108,7 +117,7 @@ impl Values {
     /// The type that the module declares.
     pub fn element(&self) -> Element {
         match self {
-            Self::Packed(Packed { part: Part::Values(_) | Part::Zeros(_), .. }) => Element::U8,
+            Self::Packed(Packed { part: Part::Values(..) | Part::Zeros(_), .. }) => Element::U8,
             _ => Element::F32,
         }
     }
@@ -120,6 +129,7 @@ impl Values {
             Self::Tensor(tensor) => stored(name, &tensor),
             Self::Transposed(tensor) => stored(name, &tensor).transposed(),
             Self::Packed(packed) => packed.weight(name),
+            Self::Order(order) => order.weight(name),
             Self::Cosines => tables.weight(name, 0, f64::cos),
             Self::Sines => tables.weight(name, 1, f64::sin),
             Self::CausalMask => Weight::computed(
@@ -148,8 +158,8 @@ impl Packed {
         let Self { packing, outputs, inputs, .. } = *self;
         let groups = packing.groups(inputs);
         match (&self.part, self.arrangement) {
-            (Part::Values(_), Arrangement::FusedDown) => [groups / 2, outputs * packing.group],
-            (Part::Values(_), _) => [outputs, inputs * packing.bits / 8],
+            (Part::Values(..), Arrangement::FusedDown) => [groups / 2, outputs * packing.group],
+            (Part::Values(..), _) => [outputs, inputs * packing.bits / 8],
             (Part::Scales(_), Arrangement::FusedDown) => [groups, outputs],
             (Part::Scales(_), _) | (Part::Zeros(_), Arrangement::Rows) => [outputs, groups],
             (Part::Zeros(_), Arrangement::FusedRows) => [outputs, groups / 2],
@@ -160,13 +170,10 @@ impl Packed {
     fn weight(self, name: &str) -> Weight {
         let Self { packing, arrangement, .. } = self;
         let (outputs, groups) = (self.outputs as usize, packing.groups(self.inputs) as usize);
-        let unpacked =
-            |part: &str, tensor: Tensor, unpack: Box<dyn Fn(Vec<u8>) -> Vec<u8> + Send + Sync>| {
-                let recipe = (part, packing, arrangement, outputs, tensor.source.blob());
-                let (recipe, label) = (Digest::of_value("unpacked 1", &recipe), label(&tensor));
-                Weight::computed(name, DType::U8, recipe, move || Ok(unpack(tensor.source.read()?)))
-                    .labelled(label)
-            };
+        let recipe = |part: &str, tensor: &Tensor, order: Option<&Order>| {
+            let sources = (tensor.source.blob(), order.map(|order| order.tensor.source.blob()));
+            Digest::of_value("unpacked 1", &(part, packing, arrangement, outputs, sources))
+        };
         match self.part {
             Part::Scales(tensor) => {
                 let by_output = matches!(packing.format, Format::Compressed { .. });
@@ -177,41 +184,73 @@ impl Packed {
                     weight.transposed()
                 }
             }
-            Part::Values(tensor) => unpacked(
-                "values",
-                tensor,
-                Box::new(move |words| {
-                    let rows = packing.values(words, outputs);
-                    if arrangement != Arrangement::FusedDown {
-                        return rows;
-                    }
-                    let (run, row) = (packing.group as usize, rows.len() / outputs);
-                    let starts = (0..row)
-                        .step_by(run)
-                        .flat_map(|column| (0..outputs).map(move |r| r * row + column));
-                    starts.map(|start| &rows[start..start + run]).collect::<Vec<_>>().concat()
-                }),
-            ),
-            Part::Zeros(Some(tensor)) => unpacked(
-                "zeros",
-                tensor,
-                Box::new(move |words| {
-                    let zeros = packing.zeros(&words, outputs);
+            Part::Values(tensor, order) => {
+                let (recipe, label) = (recipe("values", &tensor, order.as_ref()), label(&tensor));
+                let unpack = move || {
+                    let rows = packing.values(tensor.source.read()?, outputs);
+                    Ok(match (&order, arrangement) {
+                        (Some(order), _) => packing.reorder(&rows, &order.inputs()?),
+                        (None, Arrangement::FusedDown) => {
+                            by_runs(&rows, outputs, packing.group as usize)
+                        }
+                        (None, _) => rows,
+                    })
+                };
+                Weight::computed(name, DType::U8, recipe, unpack).labelled(label)
+            }
+            Part::Zeros(Some(tensor)) => {
+                let (recipe, label) = (recipe("zeros", &tensor, None), label(&tensor));
+                let unpack = move || {
+                    let zeros = packing.zeros(&tensor.source.read()?, outputs);
                     let paired = || {
                         zeros.chunks_exact(2).map(|pair| pair[0] | pair[1] << 4).collect::<Vec<_>>()
                     };
-                    match arrangement {
+                    Ok(match arrangement {
                         Arrangement::FusedRows => paired(),
                         Arrangement::FusedDown => transpose(&paired(), groups / 2),
                         Arrangement::Rows => zeros,
-                    }
-                }),
-            ),
+                    })
+                };
+                Weight::computed(name, DType::U8, recipe, unpack).labelled(label)
+            }
             Part::Zeros(None) => {
                 let (middle, count) = (1u8 << (packing.bits - 1), outputs * groups);
                 let recipe = Digest::of_value("filled bytes", &(middle, count));
                 Weight::computed(name, DType::U8, recipe, move || Ok(vec![middle; count]))
             }
         }
+    }
+}
+
+/// The first `run` bytes of every row, then the next, and so on.
+fn by_runs(bytes: &[u8], rows: usize, run: usize) -> Vec<u8> {
+    let row = bytes.len() / rows;
+    let starts = (0..row).step_by(run).flat_map(|column| (0..rows).map(move |r| r * row + column));
+    starts.map(|start| &bytes[start..start + run]).collect::<Vec<_>>().concat()
+}
+
+impl Order {
+    /// The inputs, sorted by group.
+    fn inputs(&self) -> Result<Vec<usize>> {
+        let Tensor { source, name, file, .. } = &self.tensor;
+        let stored = source.read()?;
+        let groups = stored.as_chunks::<4>().0;
+        let mut inputs: Vec<_> = (0..groups.len()).collect();
+        inputs.sort_by_key(|&input| i32::from_le_bytes(groups[input]));
+        let sorted: Vec<_> = inputs.iter().flat_map(|&input| groups[input]).collect();
+        ensure!(
+            sorted == self.packing.plain_order(groups.len() as u64),
+            "{file}: tensor {name} does not deal the inputs into equal groups of {}; \
+             check `quantization_config` in config.json",
+            self.packing.group
+        );
+        Ok(inputs)
+    }
+
+    fn weight(self, name: &str) -> Weight {
+        let recipe = Digest::of_value("order 1", &(self.packing, self.tensor.source.blob()));
+        Weight::computed(name, DType::F32, recipe, move || {
+            Ok(bytes(self.inputs()?.into_iter().map(|input| input as f32)))
+        })
     }
 }

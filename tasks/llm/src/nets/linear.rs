@@ -1,14 +1,14 @@
 //! Products with a weight matrix: plain or pre-quantised, with a bias or a LoRA branch, alone or as a
 //! fused MLP.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use mlkiln_cache::Digest;
 
 use super::{Builder, FLOATS};
-use crate::checkpoint::Dtype;
+use crate::checkpoint::{Dtype, Tensor};
 use crate::mlir::{NONE, Value};
 use crate::packing::{Packing, Stored};
-use crate::values::{Arrangement, Packed, Part, Values};
+use crate::values::{Arrangement, Order, Packed, Part, Values};
 
 /// Whether a matrix must have a bias. One that is there is always used.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,8 +41,9 @@ impl Builder<'_> {
         );
         let product = match self.packing_of(path, outputs, inputs) {
             Some(packing) => {
-                let [values, scales, zeros] =
+                let ([values, scales, zeros], order) =
                     self.packed(path, packing, [outputs, inputs], Arrangement::Rows)?;
+                let x = &order.map_or(x.clone(), |order| self.sorted(x, path, order));
                 let Packing { group, bits, .. } = packing;
                 let attributes = format!(
                     "q_group_size = {group} : i64, right_transpose = true, weight_bits = {bits} : i64"
@@ -101,8 +102,16 @@ impl Builder<'_> {
                     );
                     let arrangement =
                         if down { Arrangement::FusedDown } else { Arrangement::FusedRows };
-                    [values[i], scales[i], zeros[i]] =
-                        self.packed(path, packing, size, arrangement)?;
+                    let (weights, order) = self.packed(path, packing, size, arrangement)?;
+                    if let Some(Order { tensor, .. }) = order {
+                        bail!(
+                            "{}: tensor {} reorders the inputs of its matrix (act-order), which this chip's \
+                             fused MLP cannot do; use a checkpoint quantised with desc_act = false",
+                            tensor.file,
+                            tensor.name
+                        );
+                    }
+                    [values[i], scales[i], zeros[i]] = weights;
                 }
             }
         }
@@ -183,14 +192,14 @@ impl Builder<'_> {
             .then_some(packing)
     }
 
-    /// The values, scales and zero points of a pre-quantised matrix.
+    /// The values, scales and zero points of a pre-quantised matrix, and the order of its inputs.
     fn packed(
         &mut self,
         path: &str,
         packing: Packing,
         size: [u64; 2],
         how: Arrangement,
-    ) -> Result<[Value; 3]> {
+    ) -> Result<([Value; 3], Option<Order>)> {
         let [outputs, inputs] = size;
         ensure!(
             outputs % 8 == 0 && inputs % 8 == 0 && inputs % packing.group.max(1) == 0,
@@ -207,32 +216,38 @@ impl Builder<'_> {
             .stored_zeros(outputs, inputs)
             .map(|zeros| find(zeros, &[Dtype::I32]))
             .transpose()?;
-        self.refuse_reordered(path, packing, inputs)?;
+        let order = self.order_of(path, packing, inputs)?.map(|tensor| Order { tensor, packing });
         let parts = [
-            ("qweight", Part::Values(values)),
+            ("qweight", Part::Values(values, order.clone())),
             ("scales", Part::Scales(scales)),
             ("qzeros", Part::Zeros(zeros)),
         ];
-        Ok(parts.map(|(name, part)| {
+        let weights = parts.map(|(name, part)| {
             let packed = Packed { packing, outputs, inputs, arrangement: how, part };
             self.weight(&format!("{path}.{name}"), &packed.shape(), Values::Packed(packed), "")
-        }))
+        });
+        Ok((weights, order))
     }
 
-    /// The compiler gives each run of inputs one scale, so any other order would be silently wrong.
-    fn refuse_reordered(&mut self, path: &str, packing: Packing, inputs: u64) -> Result<()> {
-        let Some(name) = packing.stored_order().map(|order| format!("{path}.{order}")) else {
-            return Ok(());
-        };
-        if self.has(&name) {
-            let order = self.tensor(&name, &[inputs], &[Dtype::I32])?;
-            ensure!(
-                order.source.digest() == Digest::of(packing.plain_order(inputs)),
-                "{}: tensor {name} reorders the inputs of its matrix (act-order), which the compiler cannot \
-                 do; use a checkpoint quantised with desc_act = false or with static groups",
-                order.file
-            );
+    /// The tensor that gives each input's group, unless the groups are plain runs of inputs.
+    fn order_of(&mut self, path: &str, packing: Packing, inputs: u64) -> Result<Option<Tensor>> {
+        let name = packing.stored_order().map(|order| format!("{path}.{order}"));
+        let Some(name) = name.filter(|name| self.has(name)) else { return Ok(None) };
+        let order = self.tensor(&name, &[inputs], &[Dtype::I32])?;
+        Ok((order.source.digest() != Digest::of(packing.plain_order(inputs))).then_some(order))
+    }
+
+    /// The compiler gives each run of inputs one scale. For an act-order matrix, the inputs are
+    /// therefore sorted by group, as its columns are. Matrices with one input and order share that.
+    fn sorted(&mut self, x: &Value, path: &str, order: Order) -> Value {
+        let identity = (x.clone(), order.tensor.source.digest());
+        if let Some((_, sorted)) = self.sorted.iter().find(|(known, _)| *known == identity) {
+            return sorted.clone();
         }
-        Ok(())
+        let places = self.weight(&format!("{path}.order"), &[x.width()], Values::Order(order), "");
+        let sorted =
+            self.module.map("Gather", &format!("{path}.sorted"), &[x, &places], "axis = 2 : si32");
+        self.sorted.push((identity, sorted.clone()));
+        sorted
     }
 }

@@ -11,6 +11,7 @@ mod linear;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
+use mlkiln_cache::Digest;
 
 use crate::checkpoint::{Checkpoint, Dtype, Tensor};
 use crate::config::Config;
@@ -57,6 +58,8 @@ struct Builder<'a> {
     model: Model<'a>,
     module: Module,
     net: Net,
+    /// Values that have been sorted by an order with this digest, and the results.
+    sorted: Vec<((Value, Digest), Value)>,
 }
 
 impl<'a> Builder<'a> {
@@ -64,6 +67,7 @@ impl<'a> Builder<'a> {
         Self {
             model,
             module: Module::default(),
+            sorted: Vec::new(),
             net: Net { name: name.to_owned(), ..Net::default() },
         }
     }
