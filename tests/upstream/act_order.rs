@@ -91,6 +91,6 @@ fn act_order_gptq_computes_what_its_weights_mean() {
         upstream::succeed(compare.args(["out/m/m.bmodel", "out/m.packed/m.packed.bmodel"]));
     let cosine: f64 =
         printed.lines().find_map(|line| line.strip_prefix("cosine ")).unwrap().parse().unwrap();
-    println!("cosine {cosine}");
-    assert!(cosine > 0.999, "{cosine}");
+
+    assert!(cosine > 0.9999, "{cosine}");
 }

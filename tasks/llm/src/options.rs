@@ -203,7 +203,7 @@ impl Options {
         }
         if settings.integer("batch") > Some(1) {
             let message = "`batch` above 1 cannot be compiled: tpu_mlir's batched blocks fail its own shape \
-                           inference, at the rotary tables";
+                           inference, and its kernel that writes their history does not build";
             bail!(settings.problem("batch", message).help("remove `batch`"));
         }
         Ok(())
