@@ -86,8 +86,8 @@ impl Config {
         );
         let head_dim = json.count("head_dim", MAX_HEADS)?.unwrap_or(hidden / heads);
         ensure!(
-            head_dim > 0 && head_dim % 2 == 0,
-            "a head of {head_dim} values cannot be rotated in pairs"
+            (2..=MAX_HEADS).contains(&head_dim) && head_dim % 2 == 0,
+            "a head has {head_dim} values, but must have an even number up to {MAX_HEADS}"
         );
         let activation = json.text("hidden_act")?.unwrap_or("silu");
         refuse_sliding_window(json, layers, seq_length)?;
@@ -174,5 +174,63 @@ mod tests {
             let error = format!("{:#}", read(change).unwrap_err());
             assert!(error.contains(expected), "{error}");
         }
+    }
+
+    #[test]
+    fn no_mix_of_odd_values_panics_or_gives_a_table_that_is_not_finite() {
+        let odd = json!([null, true, "x", "", 0, -1, 1, 2, 3, 64, 0.5, 1e-300, 1e300, u64::MAX, [], [0], {}, {"a": 1}]);
+        let top = [
+            "hidden_size",
+            "num_attention_heads",
+            "num_key_value_heads",
+            "head_dim",
+            "dtype",
+            "rope_theta",
+            "partial_rotary_factor",
+            "use_sliding_window",
+            "layer_types",
+            "original_max_position_embeddings",
+        ];
+        let rope = [
+            "factor",
+            "low_freq_factor",
+            "high_freq_factor",
+            "attention_factor",
+            "beta_fast",
+            "beta_slow",
+            "mscale",
+            "mscale_all_dim",
+            "truncate",
+            "long_factor",
+        ];
+        let packing = ["bits", "group_size", "version", "config_groups", "packing_format"];
+        let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..3000 {
+            let kind =
+                random.choice(["linear", "llama3", "yarn", "longrope", "proportional", "dynamic"]);
+            let method = random.choice(["gptq", "awq", "auto-round", "compressed-tensors"]);
+            let mut changes = json!({
+                "rope_scaling": {"type": kind, "factor": 2, "low_freq_factor": 1, "high_freq_factor": 4,
+                                 "short_factor": vec![1; 32], "long_factor": vec![2; 32]},
+                "quantization_config": {"quant_method": method, "bits": 4},
+            });
+            for _ in 0..2 {
+                let value = random.choice(odd.as_array().unwrap()).unwrap().clone();
+                match random.u8(..3) {
+                    0 => changes[random.choice(top).unwrap()] = value,
+                    1 => changes["rope_scaling"][random.choice(rope).unwrap()] = value,
+                    _ => changes["quantization_config"][random.choice(packing).unwrap()] = value,
+                }
+            }
+            if let Ok(config) = read(changes.clone()) {
+                accepted += 1;
+                let sample = accepted % 8 == 0;
+                assert!(
+                    !sample || config.rotary.table(f64::cos).iter().all(|entry| entry.is_finite()),
+                    "{changes}"
+                );
+            }
+        }
+        assert!(accepted > 300, "{accepted}");
     }
 }

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use anyhow::Result;
 use half::{bf16, f16};
-use mlkiln_graph::{Graph, Node, NodeRef};
+use mlkiln_graph::{Estimate, Graph, Node, NodeRef};
 
 use crate::checkpoint::{Checkpoint, Dtype, Tensor};
 
@@ -47,7 +47,8 @@ fn add_embedding(graph: &Graph, target: &str, table: Tensor, half: Dtype) -> Nod
     let node = Node::new(format!("{target}/embedding:bin"), "llm embedding file", 1)
         .setting("from", table.dtype)
         .setting("to", half)
-        .source(format!("tensor {}", table.name), &table.source);
+        .source(format!("tensor {}", table.name), &table.source)
+        .estimate(Estimate { disk: table.source.size(), ..Estimate::default() });
     graph.add(node, move |run| {
         let mut writer = run.store().writer()?;
         write_as(&table, half, &mut writer)?;

@@ -182,4 +182,33 @@ mod tests {
         }
         assert!(error(b"<!DOCTYPE html>").contains("not a safetensors file"));
     }
+
+    #[test]
+    fn whatever_is_accepted_of_a_mutated_file_lies_inside_it() {
+        let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..5000 {
+            let mut bytes = file(GOOD, 16);
+            for _ in 0..random.usize(1..4) {
+                let (at, any) = (random.usize(..bytes.len()), random.u8(..));
+                bytes[at] =
+                    *random.choice(&[any, b'0', b'9', b'-', b' ', b',', b'[', b'"']).unwrap();
+            }
+            for entry in entries(&bytes).unwrap_or_default() {
+                assert!(entry.offset + entry.size <= bytes.len() as u64);
+                assert_eq!(entry.size, entry.shape.iter().product::<u64>() * entry.dtype.width());
+                accepted += 1;
+            }
+        }
+        assert!(accepted > 100, "{accepted}");
+    }
+
+    #[test]
+    fn an_absurd_header_is_refused_unread() {
+        let length = |range: Range<u64>| {
+            assert_eq!(range, 0..8);
+            Ok((MAX_HEADER_BYTES + 1).to_le_bytes().to_vec())
+        };
+        assert!(parse(length, u64::MAX).is_err());
+        assert!(error(&file(&format!("{{\"a\":{}", "[".repeat(100_000)), 0)).contains("damaged"));
+    }
 }
