@@ -1,0 +1,87 @@
+//! Other checkpoint formats beside `llm_convert.py`, from empty caches, in one run:
+//! `cargo bench --bench formats -- [ROW]`.
+//!
+//! Every bmodel that is timed is also compared with upstream's.
+
+#![allow(clippy::unwrap_used)]
+
+#[allow(dead_code)]
+#[path = "llm/measure.rs"]
+mod measure;
+
+use std::path::Path;
+
+use mlkiln_testkit::Project;
+use mlkiln_testkit::checkpoint::{Format, Model};
+use mlkiln_testkit::upstream::{self, Reference};
+
+use crate::measure::measure;
+
+/// One checkpoint to convert.
+struct Row {
+    name: &'static str,
+    /// How many times faster than upstream it should be.
+    target: f64,
+    /// Writes the checkpoint into a folder.
+    write: fn(&Path),
+    /// The keys of Build.toml, which are upstream's flags too.
+    keys: &'static [(&'static str, &'static str)],
+}
+
+const ROWS: &[Row] =
+    &[Row { name: "awq", target: 5.0, write: awq, keys: &[("seq_length", "256")] }];
+
+/// Random weights in the shape of Qwen2.5-0.5B-Instruct-AWQ.
+fn awq(folder: &Path) {
+    let shape = Model {
+        layers: 24,
+        hidden: 896,
+        ffn: 4864,
+        heads: 14,
+        vocab: 151_936,
+        ..Model::tiny("qwen2")
+    };
+    Model { format: Format::Awq, group: 128, dtype: "float16", tied: true, ..shape }.write(folder);
+}
+
+fn main() {
+    let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    println!(
+        "{:<12} {:>12} {:>9} {:>12} {:>9} {:>8} {:>7}",
+        "checkpoint", "upstream s", "CPU s", "mlkiln s", "CPU s", "ratio", "target"
+    );
+    ROWS.iter()
+        .filter(|row| chosen.is_empty() || chosen.iter().any(|name| name == row.name))
+        .for_each(run);
+}
+
+fn run(&Row { name, target, write, keys }: &Row) {
+    let table: String = keys.iter().map(|(key, value)| format!("{key} = \"{value}\"\n")).collect();
+    let project = Project::new("").with_env("MLKILN_PYTHON", upstream::environment());
+    let (model, out) = (project.outside("model"), project.outside("upstream"));
+    project.write("Build.toml", format!("[llm.m]\nmodel = {model:?}\n{table}"));
+    write(&model);
+    // Installing is not timed, and both sides start with their programs in the page cache.
+    project.run(&["toolchain", "install"]).ok();
+    upstream::succeed(upstream::command("python").args(["-c", "import torch, transformers"]));
+
+    let mut convert = upstream::command("llm_convert.py");
+    convert.arg("-m").arg(&model).arg("-o").arg(&out);
+    convert.args(keys.iter().map(|(key, value)| format!("--{key}={value}")));
+    convert.env("PPL_CACHE_PATH", project.outside("kernels")).current_dir(project.outside(""));
+    let (theirs, ours) = (measure(convert), measure(project.command(&["build"])));
+    upstream::assert_same_model(
+        &project.path("out/m/m.bmodel"),
+        &Reference { dir: out }.file("bmodel"),
+    );
+
+    let ratio = theirs.seconds / ours.seconds;
+    println!(
+        "{name:<12} {:>12.1} {:>9.1} {:>12.2} {:>9.1} {ratio:>7.1}x {target:>6}x {}",
+        theirs.seconds,
+        theirs.cpu_seconds,
+        ours.seconds,
+        ours.cpu_seconds,
+        if ratio >= target { "met" } else { "MISSED" }
+    );
+}
