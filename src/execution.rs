@@ -212,7 +212,7 @@ fn output_paths(folder: &str, tree: &Tree, main: Option<&str>) -> Vec<String> {
 }
 
 /// Prints the last line, and fails if any target did.
-fn summarise(built: &Built, began: Instant) -> Result<()> {
+pub fn summarise(built: &Built, began: Instant) -> Result<()> {
     const TALLIES: [(Status, &str); 5] = [
         (Status::Ran, "ran"),
         (Status::Cached, "cached"),

@@ -9,6 +9,7 @@ mod execution;
 mod exit;
 mod fold;
 mod grammar;
+mod llm_flags;
 mod manifest;
 mod progress;
 mod project;

@@ -1,6 +1,6 @@
 //! `mlkiln build`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -38,7 +38,17 @@ pub struct Arguments {
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let (began, mut built) = (Instant::now(), Built::default());
     let result = build(global, arguments, began, &mut built);
-    let Some(path) = &arguments.report else { return result };
+    report(arguments.report.as_deref(), result, began, &built)
+}
+
+/// Writes the report to `path`, if there is one, and hands `result` on.
+pub fn report(
+    path: Option<&Path>,
+    result: Result<()>,
+    began: Instant,
+    built: &Built,
+) -> Result<()> {
+    let Some(path) = path else { return result };
     let report = Report {
         ok: result.is_ok(),
         seconds: rounded(began.elapsed().as_secs_f32()),

@@ -3,10 +3,13 @@
 pub mod build;
 mod cache;
 mod clean;
+mod convert;
 mod diff;
 mod doctor;
 mod explain;
 mod graph;
+mod init;
+mod inspect;
 mod list;
 mod log;
 mod plan;
@@ -23,6 +26,12 @@ use crate::cli::Global;
 pub enum Command {
     /// Build all targets, or those named
     Build(build::Arguments),
+    /// Write a commented Build.toml for a model, or for a command line of llm_convert.py
+    Init(init::Arguments),
+    /// Convert a language model, with the command line and the output folder of llm_convert.py
+    Convert(convert::Arguments),
+    /// Show a checkpoint's family, quantisation and pieces, or a bmodel's nets
+    Inspect(inspect::Arguments),
     /// Show what a build would run, why, and how long it should take
     Plan(plan::Arguments),
     /// Show the exact cause for which nodes would run, or last ran
@@ -66,6 +75,9 @@ impl Command {
     pub fn run(&self, global: &Global) -> Result<()> {
         match self {
             Self::Build(arguments) => build::run(global, arguments),
+            Self::Init(arguments) => init::run(global, arguments),
+            Self::Convert(arguments) => convert::run(global, arguments),
+            Self::Inspect(arguments) => inspect::run(global, arguments),
             Self::Plan(arguments) => plan::run(global, arguments),
             Self::Explain(arguments) => explain::run(global, arguments),
             Self::List(arguments) => list::run(global, arguments),

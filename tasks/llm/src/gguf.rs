@@ -64,8 +64,14 @@ impl Gguf {
 
     /// Whether it is the language half of a vision model.
     pub fn has_vision(&self) -> bool {
-        let mut tags = self.metadata.get("general.tags").into_iter().flatten();
-        VISION.contains(&self.architecture()) || tags.any(|tag| tag == "internvl")
+        VISION.contains(&self.architecture()) || self.is_internvl()
+    }
+
+    /// Whether it is InternVL, which has the architecture of its language model.
+    pub fn is_internvl(&self) -> bool {
+        self.metadata
+            .get("general.tags")
+            .is_some_and(|tags| tags.iter().any(|tag| tag == "internvl"))
     }
 
     fn index(file: &OpenFile) -> Result<Self> {

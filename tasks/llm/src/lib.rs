@@ -11,6 +11,7 @@ mod checkpoint;
 mod config;
 mod config_folder;
 mod contract;
+mod converters;
 mod family;
 mod gguf;
 mod json;
@@ -24,6 +25,7 @@ mod packing;
 mod pieces;
 mod rotary;
 mod route;
+mod summary;
 mod unread;
 mod values;
 
@@ -34,10 +36,12 @@ use mlkiln_tpu::Compiler;
 pub use assemble::{Assembly, Member, main_output};
 pub use checkpoint::{Checkpoint, Dtype, Tensor};
 pub use contract::{Contract, Sizes};
+pub use converters::{CONVERTERS, Converter};
 pub use gguf::{Gguf, GgufTensor};
 pub use location::Location;
 pub use options::{Frontend, Options, Strategy};
-pub use route::{MODEL_TYPES, PROVEN_VERSION, obstacle};
+pub use route::{PROVEN_VERSION, converter_for, obstacle};
+pub use summary::{Quantisation, Summary};
 pub use unread::Allowed;
 
 use config_folder::{CONFIG_FOLDER, add_config};
@@ -61,8 +65,7 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     let location = Location::find(planner, settings, &options.model)?;
     let checkpoint = location.open(planner, &options.model)?;
     let toolchain = mlkiln_toolchain::tpu_mlir(planner)?;
-    let bridged =
-        route::is_bridged(settings, options.frontend, checkpoint.as_deref(), &toolchain.version)?;
+    let bridged = route::is_bridged(settings, &options, checkpoint.as_deref(), &toolchain.version)?;
     let compiler = planner.shared("", || {
         Compiler::new(
             toolchain.tool.clone(),
@@ -90,8 +93,14 @@ fn plan_native(
 ) -> Result<Planned> {
     let Assembly { graph, target, options, .. } = *assembly;
     let converted = native::convert(planner, settings, options, checkpoint)?;
+    let blocks = converted.members.iter().find(|member| member.piece.name == "block_0");
+    let mode = blocks.map(|block| block.piece.deploy.quantize.to_string());
     let model = assembly.add(converted.members, &converted.contract)?;
     let (to, from) = main_output(target, options);
     let config = add_config(graph, target, checkpoint, converted.embedding);
-    Planned::default().add(&to, model, from)?.add(CONFIG_FOLDER, config, CONFIG_FOLDER)
+    Planned::default()
+        .provenance("quantize", mode)
+        .provenance("dynamic", options.dynamic)
+        .add(&to, model, from)?
+        .add(CONFIG_FOLDER, config, CONFIG_FOLDER)
 }

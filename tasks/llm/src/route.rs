@@ -4,21 +4,12 @@ use anyhow::{Result, bail};
 use mlkiln_plan::Settings;
 
 use crate::checkpoint::Checkpoint;
+use crate::converters::{CONVERTERS, Converter};
 use crate::native;
-use crate::options::Frontend;
+use crate::options::{Frontend, Options};
 
 /// The version of tpu_mlir whose converters the Rust front end is tested to agree with.
 pub const PROVEN_VERSION: &str = "1.30.2";
-
-/// Each `model_type` that the converters of [`PROVEN_VERSION`] know.
-#[rustfmt::skip]
-pub const MODEL_TYPES: &[&str] = &[
-    "chatglm", "deepseek2-ocr", "deepseek2ocr", "falcon_perception", "gemma3", "gemma4", "glm4v",
-    "internvl_chat", "janus", "lfm2_vl", "llama", "locateanything", "minicpm", "minicpmv",
-    "minicpmv4_6", "mllama", "paddleocr_vl", "phi3", "qwen2", "qwen2_5_omni", "qwen2_5_vl",
-    "qwen2_moe", "qwen2_vl", "qwen3", "qwen3_5", "qwen3_5_moe", "qwen3_asr", "qwen3_vl",
-    "step_robotics", "unlimited-ocr", "unlimitedocr",
-];
 
 /// Why upstream's converters are needed for a checkpoint, or for a GGUF file if there is none.
 pub fn obstacle(checkpoint: Option<&Checkpoint>) -> Option<String> {
@@ -28,24 +19,15 @@ pub fn obstacle(checkpoint: Option<&Checkpoint>) -> Option<String> {
 /// Whether the bridge converts the model. Fails if nothing can, before any Python is installed.
 pub fn is_bridged(
     settings: &Settings,
-    frontend: Frontend,
+    options: &Options,
     checkpoint: Option<&Checkpoint>,
     toolchain: &str,
 ) -> Result<bool> {
     let proven = toolchain == PROVEN_VERSION;
-    if let Some(family) = checkpoint.and_then(Checkpoint::model_type)
-        && proven
-        && !MODEL_TYPES.contains(&family)
-    {
-        let message =
-            format_args!("tpu_mlir {toolchain} has no converter for model_type {family:?}");
-        bail!(
-            settings
-                .problem("model", message)
-                .help(format_args!("it knows {}", MODEL_TYPES.join(", ")))
-        );
+    if let Some(model_type) = checkpoint.and_then(Checkpoint::model_type).filter(|_| proven) {
+        converter_for(settings, model_type, options.max_pixels)?;
     }
-    match (frontend, obstacle(checkpoint)) {
+    match (options.frontend, obstacle(checkpoint)) {
         (Frontend::Native, Some(obstacle)) => {
             let message = format_args!("the Rust front end cannot convert {obstacle}");
             bail!(
@@ -58,4 +40,36 @@ pub fn is_bridged(
         (Frontend::Upstream, _) => Ok(true),
         (Frontend::Auto, obstacle) => Ok(obstacle.is_some() || !proven),
     }
+}
+
+/// The converter of [`PROVEN_VERSION`] for a family, which must take images of `max_pixels`.
+pub fn converter_for(
+    settings: &Settings,
+    model_type: &str,
+    max_pixels: Option<[u64; 2]>,
+) -> Result<&'static Converter> {
+    let Some(converter) = Converter::find(model_type) else {
+        let mut known: Vec<_> =
+            CONVERTERS.iter().flat_map(|row| row.model_types).copied().collect();
+        known.sort_unstable();
+        let message =
+            format_args!("tpu_mlir {PROVEN_VERSION} cannot convert model_type {model_type:?}");
+        bail!(
+            settings.problem("model", message).help(format_args!("it knows {}", known.join(", ")))
+        );
+    };
+    let size @ [width, height] = max_pixels.unwrap_or(converter.max_pixels);
+    if !converter.fits(size) {
+        let step = converter.pixel_multiple;
+        let message = format_args!(
+            "{model_type} needs `max_pixels` to be a multiple of {step} x {step}, and {width} x {height} is not"
+        );
+        let nearest = converter.nearest_fit(size);
+        bail!(
+            settings
+                .problem("max_pixels", message)
+                .help(format_args!("write max_pixels = {nearest:?}"))
+        );
+    }
+    Ok(converter)
 }

@@ -113,7 +113,9 @@ pub fn plan(
             add_config_folder(assembly, checkpoint, groups.clone())?,
             CONFIG_FOLDER,
         )?
-        .provenance("converter", survey.converter.clone());
+        .provenance("converter", survey.converter.clone())
+        .provenance("quantize", survey.quantize.clone())
+        .provenance("dynamic", survey.dynamic);
     if !survey.corrected.is_empty() {
         planned = planned.provenance("corrections", survey.corrected.clone());
     }

@@ -88,7 +88,7 @@ impl Model {
     ) -> Result<Self> {
         let open = |path: &Path| Gguf::open(path, planner.files());
         let mut parts = vec![(GGUF, open(path)?)];
-        if parts[0].1.has_vision() {
+        if parts[0].1.has_vision() || options.mmproj.is_some() {
             let mmproj = match &options.mmproj {
                 Some(written) => planner.path(settings, "mmproj", written)?,
                 None => find_mmproj(settings, path)?,

@@ -32,6 +32,8 @@ pub struct Survey {
     pub vocab: u64,
     /// The mode of the blocks, which a pre-quantised checkpoint decides.
     pub quantize: String,
+    /// Some families always are.
+    pub dynamic: bool,
     /// Whether the family shapes its embedding and lm_head in a way of its own.
     pub own_ends: bool,
     /// How the model differs from upstream's.

@@ -64,6 +64,7 @@ class Conversion:
             "hidden": converter.hidden_size,
             "vocab": converter.vocab_size,
             "quantize": converter.quantize,
+            "dynamic": converter.dynamic,
             "own_ends": own_ends,
             "corrected": self.corrected,
             "tensors": sorted(self.trace.names()),

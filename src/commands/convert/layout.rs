@@ -1,0 +1,157 @@
+//! The output folder of `llm_convert.py`.
+//!
+//! Each file appears whole or not at all, the bmodel last. Nothing that an earlier conversion left
+//! under another name is removed.
+
+use std::io::{self, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use fs_err as fs;
+use mlkiln_cache::{Content, Store, Tree, TreePath, ensure_space};
+use mlkiln_llm::Options;
+use mlkiln_tpu::Chip;
+use serde_json::{Map, Value};
+
+const MLIR_FOLDER: &str = "tmp_mlir_analyse";
+/// The form of the time in a bmodel's name, with 0 for any digit.
+const TIME_FORM: &str = "00000000_000000";
+
+/// Where the files of one conversion go.
+pub struct Layout {
+    folder: PathBuf,
+    /// The name of the folder of pieces, and the start of the bmodel's.
+    stem: String,
+    /// What follows the time in the bmodel's name. None if only MLIR is made.
+    ending: Option<&'static str>,
+}
+
+impl Layout {
+    /// `decided` is the plan's provenance, which has the settings that the model overrides.
+    pub fn new(
+        folder: PathBuf,
+        model_name: &str,
+        options: &Options,
+        decided: &Map<String, Value>,
+    ) -> Result<Self> {
+        let Options { seq_length, chip, num_device, num_core, .. } = options;
+        let quantize =
+            decided.get("quantize").and_then(Value::as_str).context("the plan has no mode")?;
+        let spread = if *chip == Chip::Bm1684x {
+            format!("{num_device}dev")
+        } else {
+            format!("{num_core}core")
+        };
+        let history = if options.use_history_kv { "_history" } else { "" };
+        let shapes =
+            if decided.get("dynamic") == Some(&Value::Bool(true)) { "dynamic" } else { "static" };
+        let stem =
+            format!("{model_name}_{quantize}_seq{seq_length}_{chip}_{spread}{history}_{shapes}");
+        Ok(match options.only_mlir {
+            true => Self { folder, stem: MLIR_FOLDER.to_owned(), ending: None },
+            false => Self {
+                folder,
+                stem,
+                ending: Some(if options.is_pipeline() { "_pp.tar" } else { ".bmodel" }),
+            },
+        })
+    }
+
+    /// Writes a target's outputs, of which `main` is the model. Gives their names, the model's first.
+    pub fn deliver(&self, store: &Store, tree: &Tree, main: &TreePath) -> Result<Vec<String>> {
+        let mut files: Vec<_> = tree.iter().collect();
+        files.sort_by_key(|(path, _)| path.is_within(main.as_str()));
+        let mut names = Vec::new();
+        for (path, content) in files {
+            let name = match self.ending {
+                _ if !path.is_within(main.as_str()) => path.to_string(),
+                Some(ending) => self.model_name(store, content, ending)?,
+                None => format!("{MLIR_FOLDER}{}", &path.as_str()[main.as_str().len()..]),
+            };
+            write(store, content, &self.folder.join(&name))?;
+            names.push(name);
+        }
+        names.reverse();
+        Ok(names)
+    }
+
+    /// Writes `PIECE/PIECE.STEP` into the folder of pieces.
+    pub fn deliver_piece(
+        &self,
+        store: &Store,
+        piece: &str,
+        step: &str,
+        content: &Content,
+    ) -> Result<()> {
+        write(store, content, &self.folder.join(format!("{}/{piece}/{piece}.{step}", self.stem)))
+    }
+
+    /// The newest name for these settings if that file is this model already, else one for now.
+    fn model_name(&self, store: &Store, content: &Content, ending: &str) -> Result<String> {
+        let is_ours = |name: &String| {
+            let time = name
+                .strip_prefix(&format!("{}_", self.stem))
+                .and_then(|rest| rest.strip_suffix(ending));
+            time.is_some_and(|time| time.replace(|c: char| c.is_ascii_digit(), "0") == TIME_FORM)
+        };
+        let entries = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let newest =
+            entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(is_ours).max();
+        match newest {
+            Some(name) if holds(store, content, &self.folder.join(&name)) => Ok(name),
+            _ => Ok(format!("{}_{}{ending}", self.stem, local_time()?)),
+        }
+    }
+}
+
+fn write(store: &Store, content: &Content, path: &Path) -> Result<()> {
+    if holds(store, content, path) {
+        return Ok(());
+    }
+    let folder = path.parent().context("an output is in a folder")?;
+    fs::create_dir_all(folder)?;
+    ensure_space(folder, content.size())?;
+    let aside = folder.join(format!(".mlkiln-partial-{}", std::process::id()));
+    let written = store.write_file(content, &aside).and_then(|_| Ok(fs::rename(&aside, path)?));
+    written.inspect_err(|_| _ = std::fs::remove_file(&aside))
+}
+
+/// Whether the file at `path` has the bytes of `content`.
+fn holds(store: &Store, content: &Content, path: &Path) -> bool {
+    let same_size =
+        path.metadata().is_ok_and(|found| found.is_file() && found.len() == content.size());
+    same_size
+        && fs::File::open(path)
+            .is_ok_and(|file| store.copy_to(content, &mut Comparison(BufReader::new(file))).is_ok())
+}
+
+/// A sink that fails at the first byte which its file does not have too.
+struct Comparison<R>(R);
+
+impl<R: Read> Write for Comparison<R> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut theirs = vec![0; bytes.len()];
+        self.0.read_exact(&mut theirs)?;
+        if theirs == bytes { Ok(bytes.len()) } else { Err(io::Error::other("the file differs")) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Now, in [`TIME_FORM`].
+fn local_time() -> Result<String> {
+    // SAFETY: all zeroes is a valid `tm`, and both pointers outlive the call.
+    let (found, time) = unsafe {
+        let mut time: libc::tm = std::mem::zeroed();
+        (!libc::localtime_r(&libc::time(std::ptr::null_mut()), &mut time).is_null(), time)
+    };
+    ensure!(found, "cannot read the local time");
+    let libc::tm { tm_year, tm_mon, tm_mday, tm_hour, tm_min, tm_sec, .. } = time;
+    Ok(format!(
+        "{}{:02}{tm_mday:02}_{tm_hour:02}{tm_min:02}{tm_sec:02}",
+        tm_year + 1900,
+        tm_mon + 1
+    ))
+}

@@ -1,0 +1,237 @@
+//! `llm_convert.py`'s command line, for `convert` and `init`, as the keys of an `[llm.NAME]` table.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use clap::builder::PossibleValuesParser;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
+use mlkiln_llm::KIND;
+use mlkiln_plan::{BuildFile, Key, LockMode, Problem, Type};
+use serde_json::Value;
+
+use crate::cli::Global;
+use crate::grammar::GRAMMAR;
+use crate::project::Project;
+
+const SHORT: &[(&str, char)] = &[
+    ("model", 'm'),
+    ("seq_length", 's'),
+    ("quantize", 'q'),
+    ("q_group_size", 'g'),
+    ("chip", 'c'),
+    ("batch", 'b'),
+];
+/// A key's other name. It is a key too, and so no flag of its own.
+const ALIASES: &[(&str, &str)] =
+    &[("model", "model_path"), ("chip", "processor"), ("use_history_kv", "use_block_with_kv")];
+/// Upstream reads a negative number as zero for these.
+const CLAMPED: &[&str] = &[
+    "q_group_size",
+    "num_core",
+    "max_input_length",
+    "chunk_length",
+    "lora_max_rank",
+    "audio_length",
+];
+const DEPRECATED: &[&str] = &["dynamic_vit", "input_length_list"];
+/// mlkiln's own keys that have a flag.
+const OWN: &[&str] = &["allow_unread", "frontend", "trust_remote_code"];
+const LINK: &str = "link";
+
+/// The flags that are keys.
+#[derive(Default)]
+pub struct Keys(Vec<(&'static Key, Value)>);
+
+/// The whole command line.
+#[derive(Args)]
+#[command(infer_long_args = true, args_override_self = true, allow_negative_numbers = true)]
+pub struct Flags {
+    #[command(flatten)]
+    pub keys: Keys,
+    /// Where the outputs go [default: ./MODEL_CHIP_QUANTIZE]
+    #[arg(short, long = "out_dir", value_name = "DIR")]
+    pub out_dir: Option<PathBuf>,
+    /// Changes nothing: every conversion resumes
+    #[arg(long)]
+    pub again: bool,
+    /// Print the settings that would be used, and stop
+    #[arg(long = "dry_run", alias = "dry-run")]
+    pub dry_run: bool,
+    /// Also write each piece's MLIR and bmodel, and keep the folder of a failed compile
+    #[arg(long)]
+    pub debug: bool,
+    /// Print the versions of mlkiln and of its default toolchain
+    #[arg(short = 'V', long = "version")]
+    pub show_version: bool,
+    // It takes the place of the global option, whose -q is --quantize here.
+    /// Print only warnings and errors
+    #[arg(long)]
+    quiet: bool,
+}
+
+/// The keys that have a flag, in the table's order.
+pub fn keys() -> impl Iterator<Item = &'static Key> {
+    let is_alias = |key: &Key| ALIASES.iter().any(|(_, alias)| *alias == key.name);
+    KIND.keys
+        .iter()
+        .filter(move |key| (key.is_offered() || DEPRECATED.contains(&key.name)) && !is_alias(key))
+}
+
+fn argument(key: &'static Key) -> Arg {
+    let short = SHORT.iter().find(|row| row.0 == key.name).map(|row| row.1);
+    let alias = ALIASES.iter().find(|row| row.0 == key.name).map(|row| row.1);
+    let about = key.about.trim_end_matches('.');
+    let default = key.default_json().filter(|value| !value.is_boolean());
+    let help = match default {
+        Some(value) => format!("{about} [default: {}]", value.to_string().trim_matches('"')),
+        None => about.to_owned(),
+    };
+    let argument = Arg::new(key.name).long(key.name).short(short).visible_aliases(alias).help(help);
+    let argument = if OWN.contains(&key.name) {
+        argument.help_heading("Not in llm_convert.py")
+    } else {
+        argument
+    };
+    match key.accepts {
+        _ if key.name == LINK => Arg::new(LINK)
+            .long("no-link")
+            .action(ArgAction::SetTrue)
+            .help("Compile every piece, instead of linking weights into templates")
+            .help_heading("Not in llm_convert.py"),
+        Type::Flag => argument.action(ArgAction::SetTrue),
+        Type::Refused(_) => argument.action(ArgAction::SetTrue).hide(true),
+        Type::Integer(..) => argument.value_name("N").value_parser(value_parser!(i64)),
+        Type::Choice(choices) => {
+            argument.value_name("NAME").value_parser(PossibleValuesParser::new(choices))
+        }
+        Type::List(_) => argument.value_name("PATTERN").action(ArgAction::Append),
+        Type::Pair => argument.value_name("W,H"),
+        _ => argument.value_name("PATH"),
+    }
+}
+
+fn value_of(key: &Key, matches: &ArgMatches) -> Option<Value> {
+    Some(match key.accepts {
+        Type::Flag | Type::Refused(_) => {
+            matches.get_flag(key.name).then_some(key.name != LINK)?.into()
+        }
+        Type::Integer(..) => {
+            let number = *matches.get_one::<i64>(key.name)?;
+            if CLAMPED.contains(&key.name) { number.max(0) } else { number }.into()
+        }
+        Type::List(_) => matches.get_many::<String>(key.name)?.cloned().collect(),
+        Type::Pair => {
+            let text = matches.get_one::<String>(key.name)?;
+            let numbers = text.split(',').map(|side| side.trim().parse::<u64>().ok());
+            numbers.collect::<Option<Value>>().unwrap_or_else(|| text.clone().into())
+        }
+        _ => matches.get_one::<String>(key.name)?.clone().into(),
+    })
+}
+
+impl Args for Keys {
+    fn augment_args(command: Command) -> Command {
+        command.args(keys().map(argument))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Keys {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(keys().filter_map(|key| Some((key, value_of(key, matches)?))).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|keys| *self = keys)
+    }
+}
+
+impl Keys {
+    /// What was given for the key `name`.
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.0.iter().find(|(key, _)| key.name == name).map(|entry| &entry.1)
+    }
+
+    /// Gives the key `name` a value, unless it has one.
+    pub fn or(&mut self, name: &str, value: impl Into<Value>) {
+        if self.get(name).is_none() {
+            self.0.extend(keys().find(|key| key.name == name).map(|key| (key, value.into())));
+        }
+    }
+
+    /// These keys, and those of `other` that were not given.
+    pub fn with(&self, other: &Self) -> Self {
+        let given =
+            |key: &'static Key| Some((key, self.get(key.name).or(other.get(key.name))?.clone()));
+        Self(keys().filter_map(given).collect())
+    }
+
+    /// The model as it was written.
+    pub fn model(&self) -> Result<&str> {
+        match self.get("model").and_then(Value::as_str) {
+            Some(model) => Ok(model),
+            None => {
+                bail!(Problem::new("no model is named").help("give one with -m (--model_path)"))
+            }
+        }
+    }
+
+    /// A project in `root` whose one target, `name`, has these keys. It has no files of its own.
+    pub fn project(&self, root: &Path, name: &str) -> Result<Project> {
+        let lines = self.0.iter().map(|(key, value)| format!("{} = {}\n", key.name, toml(value)));
+        let text = format!("{}\n{}", header(name), lines.collect::<String>());
+        Project::new(
+            BuildFile::from_text(root, "the command line", &text, GRAMMAR)?,
+            LockMode::InMemory,
+        )
+    }
+}
+
+/// The line that opens the target `name`.
+pub fn header(name: &str) -> String {
+    let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    format!("[llm.{}]", if is_bare { name.to_owned() } else { toml(&name.into()) })
+}
+
+/// A value as TOML, which spells these as JSON does.
+pub fn toml(value: &Value) -> String {
+    match value {
+        Value::Array(items) => {
+            format!("[{}]", items.iter().map(toml).collect::<Vec<_>>().join(", "))
+        }
+        value => value.to_string().replace('\x7f', "\\u007f"),
+    }
+}
+
+/// The folder that a command line's paths start from.
+pub fn root(global: &Global) -> Result<PathBuf> {
+    if !global.overrides.is_empty() {
+        bail!(
+            Problem::new("--set changes a Build.toml, and none is read").help("use the key's flag")
+        );
+    }
+    let folder = global.directory.as_deref().unwrap_or(Path::new("."));
+    let problem = |error| Problem::new(format_args!("cannot enter {}: {error}", folder.display()));
+    Ok(folder.canonicalize().map_err(problem)?)
+}
+
+/// What upstream names its files after: the last part of the model's path, in small letters.
+pub fn model_name(root: &Path, model: &str) -> String {
+    let path = match model.strip_prefix("hf:") {
+        Some(spec) => PathBuf::from(spec.split('@').next().unwrap_or(spec)),
+        None if Path::new(model).file_name().is_some() => PathBuf::from(model),
+        None => root.join(model).canonicalize().unwrap_or_default(),
+    };
+    path.file_name().map_or("model".into(), |name| name.to_string_lossy().to_lowercase())
+}
+
+/// A name for the target of the model `model_name`.
+pub fn target_name(model_name: &str) -> String {
+    let stem = model_name.strip_suffix(".gguf").unwrap_or(model_name).chars().take(40);
+    let name: String =
+        stem.map(|c| if c.is_alphanumeric() || c == '_' { c } else { '-' }).collect();
+    Some(name.trim_matches('-')).filter(|name| !name.is_empty()).unwrap_or("model").to_owned()
+}

@@ -1,0 +1,164 @@
+//! What a model says about itself, without Python and without a look at its weights.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use mlkiln_plan::Planner;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::family::Family;
+use crate::gguf::Gguf;
+use crate::location::Location;
+
+const CONFIG: &str = "config.json";
+/// Far above any real config.json.
+const MAX_CONFIG_BYTES: u64 = 100 << 20;
+/// Where families keep the settings of their language model, if not at the top.
+const NESTS: &[&str] = &["thinker_config", "text_config", "llm_config", "language_config"];
+/// The GGUF architectures that are not spelled as their `model_type`.
+const ARCHITECTURES: &[(&str, &str)] = &[
+    ("qwen3vl", "qwen3_vl"),
+    ("qwen2vl", "qwen2_vl"),
+    ("qwen2_5vl", "qwen2_5_vl"),
+    ("llama3", "llama"),
+    ("qwen35", "qwen3_5"),
+];
+
+/// A model in a few words. What it does not state is none.
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    /// Its `model_type`.
+    pub family: String,
+    /// The type of its float weights.
+    pub dtype: Option<String>,
+    /// How its matrices are stored, if not as floats.
+    pub quantisation: Option<Quantisation>,
+    /// The number of blocks.
+    pub layers: Option<u64>,
+    /// The width of the hidden state.
+    pub hidden: Option<u64>,
+    /// The number of tokens.
+    pub vocab: Option<u64>,
+    /// The most tokens that it was trained for.
+    pub context: Option<u64>,
+}
+
+/// The storage of a pre-quantised model.
+#[derive(Debug, Serialize)]
+pub struct Quantisation {
+    /// `quant_method`, or the commonest type of a GGUF file.
+    pub method: String,
+    /// The bits of a weight.
+    pub bits: Option<u64>,
+    /// How many inputs share a scale.
+    pub group_size: Option<u64>,
+}
+
+impl Summary {
+    /// Reads config.json, which is all that is downloaded of a model on the hub, or a GGUF header.
+    pub fn read(planner: &Planner, location: &Location, name: &str) -> Result<Self> {
+        let missing = || format!("{name} has no {CONFIG}, so it is not a Hugging Face model");
+        let path = match location {
+            Location::Gguf(path) => return Ok(Self::of_gguf(&Gguf::open(path, planner.files())?)),
+            Location::Hub(snapshot) => snapshot.file(CONFIG).with_context(missing)?.fetch()?,
+            Location::Folder(folder) => folder.join(CONFIG),
+        };
+        ensure!(path.exists(), missing());
+        let read = |path: &Path| {
+            let file = planner.files().open(path)?;
+            ensure!(
+                file.size() <= MAX_CONFIG_BYTES,
+                "it is larger than {} MB",
+                MAX_CONFIG_BYTES >> 20
+            );
+            Self::of_config(&crate::config::parse(&file.read(0..file.size())?)?)
+        };
+        read(&path).with_context(|| format!("cannot use {}/{CONFIG}", name.trim_end_matches('/')))
+    }
+
+    fn of_config(config: &Map<String, Value>) -> Result<Self> {
+        let mut levels = vec![config];
+        for nest in NESTS {
+            levels.extend(levels[levels.len() - 1].get(*nest).and_then(Value::as_object));
+        }
+        let find = |keys: &[&str]| {
+            let mut values =
+                levels.iter().rev().flat_map(|level| keys.iter().filter_map(|key| level.get(*key)));
+            values.find(|value| !value.is_null())
+        };
+        let number = |keys| find(keys)?.as_u64();
+        let quantisation = find(&["quantization_config"]).map(|stated| {
+            let group = &stated["config_groups"]["group_0"]["weights"];
+            Quantisation {
+                method: stated["quant_method"].as_str().unwrap_or("unknown").to_owned(),
+                bits: stated["bits"].as_u64().or(group["num_bits"].as_u64()),
+                group_size: stated["group_size"].as_u64().or(group["group_size"].as_u64()),
+            }
+        });
+        let family = config.get("model_type").and_then(Value::as_str);
+        Ok(Self {
+            family: family.context("`model_type` is missing")?.to_owned(),
+            dtype: find(&["dtype", "torch_dtype"]).and_then(Value::as_str).map(str::to_owned),
+            quantisation,
+            layers: number(&["num_hidden_layers", "num_layers", "n_layers"]),
+            hidden: number(&["hidden_size", "dim"]),
+            vocab: number(&["vocab_size", "padded_vocab_size"]),
+            context: number(&["max_position_embeddings", "seq_length"]),
+        })
+    }
+
+    fn of_gguf(gguf: &Gguf) -> Self {
+        let architecture = gguf.architecture();
+        let spelled = ARCHITECTURES.iter().find(|row| row.0 == architecture).map(|row| row.1);
+        let number = |key| gguf.get(&format!("{architecture}.{key}"))?.parse().ok();
+        let mut elements = BTreeMap::<&str, u64>::new();
+        for tensor in gguf.tensors.iter().filter(|tensor| tensor.name.starts_with("blk.")) {
+            let sum = elements.entry(&tensor.dtype).or_default();
+            *sum = sum.saturating_add(tensor.elements);
+        }
+        let commonest =
+            elements.into_iter().max_by_key(|entry| entry.1).map_or("F16", |entry| entry.0);
+        let bits = commonest.split_once('Q').and_then(|(_, rest)| rest.get(..1)?.parse().ok());
+        Self {
+            family: if gguf.is_internvl() {
+                "internvl_chat"
+            } else {
+                spelled.unwrap_or(architecture)
+            }
+            .to_owned(),
+            dtype: (commonest == "BF16").then(|| "bfloat16".to_owned()),
+            quantisation: bits.map(|bits| Quantisation {
+                method: commonest.to_owned(),
+                bits: Some(bits),
+                group_size: None,
+            }),
+            layers: number("block_count"),
+            hidden: number("embedding_length"),
+            vocab: number("vocab_size"),
+            context: number("context_length"),
+        }
+    }
+
+    /// Why the Rust front end cannot convert the model, as far as that shows without its files.
+    pub fn obstacle(&self) -> Option<String> {
+        match &self.quantisation {
+            _ if Family::find(&self.family).is_none() => {
+                Some(format!("model_type {:?}", self.family))
+            }
+            Some(stated) if stated.method == "fp8" => Some("fp8 weights".to_owned()),
+            _ => None,
+        }
+    }
+
+    /// A `quantize` that fits the model: `auto` if it decides that itself, else four bits.
+    pub fn suggested_mode(&self, is_gguf: bool) -> String {
+        let half = if self.dtype.as_deref() == Some("bfloat16") { "bf16" } else { "f16" };
+        match &self.quantisation {
+            Some(_) if !is_gguf => "auto".to_owned(),
+            Some(Quantisation { bits: Some(5..), .. }) => format!("w8{half}"),
+            _ => format!("w4{half}"),
+        }
+    }
+}
