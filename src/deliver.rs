@@ -114,7 +114,8 @@ impl Deliveries {
             let aside = partial.join(number.to_string());
             made.push((self.store.write_file(content, &aside)?, aside));
         }
-        manifest::withdraw(folder, tree.keys().chain(stale))?;
+        fs_err::write(partial.join(MANIFEST), manifest::provisional(tree.keys().chain(stale))?)?;
+        fs_err::rename(partial.join(MANIFEST), folder.join(MANIFEST))?;
         remove_listed(folder, stale)?;
         let place =
             |((path, content), (digest, aside)): (&(&TreePath, &Content), (Digest, PathBuf))| {

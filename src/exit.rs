@@ -54,8 +54,10 @@ pub fn problems_in(error: &anyhow::Error) -> &[Problem] {
 
 /// The chain of causes, with advice for those that any step can meet.
 pub fn describe(error: &anyhow::Error) -> String {
-    let kind =
-        error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind);
+    let kind = error
+        .downcast_ref()
+        .or_else(|| error.chain().find_map(|cause| cause.downcast_ref()))
+        .map(io::Error::kind);
     match kind {
         Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => format!(
             "{error:#}\nthe disk is full: make room, for instance with `mlkiln cache gc`, and build again; \

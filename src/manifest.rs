@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use mlkiln_cache::{Digest, Key, Tree, TreePath, write_atomically};
+use mlkiln_cache::{Digest, Key, Tree, TreePath};
 use mlkiln_graph::Visit;
 use mlkiln_plan::{MANIFEST, Target, TargetPlan};
 use serde::{Deserialize, Serialize};
@@ -130,9 +130,9 @@ pub fn files_listed_in(folder: &Path) -> Vec<TreePath> {
         .unwrap_or_default()
 }
 
-/// Replaces the manifest with one that says only which files are mlkiln's.
-pub fn withdraw<'a>(folder: &Path, files: impl Iterator<Item = &'a TreePath>) -> Result<()> {
+/// A manifest that says only which files are mlkiln's.
+pub fn provisional<'a>(files: impl Iterator<Item = &'a TreePath>) -> Result<Vec<u8>> {
     let outputs = files.map(|path| (path.clone(), None)).collect();
     let manifest = Manifest { format: FORMAT, outputs, ..Manifest::default() };
-    write_atomically(&folder.join(MANIFEST), &serde_json::to_vec_pretty(&manifest)?)
+    Ok(serde_json::to_vec_pretty(&manifest)?)
 }

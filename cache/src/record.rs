@@ -26,6 +26,9 @@ pub struct Record {
     /// What its commands printed. Not part of the [digest](Self::digest), like the fields below.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log: Option<Blob>,
+    /// Whether a command ran where it could have read undeclared files.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unconfined: bool,
     /// What it took to make.
     pub cost: Cost,
 }

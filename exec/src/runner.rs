@@ -9,13 +9,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use mlkiln_cache::{Scratch, Store, private_temp_dir};
+use mlkiln_cache::{Scratch, Store, free_space, private_temp_dir};
 
 use crate::tool::find_on;
 use crate::{Command, CommandFailed, Job, Workspace, is_shell_safe, repro, sandbox, spawn};
 
 /// The end of every job's PATH.
 pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// With fewer bytes free than this, a command's failure is put down to the disk.
+const FULL: u64 = 64 << 10;
 
 /// Runs jobs on another machine.
 pub trait Executor: Send + Sync {
@@ -38,6 +41,8 @@ pub struct Attempt {
     pub peak_memory: u64,
     /// Whether a job ran on the remote executor.
     pub ran_remotely: bool,
+    /// Whether a job ran here without the sandbox.
+    pub ran_unconfined: bool,
 }
 
 /// Runs jobs.
@@ -103,8 +108,21 @@ impl Runner {
         }
         workspace.add_tools(job)?;
         let workspace = &*workspace;
+        attempt.ran_unconfined |= !self.sandbox;
         let mut run_all = || job.commands.iter().try_for_each(|c| run(job, c, workspace, attempt));
-        if self.sandbox { sandbox::confine(workspace, job.uses_tmp, run_all) } else { run_all() }
+        let ran = if self.sandbox {
+            sandbox::confine(workspace, job.uses_tmp, run_all)
+        } else {
+            run_all()
+        };
+        ran.map_err(|error| match free_space(workspace.folder()) {
+            _ if !error.is::<CommandFailed>() => error,
+            Some(0..FULL) => error.context(std::io::Error::from(std::io::ErrorKind::StorageFull)),
+            _ if self.sandbox => error.context(
+                "under --sandbox, where \"Permission denied\" means a file that was not declared",
+            ),
+            _ => error,
+        })
     }
 
     /// A scratch folder outside the cache, if the cache's path is one that the job cannot bear.

@@ -15,6 +15,7 @@ use anyhow::{Context, Result, bail};
 use fs_err::os::unix::fs::OpenOptionsExt;
 use mlkiln_cache::{Content, Mode, Scratch, Store, Tree, TreePath};
 
+use crate::tool::find_on;
 use crate::{Command, Job, Part, SYSTEM_PATH, Staged, Text, check_interrupt, is_shell_safe};
 
 /// The folder that a job ran in. It is removed when this is dropped.
@@ -70,6 +71,10 @@ impl Workspace {
         }
         // A launcher, unlike a link, lets a program find the files beside it.
         for program in &job.programs {
+            let system = find_on(SYSTEM_PATH.as_ref(), program.name());
+            if job.path.is_empty() && system.as_ref() == self.tools.get(program.name()) {
+                continue;
+            }
             fs_err::create_dir_all(self.root.join("bin"))?;
             let real = quote(self.tools[program.name()].as_os_str().as_bytes());
             let script = [b"#!/bin/sh\nexec ", &real[..], b" \"$@\"\n"].concat();

@@ -41,6 +41,7 @@ pub(crate) fn run(
         visit.remote = run.attempt.ran_remotely;
         visit.notes.append(&mut run.notes);
         worked?;
+        run.record.unconfined = run.attempt.ran_unconfined;
         run.record.cost =
             Cost { seconds: started.elapsed().as_secs_f32(), peak_memory: run.attempt.peak_memory };
         store(run, declared, &log)
@@ -69,7 +70,14 @@ fn start(node: &Node, store: &Store, options: &Options<'_>) -> Result<Attempt> {
     fs_err::remove_file(path)?;
     let timeout = options.timeouts.get(node.id.target()).copied().or(options.timeout);
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    Ok(Attempt { log, deadline, keep_failed_in: None, peak_memory: 0, ran_remotely: false })
+    Ok(Attempt {
+        log,
+        deadline,
+        keep_failed_in: None,
+        peak_memory: 0,
+        ran_remotely: false,
+        ran_unconfined: false,
+    })
 }
 
 fn store(run: Run<'_>, declared: &Description, log: &[u8]) -> Result<(Description, Record)> {

@@ -21,6 +21,16 @@ type ReadLists = Vec<Vec<Arc<str>>>;
 pub(crate) enum Unusable {
     Miss(Miss),
     BlobLost,
+    Unconfined,
+}
+
+/// Stored results that this pass does not use.
+#[derive(Clone, Copy)]
+pub(crate) struct Distrust<'a> {
+    /// Those that name one of these blobs, unless it is back.
+    pub(crate) lost: &'a HashSet<Blob>,
+    /// Those that were made outside the sandbox.
+    pub(crate) unconfined: bool,
 }
 
 /// The end of a look-up.
@@ -30,14 +40,14 @@ pub(crate) struct Found {
     pub(crate) result: Result<(Record, Origin), Unusable>,
 }
 
-/// Looks for the result of `node`. One that names a `lost` blob counts only if that is back.
+/// Looks for the result of `node`.
 pub(crate) fn find(
     store: &Store,
     node: &Node,
     declared: Description,
-    lost: &HashSet<Blob>,
+    distrust: Distrust<'_>,
 ) -> Result<Found> {
-    find_with(store, node, declared, lost, |key| store.record(key))
+    find_with(store, node, declared, distrust, |key| store.record(key))
 }
 
 /// Like [`find`], without asking the shared cache for the result a second time.
@@ -45,25 +55,28 @@ pub(crate) fn find_local(
     store: &Store,
     node: &Node,
     declared: Description,
-    lost: &HashSet<Blob>,
+    distrust: Distrust<'_>,
 ) -> Result<Found> {
     let read = |key| Ok(store.local_record(key).map(|record| (record, Origin::Local)));
-    find_with(store, node, declared, lost, read)
+    find_with(store, node, declared, distrust, read)
 }
 
 fn find_with(
     store: &Store,
     node: &Node,
     declared: Description,
-    lost: &HashSet<Blob>,
+    distrust: Distrust<'_>,
     read: impl Fn(Key) -> Result<Result<(Record, Origin), Miss>>,
 ) -> Result<Found> {
     let look = |description: Description| -> Result<Found> {
         let key = description.key();
-        let is_gone = |blob| lost.contains(&blob) && !store.has(blob);
+        let is_gone = |blob| distrust.lost.contains(&blob) && !store.has(blob);
         let result = match read(key)? {
-            Ok((record, _)) if !lost.is_empty() && record.sections().any(is_gone) => {
+            Ok((record, _)) if !distrust.lost.is_empty() && record.sections().any(is_gone) => {
                 Err(Unusable::BlobLost)
+            }
+            Ok((record, _)) if distrust.unconfined && record.unconfined => {
+                Err(Unusable::Unconfined)
             }
             other => other.map_err(Unusable::Miss),
         };

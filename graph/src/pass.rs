@@ -11,7 +11,7 @@ use mlkiln_exec::{CommandFailed, check_interrupt};
 use crate::attempt::{self, without_panic};
 use crate::finished::Product;
 use crate::graph::Vertex;
-use crate::lookup::{self, Found, Unusable};
+use crate::lookup::{self, Distrust, Found, Unusable};
 use crate::queue::{Missed, Queue};
 use crate::{
     Description, Finished, Graph, Node, NodeId, NodeRef, Options, Outcome, Reason, Status, Visit,
@@ -204,12 +204,14 @@ impl<'a> Pass<'a> {
         worker: usize,
     ) -> Result<Step> {
         let start = self.now();
-        let found = lookup::find(self.store, node, Description::of(node, finished)?, self.lost)?;
+        let found =
+            lookup::find(self.store, node, Description::of(node, finished)?, self.distrust())?;
         let mut visit = Visit { start, worker, ..Visit::new(node.id.clone(), Status::WouldRun) };
         visit.after = edges(node, |at| Some(finished.product(at).ok()?.id.clone()));
         visit.reasons = match &found.result {
             Ok(_) => return Ok(self.hit(at, visit, found)),
             Err(Unusable::BlobLost) => vec![Reason::BlobLost],
+            Err(Unusable::Unconfined) => vec![Reason::Unconfined],
             Err(Unusable::Miss(miss)) => {
                 self.options.history.reasons(&node.id, &found.description, *miss)
             }
@@ -263,7 +265,7 @@ impl<'a> Pass<'a> {
         missed.visit.after = edges(node, |at| Some(finished.product(at).ok()?.id.clone()));
         (missed.visit.start, missed.visit.worker) = (self.now(), worker);
         // Whoever held the key may have made the result, or shown that it cannot be made.
-        match lookup::find_local(self.store, node, missed.declared.clone(), self.lost) {
+        match lookup::find_local(self.store, node, missed.declared.clone(), self.distrust()) {
             Ok(found) if found.result.is_ok() => return self.hit(at, missed.visit, found),
             Ok(_) => {}
             Err(error) => return failed(error),
@@ -311,6 +313,10 @@ impl<'a> Pass<'a> {
             }
             _ => Step::Settled(at, visit),
         }
+    }
+
+    fn distrust(&self) -> Distrust<'a> {
+        Distrust { lost: self.lost, unconfined: self.options.runner.sandbox }
     }
 
     fn now(&self) -> f32 {

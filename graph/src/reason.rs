@@ -46,6 +46,8 @@ pub enum Reason {
     InputRemoved(Arc<str>),
     /// The same inputs come in another order.
     InputsReordered,
+    /// The sandbox is on, and the stored result was made without it.
+    Unconfined,
     /// Its key is not known until this node has run. It may still turn out to be cached.
     Awaits(NodeId),
 }
@@ -113,6 +115,7 @@ impl fmt::Display for Reason {
             Self::InputAdded(label) => write!(f, "{label} added"),
             Self::InputRemoved(label) => write!(f, "{label} removed"),
             Self::InputsReordered => f.write_str("its inputs come in another order"),
+            Self::Unconfined => f.write_str("its cached result was made without --sandbox"),
             Self::Awaits(id) => write!(f, "depends on {id}"),
         }
     }

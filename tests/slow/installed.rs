@@ -1,0 +1,94 @@
+//! mlkiln as people install it, away from the checkout, does the main job.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use mlkiln_testkit::upstream::succeed;
+use mlkiln_testkit::{Project, Running, dev_dir, repository};
+
+/// Cargo, with one build folder for both installs so that other crates are compiled once.
+fn cargo(arguments: &[&str]) -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo
+        .args(arguments)
+        .current_dir(repository())
+        .env("CARGO_TARGET_DIR", dev_dir().join("install-target"));
+    cargo
+}
+
+fn does_the_main_job(project: &Project, prefix: &Path) {
+    for file in ["Build.toml", "Build.lock"] {
+        fs::copy(repository().join(file), project.path(file)).unwrap();
+    }
+    let mut build = Command::new(prefix.join("bin/mlkiln"));
+    build
+        .args(["build", "--locked", "smollm2"])
+        .current_dir(&project.root)
+        .env("MLKILN_CACHE_DIR", &project.cache);
+    Running::start(build, None).finish().ok();
+    assert!(project.path("out/smollm2/smollm2.bmodel").metadata().unwrap().len() > 100_000_000);
+    assert!(project.path("out/smollm2/config/tokenizer.json").exists());
+}
+
+#[test]
+fn from_a_git_url() {
+    let project = Project::new("");
+    let url = format!("file://{}", repository().display());
+    let head = succeed(Command::new("git").args(["rev-parse", "HEAD"]).current_dir(repository()));
+    succeed(
+        cargo(&[
+            "install",
+            "--debug",
+            "--locked",
+            "--git",
+            &url,
+            "--rev",
+            head.trim(),
+            "mlkiln",
+            "--root",
+        ])
+        .arg(project.outside("prefix")),
+    );
+    does_the_main_job(&project, &project.outside("prefix"));
+}
+
+#[test]
+fn from_the_output_of_cargo_package() {
+    let project = Project::new("");
+    let (packages, unpacked) =
+        (dev_dir().join("install-target/package"), project.outside("crates"));
+    let _ = fs::remove_dir_all(&packages);
+    fs::create_dir(&unpacked).unwrap();
+    succeed(&mut cargo(&[
+        "package",
+        "--workspace",
+        "--exclude",
+        "mlkiln-testkit",
+        "--no-verify",
+        "--allow-dirty",
+    ]));
+
+    // The crates name each other by version, as they would in a registry.
+    let suffix = format!("-{}", env!("CARGO_PKG_VERSION"));
+    let mut install = cargo(&["install", "--debug", "--path"]);
+    install
+        .arg(unpacked.join(format!("mlkiln{suffix}")))
+        .arg("--root")
+        .arg(project.outside("prefix"));
+    for archive in fs::read_dir(&packages)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_file())
+    {
+        succeed(Command::new("tar").arg("-xmzf").arg(&archive).arg("-C").arg(&unpacked));
+        let folder = archive.file_stem().unwrap().to_str().unwrap();
+        if let Some(name) = folder.strip_suffix(&suffix).filter(|name| *name != "mlkiln") {
+            install
+                .arg("--config")
+                .arg(format!("patch.crates-io.{name}.path={:?}", unpacked.join(folder)));
+        }
+    }
+    succeed(&mut install);
+    does_the_main_job(&project, &project.outside("prefix"));
+}

@@ -1,0 +1,5 @@
+//! The longest checks. They need upstream's Python, and are not part of CI.
+
+mod installed;
+mod kills;
+mod sequences;

@@ -1,0 +1,61 @@
+//! A full disk: a real one, of two megabytes.
+
+use std::process::Command;
+
+use mlkiln_testkit::checkpoint::Model;
+use mlkiln_testkit::{Project, Run, Running};
+
+/// Runs `script`, in which `$0` is mlkiln, with a tiny file system on `$SMALL`.
+fn with_small_disk(project: &Project, small: &std::path::Path, script: &str) -> Run {
+    std::fs::create_dir_all(small).unwrap();
+    let usual = project.command(&[]);
+    let mut command = Command::new("unshare");
+    let script = format!("mount -t tmpfs -o size=2m none \"$SMALL\" || exit 99\n{script}");
+    command
+        .args(["--mount", "sh", "-c", &script])
+        .arg(usual.get_program())
+        .current_dir(&project.root);
+    command
+        .envs(usual.get_envs().filter_map(|(name, value)| Some((name, value?))))
+        .env("SMALL", small);
+    Running::start(command, None).finish()
+}
+
+fn tasks(big: &str) -> Project {
+    let small = "[task.small]\nrun = 'echo 1 > o'\noutputs = ['o']";
+    Project::new(&format!("{small}\n[task.big]\nrun = '{big}'\noutputs = ['o']"))
+}
+
+#[test]
+fn a_full_cache_gives_a_clear_error_and_stays_usable() {
+    // The first fills the disk while it is stored; the second while it runs, and hides that.
+    for big in ["head -c 1500000 /dev/zero > o", "head -c 3000000 /dev/zero > o; true"] {
+        let project = tasks(big);
+        let script = "$0 build small; $0 build; echo status $?; $0 cache verify && $0 build small";
+        let run = with_small_disk(&project, &project.cache, script).ok();
+        run.says("the disk is full").says("status 1").says("0 damaged").says("(0 ran, 1 cached)");
+        assert!(!project.path("out/big").exists());
+    }
+}
+
+#[test]
+fn a_full_output_folder_leaves_no_part_of_a_file() {
+    let project = tasks("head -c 3000000 /dev/zero > o");
+    let run = with_small_disk(
+        &project,
+        &project.path("out"),
+        "$0 build big; echo status $?; find out -type f",
+    );
+    assert_eq!(run.says("not enough disk space").stdout, "status 1\n");
+    project.build(&["big"]).ran_only(&[]);
+}
+
+#[test]
+fn a_model_that_cannot_fit_is_refused_before_anything_is_compiled() {
+    let project = Project::new("[llm.m]\nmodel = 'model'\nseq_length = 128\nquantize = 'bf16'");
+    Model::tiny("llama").write(&project.path("model"));
+    let run = with_small_disk(&project, &project.cache, "$0 build")
+        .exits(1)
+        .says("not enough disk space");
+    assert!(!run.stderr.contains("Compiled"), "{}", run.stderr);
+}
