@@ -105,6 +105,7 @@ impl Execution {
     ) -> Result<()> {
         let budget = budget::chosen(Some(project.planner.file()))?;
         let requests = self.plan(project, words, built)?;
+        crate::room::ensure_room(project, &requests)?;
         let deliveries = Arc::new(Deliveries::load(project.store(), &project.state));
         let out = project.planner.root().join(OUT);
         let goal = |request: &Request| {

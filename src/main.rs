@@ -16,6 +16,7 @@ mod project;
 mod report;
 mod request;
 mod resources;
+mod room;
 mod survey;
 mod timings;
 

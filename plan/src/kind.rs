@@ -33,6 +33,7 @@ pub struct Kind {
 pub struct Planned {
     pub(crate) parts: Vec<Part>,
     pub(crate) checks: Vec<NodeRef>,
+    pub(crate) least_size: u64,
     pub(crate) provenance: serde_json::Map<String, serde_json::Value>,
 }
 
@@ -71,6 +72,12 @@ impl Planned {
     pub fn after(mut self, check: NodeRef) -> Self {
         self.checks.push(check);
         self
+    }
+
+    /// Says that the outputs take at least so many bytes, so that a build with no room for them
+    /// does not start.
+    pub fn at_least(self, bytes: u64) -> Self {
+        Self { least_size: bytes, ..self }
     }
 
     /// Adds to the manifest what the nodes' digests do not tell a person, such as a model's

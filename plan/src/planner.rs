@@ -22,6 +22,8 @@ pub struct TargetPlan {
     pub root: NodeRef,
     /// The files and folders in it, the main one first, if they are known beforehand.
     pub promised: Option<Vec<TreePath>>,
+    /// A lower bound of their size in bytes.
+    pub least_size: u64,
     /// What the kind adds to the manifest.
     pub provenance: serde_json::Map<String, serde_json::Value>,
 }
@@ -250,7 +252,7 @@ impl Planner {
                 format!("two outputs would be delivered to {OUT}/{}/{path}", settings.name());
             bail!(settings.item_problem("outputs", path, message).help("remove or rename one"));
         }
-        let Planned { parts, checks, provenance } = planned;
+        let Planned { parts, checks, least_size, provenance } = planned;
         let root = match &parts[..] {
             [] => bail!("the target has no outputs"),
             [Part::All(node, _)] if checks.is_empty() => *node,
@@ -267,7 +269,7 @@ impl Planner {
                 )
             }
         };
-        Ok(TargetPlan { root, promised, provenance })
+        Ok(TargetPlan { root, promised, least_size, provenance })
     }
 }
 

@@ -79,6 +79,12 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
         checkpoint => bridge::plan(planner, settings, &assembly, &location, checkpoint)?,
     };
     let mut planned = planned.provenance("toolchain", format!("tpu_mlir {}", toolchain.version));
+    if let Some(checkpoint) = checkpoint.filter(|_| !options.only_mlir) {
+        // No mode takes less than four bits for a weight.
+        let elements =
+            checkpoint.tensors.values().map(|tensor| tensor.shape.iter().product::<u64>());
+        planned = planned.at_least(elements.sum::<u64>() / 2);
+    }
     if let Location::Hub(snapshot) = &location {
         planned = planned.provenance("revision", snapshot.commit.clone());
     }

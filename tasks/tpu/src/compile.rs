@@ -36,7 +36,7 @@ pub(crate) fn estimate(elements: u64) -> Estimate {
     Estimate {
         seconds: 0.2 + elements as f32 * 5e-8,
         memory: (100 << 20) + 16 * elements,
-        disk: 12 * elements,
+        disk: (20 << 20) + 12 * elements,
     }
 }
 
