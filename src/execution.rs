@@ -28,7 +28,7 @@ use crate::resources::available_memory;
 pub const FAILED: &str = ".failed";
 
 /// How nodes are run, for every command that builds.
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct Execution {
     /// How many nodes may run at once [default: the number of processors]
     #[arg(short, long, value_name = "N")]

@@ -16,6 +16,7 @@ mod plan;
 mod reference;
 mod toolchain;
 mod update;
+mod verify;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -51,6 +52,8 @@ pub enum Command {
     Cache(cache::Arguments),
     /// Check the host, toolchains, disk and remotes
     Doctor(doctor::Arguments),
+    /// Check pieces of a language model on the chip's emulator and against the real compiler
+    Verify(verify::Arguments),
     /// Pin the newest revisions of models, and this version's default tools, in Build.lock
     Update(update::Arguments),
     /// Install or list the outside tools that builds use
@@ -90,6 +93,7 @@ impl Command {
             Self::Completions { shell } => reference::completions(*shell),
             Self::Man { out_dir } => reference::man(out_dir.as_deref()),
             Self::Schema => reference::schema(),
+            Self::Verify(arguments) => verify::run(global, arguments),
             Self::Update(arguments) => update::run(global, arguments),
             Self::Toolchain(arguments) => toolchain::run(global, arguments),
         }

@@ -2,3 +2,4 @@
 
 mod act_order;
 mod llm;
+mod verify;

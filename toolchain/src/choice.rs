@@ -97,7 +97,7 @@ pub fn wheel(planner: &Planner, package: &'static Package) -> Result<Installed> 
 /// else one that mlkiln makes.
 pub fn python(planner: &Planner, environment: &'static Environment) -> Result<Python> {
     let name = environment.name;
-    let python = planner.shared(name, || {
+    let python = planner.shared(environment.purpose, || {
         let installs = Installs::from_env()?;
         let variable = format!("MLKILN_{}", name.to_uppercase());
         let existing = |path: PathBuf| environment.existing(&path, &installs, planner.files());

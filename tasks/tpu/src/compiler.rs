@@ -15,6 +15,7 @@ use crate::kernels::Kernels;
 use crate::link::{self, Linker};
 use crate::module::Module;
 use crate::tensor::Tensor;
+use crate::verify::Subject;
 use crate::weight::{Data, Weight};
 
 /// The output of a piece's node and of a combining node.
@@ -65,6 +66,8 @@ pub struct Compiler {
     pub(crate) untested: bool,
     /// Nodes that several pieces of a target need.
     shared: Mutex<HashMap<(String, Digest), NodeRef>>,
+    /// Every piece so far, for checks.
+    pub(crate) added: Mutex<Vec<Subject>>,
 }
 
 impl Compiler {
@@ -77,6 +80,16 @@ impl Compiler {
             kernels,
             untested: version != link::TESTED_VERSION,
             shared: Mutex::default(),
+            added: Mutex::default(),
+        })
+    }
+
+    /// The compiler of a project's toolchain. All its targets share one.
+    pub fn of(planner: &mlkiln_plan::Planner) -> Result<Arc<Self>> {
+        planner.shared("", || {
+            let toolchain = mlkiln_toolchain::tpu_mlir(planner)?;
+            let cmake = mlkiln_toolchain::cmake(planner)?;
+            Self::new(toolchain.tool.clone(), &toolchain.version, cmake.tool.clone())
         })
     }
 
@@ -95,14 +108,18 @@ impl Compiler {
             let Estimate { memory, .. } = estimate(piece.elements());
             node = linker.declare(node).estimate(Estimate { seconds: 0.001, memory, disk: 0 });
         }
-        let compiler = self.clone();
-        Ok(graph.add(node, move |run| {
+        let (compiler, listed) = (self.clone(), piece.clone());
+        let linked_from = linker.as_ref().map(Linker::nodes);
+        let bmodel = graph.add(node, move |run| {
             let unit = piece.unit(run)?;
             match &linker {
                 Some(linker) if linker.link(run, &unit)? => Ok(()),
                 _ => compiler.compile(run, &unit),
             }
-        }))
+        });
+        let subject = Subject { target: target.to_owned(), piece: listed, bmodel, linked_from };
+        self.added.lock().expect("no panic holds the lock").push(subject);
+        Ok(bmodel)
     }
 
     /// Adds `TARGET/PIECE:lowered`, whose output [`LOWERED`] is the module in the `tpu` dialect.
@@ -131,7 +148,7 @@ impl Compiler {
         run.output(BMODEL, content)
     }
 
-    fn node(&self, id: String, kind: &'static str, piece: &Piece) -> Result<Node> {
+    pub(crate) fn node(&self, id: String, kind: &'static str, piece: &Piece) -> Result<Node> {
         let mut node = self
             .with_options(Node::new(id, kind, VERSION), &piece.deploy)?
             .input("MLIR", &piece.mlir);
@@ -198,7 +215,7 @@ impl Piece {
     }
 
     /// How many elements its weights have, as far as that is known without the MLIR.
-    fn elements(&self) -> u64 {
+    pub(crate) fn elements(&self) -> u64 {
         let size = |weight: &Weight| match &weight.data {
             Data::Source(source) => source.size(),
             Data::Stored(blob) => blob.size,

@@ -84,6 +84,7 @@ pub(crate) struct Kernels {
     cmake: Tool,
     host: Vec<PathBuf>,
     known: Mutex<BTreeMap<u64, (Chip, Answer)>>,
+    keys: Mutex<Vec<Key>>,
 }
 
 impl Kernels {
@@ -91,7 +92,7 @@ impl Kernels {
     pub fn new(tpu_mlir: Tool, cmake: Tool) -> Result<Self> {
         let host =
             mlkiln_toolchain::host::require(&HOST_PROGRAMS, "build the TPU compiler's kernels")?;
-        Ok(Self { tpu_mlir, cmake, host, known: Mutex::default() })
+        Ok(Self { tpu_mlir, cmake, host, known: Mutex::default(), keys: Mutex::default() })
     }
 
     /// Gives a compile its private cache, with every kernel for `chip` that is known so far, and
@@ -137,6 +138,7 @@ impl Kernels {
             Key::of("tpu kernel 1", &(tools, &request.source, &request.function, &request.options));
 
         let store = run.store().clone();
+        self.keys.lock().expect("no panic holds the lock").push(key);
         let _held = store.lock(key)?;
         let stored =
             store.record(key)?.ok().and_then(|(record, _)| answer(&store, request, &record).ok());
@@ -152,6 +154,11 @@ impl Kernels {
         };
         self.known().insert(request.entry, (chip, answer));
         Ok(request.entry)
+    }
+
+    /// The keys of all that [`provide`](Self::provide) was asked for.
+    pub fn keys(&self) -> Vec<Key> {
+        self.keys.lock().expect("no panic holds the lock").clone()
     }
 
     fn build(&self, run: &mut Run, request: &Request, host: Vec<Tool>) -> Result<Record> {

@@ -17,6 +17,7 @@ mod module;
 mod npz;
 pub mod pack;
 mod tensor;
+pub mod verify;
 mod weight;
 
 pub use bmodel::Bmodel;

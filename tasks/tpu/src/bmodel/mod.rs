@@ -6,6 +6,7 @@
 //! reading them. The creation time is always the epoch.
 
 mod combine;
+mod difference;
 mod flatbuffer;
 mod net;
 mod schema;
@@ -20,6 +21,7 @@ use anyhow::{Context, Result, ensure};
 use mlkiln_cache::{Blob, Content, Store};
 
 pub(crate) use combine::combine;
+pub(crate) use difference::differences;
 pub use net::{Net, Port, Stage};
 pub use table::Table;
 use table::{Value, little_endian};
@@ -42,7 +44,7 @@ pub struct Span {
 }
 
 /// A binary section in the store.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Section {
     /// The bytes and their padding; none if there are no bytes.
     pub blob: Option<Blob>,

@@ -73,6 +73,11 @@ impl Linker {
         Self { template, weights }
     }
 
+    /// Its template and its packed weights.
+    pub fn nodes(&self) -> [NodeRef; 2] {
+        [self.template, self.weights]
+    }
+
     /// Adds what linking needs to a piece's node.
     pub fn declare(&self, node: Node) -> Node {
         node.setting("link", VERSION).needs(self.template).needs(self.weights)
