@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{ArgAction, Args, ColorChoice, Parser};
 
 use crate::commands::Command;
+use crate::remote::RemoteFlags;
 
 /// A build system for compiled ML models
 ///
@@ -44,4 +45,6 @@ pub struct Global {
     /// When to use colour; NO_COLOR turns `auto` off
     #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
     pub color: ColorChoice,
+    #[command(flatten)]
+    pub remote: RemoteFlags,
 }

@@ -55,6 +55,7 @@ pub struct Execution {
 pub struct Built {
     pub targets: BTreeMap<String, TargetReport>,
     pub visits: Vec<Visit>,
+    pub traffic: Option<mlkiln_remote::Traffic>,
 }
 
 /// The job count for `-j`.
@@ -65,7 +66,14 @@ pub fn jobs_or_default(jobs: Option<NonZeroUsize>) -> usize {
 impl Execution {
     /// Runs `goals` with progress on the terminal, and notes the build in the project's history.
     pub fn run(&self, project: &Project, goals: &[NodeRef]) -> Result<Outcome> {
+        let outcome = self.run_without_waiting(project, goals)?;
+        project.remotes.finish().map(|()| outcome)
+    }
+
+    /// The same, but uploads may still be under way.
+    fn run_without_waiting(&self, project: &Project, goals: &[NodeRef]) -> Result<Outcome> {
         let mut runner = Runner::new(project.store().clone());
+        runner.executor = project.remotes.executor();
         runner.sandbox = self.sandbox;
         if self.sandbox {
             mlkiln_exec::sandbox_available().map_err(|error| {
@@ -119,7 +127,7 @@ impl Execution {
             )
         };
         let goals: Vec<_> = requests.iter().map(goal).collect();
-        let outcome = self.run(project, &goals)?;
+        let outcome = self.run_without_waiting(project, &goals)?;
         let described = describe(project, &deliveries, out, &requests, &goals, &outcome, built);
         built.visits = outcome.visits;
         if let Err(error) = deliveries.save() {
@@ -127,7 +135,11 @@ impl Execution {
         }
         check_interrupt()?;
         project.remember_digests();
-        described?;
+        let uploaded = project.remotes.finish();
+        built.traffic = project.remotes.traffic();
+        // A failed node has told of a required remote's fault already.
+        let failed = built.visits.iter().any(|visit| visit.status == Status::Failed);
+        described.and(if failed { Ok(()) } else { uploaded })?;
         if built.visits.iter().any(|visit| matches!(visit.status, Status::Ran | Status::Downloaded))
             && let Err(error) = budget::enforce(project.store(), budget)
         {
@@ -226,6 +238,12 @@ pub fn summarise(built: &Built, began: Instant) -> Result<()> {
         (number > 0 || status == Status::Ran).then(|| format!("{number} {word}"))
     };
     let tallies = TALLIES.into_iter().filter_map(tally).collect::<Vec<_>>().join(", ");
+    if let Some(traffic) = &built.traffic
+        && traffic.downloaded_bytes + traffic.uploaded_bytes > 0
+    {
+        let (down, up) = (Size(traffic.downloaded_bytes), Size(traffic.uploaded_bytes));
+        status("Remote", format_args!("{down} downloaded, {up} uploaded"));
+    }
     let time = seconds(began.elapsed().as_secs_f32());
     let failed = built.targets.values().filter(|target| !target.ok).count();
     if failed > 0 {

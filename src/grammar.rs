@@ -10,6 +10,7 @@ pub const GRAMMAR: Grammar = Grammar {
     ],
     sections: &[
         crate::budget::SECTION,
+        mlkiln_remote::SECTION,
         mlkiln_toolchain::SECTION,
     ],
 };

@@ -180,10 +180,11 @@ impl Keys {
     }
 
     /// A project in `root` whose one target, `name`, has these keys. It has no files of its own.
-    pub fn project(&self, root: &Path, name: &str) -> Result<Project> {
+    pub fn project(&self, global: &Global, root: &Path, name: &str) -> Result<Project> {
         let lines = self.0.iter().map(|(key, value)| format!("{} = {}\n", key.name, toml(value)));
         let text = format!("{}\n{}", header(name), lines.collect::<String>());
         Project::new(
+            global,
             BuildFile::from_text(root, "the command line", &text, GRAMMAR)?,
             LockMode::InMemory,
         )

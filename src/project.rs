@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use mlkiln_cache::{Store, user_dir};
 use mlkiln_graph::History;
 use mlkiln_plan::{BuildFile, Lock, LockMode, Planner};
+use mlkiln_remote::Remotes;
 
 use crate::cli::Global;
 use crate::grammar::GRAMMAR;
@@ -14,6 +15,7 @@ use crate::grammar::GRAMMAR;
 pub struct Project {
     pub planner: Planner,
     pub history: History,
+    pub remotes: Remotes,
     /// Where this project's indexes are kept, in the cache.
     pub state: PathBuf,
 }
@@ -52,15 +54,16 @@ impl Project {
         if no_link {
             file.turn_off("link");
         }
-        Self::new(file, if global.locked { LockMode::Locked } else { LockMode::Extend })
+        Self::new(global, file, if global.locked { LockMode::Locked } else { LockMode::Extend })
     }
 
     /// Opens the project that `file` describes.
-    pub fn new(file: BuildFile, mode: LockMode) -> Result<Self> {
+    pub fn new(global: &Global, file: BuildFile, mode: LockMode) -> Result<Self> {
         let (store, lock) = (open_store()?, Lock::load(file.root(), mode)?);
         let state = store.project_folder(file.root());
         Ok(Self {
             history: History::in_folder(&state),
+            remotes: Remotes::connect(&file, &global.remote.choices(), &store)?,
             planner: Planner::new(file, store, lock),
             state,
         })

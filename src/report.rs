@@ -20,6 +20,8 @@ pub struct Report<'a> {
     pub error: Option<String>,
     pub targets: &'a BTreeMap<String, TargetReport>,
     pub nodes: Vec<NodeReport<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remote: Option<&'a mlkiln_remote::Traffic>,
 }
 
 #[derive(Default, Serialize)]

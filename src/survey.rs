@@ -12,6 +12,7 @@ use crate::request::Request;
 
 /// Looks up every node of what `words` name. Nothing runs, and Build.lock is not written.
 pub fn survey(project: &mut Project, words: &[String]) -> Result<Vec<Visit>> {
+    project.remotes.stop_uploads();
     project.plan_all(&Request::targets(project, words)?)?;
     let roots: Vec<_> = Request::all(project, words)?.iter().map(|request| request.root).collect();
     let runner = Runner::new(project.store().clone());

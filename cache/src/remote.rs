@@ -22,6 +22,11 @@ pub trait Remote: Send + Sync {
     /// Tells of a result that was found locally, which the remote may lack.
     fn offer(&self, _store: &Store, _key: Key, _record: &Record) {}
 
+    /// Whether the person has been told of a fault, which then explains any lost blob.
+    fn has_warned(&self) -> bool {
+        false
+    }
+
     /// Waits for the uploads.
     fn finish(&self) -> Result<()>;
 }

@@ -100,10 +100,10 @@ impl Runner {
         workspace: &mut Workspace,
         attempt: &mut Attempt,
     ) -> Result<()> {
-        if let Some(executor) = self.executor.as_ref().filter(|_| !job.local_only)
+        if let Some(executor) = self.executor.as_ref().filter(|_| !job.local_only && !self.sandbox)
             && executor.execute(job, workspace.folder(), attempt)?
         {
-            attempt.ran_remotely = true;
+            (attempt.ran_remotely, attempt.ran_unconfined) = (true, true);
             return Ok(());
         }
         workspace.add_tools(job)?;

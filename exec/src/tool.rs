@@ -17,13 +17,14 @@ pub struct Tool {
     digest: Digest,
     root: Arc<dyn Fetch>,
     source: Option<Source>,
+    portable: bool,
 }
 
 impl Tool {
     /// A tool whose content is `digest`. `root` is asked for only when a job runs, so it may
     /// install the tool. `name` is one path component.
     pub fn new(name: impl Into<String>, digest: Digest, root: Arc<dyn Fetch>) -> Self {
-        Self { name: name.into(), digest, root, source: None }
+        Self { name: name.into(), digest, root, source: None, portable: false }
     }
 
     /// The program at `path`, identified by the content of that one file.
@@ -31,6 +32,16 @@ impl Tool {
         let source = files.file(path)?;
         let tool = Self::new(name, source.digest(), Arc::new(path.to_owned()));
         Ok(Self { source: Some(source), ..tool })
+    }
+
+    /// Says that a copy of its folder works anywhere, so that jobs which use it can run elsewhere.
+    pub fn portable(self) -> Self {
+        Self { portable: true, ..self }
+    }
+
+    /// See [`portable`](Self::portable).
+    pub fn is_portable(&self) -> bool {
+        self.portable
     }
 
     /// Its name.

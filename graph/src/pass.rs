@@ -159,6 +159,7 @@ impl<'a> Pass<'a> {
                     Status::Ran => state.queue.retry_locked_out(),
                     Status::WouldRun => state.queue.would_need(&needs_of(node)),
                     Status::Failed => state.stopping |= !self.options.keep_going,
+                    _ if self.options.visit_needs => state.queue.would_need(&needs_of(node)),
                     _ => {}
                 }
                 self.options.observer.settled(&visit, state.visits.len() + 1, state.queue.total);

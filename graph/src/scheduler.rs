@@ -33,6 +33,8 @@ pub struct Options<'a> {
     pub keep_going: bool,
     /// Looks up and expands, but runs no work and acts on no goal.
     pub dry_run: bool,
+    /// In a dry run, also looks at what cached nodes would need if they had to run again.
+    pub visit_needs: bool,
     /// How long each node's commands may take, by target.
     pub timeouts: HashMap<String, Duration>,
     /// The same for the other targets.
@@ -52,6 +54,7 @@ impl<'a> Options<'a> {
             memory: u64::MAX,
             keep_going: false,
             dry_run: false,
+            visit_needs: false,
             timeouts: HashMap::new(),
             timeout: None,
             keep_failed_in: None,
@@ -90,7 +93,10 @@ pub fn build(graph: &Graph, goals: &[NodeRef], options: &Options<'_>) -> Outcome
         lost.extend(found.into_iter().map(|Lost(blob)| blob));
         if lost.len() == known {
             fruitless += 1;
-        } else if known == 0 && !options.dry_run {
+        } else if known == 0
+            && !options.dry_run
+            && !options.runner.store().remote().is_some_and(|remote| remote.has_warned())
+        {
             mlkiln_exec::warn("some cached files are missing or damaged; making them again");
         }
         let news = outcome

@@ -12,7 +12,7 @@ use crate::execution::{Built, Execution};
 use crate::exit::{Shown, describe};
 use crate::project::Project;
 use crate::report::{NodeReport, Report, rounded, write_json};
-use crate::timings;
+use crate::{job_page, timings};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -30,6 +30,9 @@ pub struct Arguments {
     /// Write a page that shows the build, and a Chrome trace [default: out/mlkiln-timings.html]
     #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true)]
     timings: Option<Option<PathBuf>>,
+    /// Append a summary in Markdown to FILE, for a CI job's page [default: $GITHUB_STEP_SUMMARY]
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
     /// Changes nothing: every build resumes
     #[arg(long)]
     again: bool,
@@ -38,6 +41,14 @@ pub struct Arguments {
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let (began, mut built) = (Instant::now(), Built::default());
     let result = build(global, arguments, began, &mut built);
+    let on_github = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty());
+    if let Some(page) = arguments.summary.clone().or(on_github.map(PathBuf::from)) {
+        let (error, time) = (unshown_error(&result), began.elapsed().as_secs_f32());
+        if let Err(error) = job_page::append(&page, &built, result.is_ok(), error.as_deref(), time)
+        {
+            mlkiln_exec::warn(format_args!("cannot write the summary: {error:#}"));
+        }
+    }
     report(arguments.report.as_deref(), result, began, &built)
 }
 
@@ -52,11 +63,16 @@ pub fn report(
     let report = Report {
         ok: result.is_ok(),
         seconds: rounded(began.elapsed().as_secs_f32()),
-        error: result.as_ref().err().filter(|error| !error.is::<Shown>()).map(describe),
+        error: unshown_error(&result),
+        remote: built.traffic.as_ref(),
         targets: &built.targets,
         nodes: built.visits.iter().map(NodeReport::of).collect(),
     };
     result.and(write_json(path, &report))
+}
+
+fn unshown_error(result: &Result<()>) -> Option<String> {
+    result.as_ref().err().filter(|error| !error.is::<Shown>()).map(describe)
 }
 
 fn build(global: &Global, arguments: &Arguments, began: Instant, built: &mut Built) -> Result<()> {

@@ -1,5 +1,6 @@
 //! `mlkiln cache`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -8,6 +9,7 @@ use mlkiln_cache::{Digest, Key, Size, Usage, free_space};
 use mlkiln_plan::parse_duration;
 use serde_json::json;
 
+use super::bundle;
 use crate::budget;
 use crate::cli::Global;
 use crate::console::{answer, answer_json, count};
@@ -50,6 +52,25 @@ pub enum Arguments {
         #[arg(long)]
         json: bool,
     },
+    /// Write what the cache holds for some targets to one file, for a CI system to keep
+    Export {
+        /// The file to write
+        file: PathBuf,
+        /// The targets [default: all]
+        #[arg(value_name = "TARGET")]
+        targets: Vec<String>,
+        /// The most that the file may take, such as 2GB; final outputs go in first
+        #[arg(long, value_name = "SIZE")]
+        max_size: Option<Size>,
+        /// The targets were built with --no-link
+        #[arg(long)]
+        no_link: bool,
+    },
+    /// Add what `cache export` wrote to the cache, checking every entry
+    Import {
+        /// The file to read
+        file: PathBuf,
+    },
 }
 
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
@@ -58,6 +79,10 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
         Arguments::Gc { max_size, max_age, json } => gc(global, *max_size, *max_age, *json),
         Arguments::Verify { json } => verify(*json),
         Arguments::Evict { nodes, json } => evict(global, nodes, *json),
+        Arguments::Export { file, targets, max_size, no_link } => {
+            bundle::export(global, file, targets, *max_size, *no_link)
+        }
+        Arguments::Import { file } => bundle::import(file),
     }
 }
 

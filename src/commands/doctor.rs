@@ -57,7 +57,7 @@ impl Check {
 
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let file = project::load_if_any(global);
-    let checks = [
+    let mut checks = vec![
         Check::new("platform", Verdict::Error, platform()),
         Check::new("host tools", Verdict::Error, host_tools()),
         Check::new("pip", Verdict::Warning, pip()),
@@ -73,6 +73,8 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
         Check::new("toolchains", Verdict::Warning, toolchains()),
         Check::new("project", Verdict::Error, describe_project(file.as_ref())),
     ];
+    let servers = remotes(global, file.and_then(Result::ok)).unwrap_or_default();
+    checks.extend(servers.into_iter().map(|server| Check::new("remote", Verdict::Error, server)));
     let ok = checks.iter().all(|check| check.status != Verdict::Error);
     if arguments.json {
         answer_json(&json!({"ok": ok, "checks": checks}))?;
@@ -167,6 +169,13 @@ fn toolchains() -> Result<String> {
     } else {
         names.join(", ")
     })
+}
+
+/// What came of trying each server. Outside a project, only flags and variables name any.
+fn remotes(global: &Global, file: Option<BuildFile>) -> Result<Vec<Result<String>>> {
+    let blank = || BuildFile::from_text(".".as_ref(), "", "", crate::grammar::GRAMMAR);
+    let file = file.map_or_else(blank, Ok)?;
+    Ok(mlkiln_remote::Remotes::check(&file, &global.remote.choices(), &open_store()?))
 }
 
 fn describe_project(file: Option<&Result<BuildFile>>) -> Result<String> {

@@ -53,7 +53,7 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
 
     let mut probe = keys.with(&Keys::default());
     probe.or("seq_length", SEQ_LENGTH);
-    let project = probe.project(&root, &name)?;
+    let project = probe.project(global, &root, &name)?;
     let settings = &project.planner.file().targets()[0].settings;
     let location = Location::find(&project.planner, settings, &model)?;
     let summary = Summary::read(&project.planner, &location, &model)?;
@@ -65,7 +65,7 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     }
 
     // What is written must be what `build` accepts.
-    let project = keys.project(&root, &name)?;
+    let project = keys.project(global, &root, &name)?;
     let settings = &project.planner.file().targets()[0].settings;
     converter_for(settings, &summary.family, Options::read(settings)?.max_pixels)?;
     let text = build_file(&name, &summary, &keys)?;

@@ -34,7 +34,7 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     if path.extension().is_some_and(|end| end == "bmodel") && !path.is_dir() {
         show_bmodel(&path, arguments.json)
     } else {
-        show_checkpoint(&root, &arguments.model, arguments.json)
+        show_checkpoint(global, &root, &arguments.model, arguments.json)
     }
 }
 
@@ -42,11 +42,11 @@ fn row(label: &str, value: impl std::fmt::Display) {
     answer(format_args!("{label:14}{value}"));
 }
 
-fn show_checkpoint(root: &Path, model: &str, json: bool) -> Result<()> {
+fn show_checkpoint(global: &Global, root: &Path, model: &str, json: bool) -> Result<()> {
     let mut keys = Keys::default();
     keys.or("model", model);
     keys.or("seq_length", 1);
-    let project = keys.project(root, "model")?;
+    let project = keys.project(global, root, "model")?;
     let planner = &project.planner;
     let location = Location::find(planner, &planner.file().targets()[0].settings, model)?;
     let summary = Summary::read(planner, &location, model)?;

@@ -1,6 +1,7 @@
 //! The commands, one file each.
 
 pub mod build;
+mod bundle;
 mod cache;
 mod clean;
 mod convert;

@@ -152,7 +152,7 @@ impl Installs {
         let digest = Digest::of_value("wheel 1", &(&origin.sha256, package.root, package.omit));
         let version = origin.version.clone();
         let root = lazy(move || self.ensure(package, &origin, wheel.as_deref()));
-        Installed { tool: Tool::new(package.name, digest, root), version }
+        Installed { tool: Tool::new(package.name, digest, root).portable(), version }
     }
 }
 

@@ -48,6 +48,7 @@ pub(crate) fn package(package: &Package, folder: &Path, files: &Files) -> Result
     let version = site.and_then(|site| version_in(&distributions(site), name));
     let parts: Vec<_> = package.parts.iter().map(|part| root.join(part)).collect();
     let tool = tool(name, root, &parts, &[], files)?;
+    let tool = if package.parts == [""] { tool.portable() } else { tool };
     Ok(Installed { tool, version: version.unwrap_or_else(|| UNKNOWN_VERSION.to_owned()) })
 }
 

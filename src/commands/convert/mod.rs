@@ -57,7 +57,7 @@ fn convert(
         bail!(Problem::new("no sequence length is given").help("give one with -s (--seq_length)"));
     }
     let target = target_name(&model_name);
-    let mut project = flags.keys.project(&root, &target)?;
+    let mut project = flags.keys.project(global, &root, &target)?;
     let settings = &project.planner.file().targets()[0].settings;
     let options = Options::read(settings)?;
     let asked = settings.text("quantize").unwrap_or_default();

@@ -76,6 +76,8 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
             programs: programs.clone(),
             inputs: inputs.stage(run)?,
             outputs: outputs.clone(),
+            // A farm would keep the secret in its store.
+            local_only: variables.iter().any(variables::Variable::may_be_secret),
             ..Job::default()
         };
         run.execute_and_keep(&job).map_err(|error| match error.downcast_ref() {

@@ -64,6 +64,10 @@ impl Variable {
         }
     }
 
+    pub(crate) fn may_be_secret(&self) -> bool {
+        self.passed && self.value.is_some()
+    }
+
     pub(crate) fn assignment(&self) -> Option<(String, Text)> {
         Some((self.name.clone(), self.value.as_ref()?.into()))
     }

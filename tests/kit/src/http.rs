@@ -117,3 +117,10 @@ fn write(mut stream: &TcpStream, request: &Request, response: &Response) -> io::
     let length = if request.method == "HEAD" { 0 } else { cut_at.unwrap_or(usize::MAX) };
     stream.write_all(&body[..length.min(body.len())])
 }
+
+/// The status with which the server on this port of loopback answers a GET.
+pub fn status_of(port: u16, path: &str) -> Option<u16> {
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\nhost: 127.0.0.1\r\n\r\n").as_bytes()).ok()?;
+    BufReader::new(stream).lines().next()?.ok()?.split(' ').nth(1)?.parse().ok()
+}

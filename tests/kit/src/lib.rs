@@ -6,6 +6,7 @@ pub mod http;
 mod observe;
 mod project;
 mod run;
+pub mod servers;
 pub mod upstream;
 
 use std::path::PathBuf;

@@ -1,0 +1,40 @@
+//! A shared folder. Files appear by rename, and nothing is locked, so it may be on NFS.
+
+use std::io::{self, Read};
+use std::path::PathBuf;
+
+use super::Objects;
+use crate::link::Fault;
+use crate::proto::Digest;
+
+pub struct Folder(pub PathBuf);
+
+impl Folder {
+    fn path(&self, area: &str, hash: &str) -> PathBuf {
+        self.0.join(area).join(&hash[..2]).join(hash)
+    }
+}
+
+impl Objects for Folder {
+    fn read(&self, area: &str, hash: &str, limit: u64, buffer: &mut Vec<u8>) -> Result<(), Fault> {
+        let file = std::fs::File::open(self.path(area, hash));
+        file.and_then(|file| file.take(limit).read_to_end(buffer)).map(drop).map_err(unreadable)
+    }
+
+    fn exists(&self, area: &str, hash: &str) -> Result<bool, Fault> {
+        self.path(area, hash).try_exists().map_err(unreadable)
+    }
+
+    fn write(&self, area: &str, hash: &str, bytes: &[u8], _: &Digest) -> Result<(), Fault> {
+        mlkiln_cache::write_atomically(&self.path(area, hash), bytes).map_err(|error| {
+            Fault::Lasting(format!("cannot be written to ({})", error.root_cause()))
+        })
+    }
+}
+
+fn unreadable(error: io::Error) -> Fault {
+    match error.kind() {
+        io::ErrorKind::NotFound => Fault::Missing,
+        _ => Fault::Lasting(format!("cannot be read ({error})")),
+    }
+}

@@ -1,0 +1,165 @@
+//! GET, HEAD and PUT: all that bazel-remote, WebDAV and S3 need.
+
+use std::io::Read;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ureq::http::{HeaderName, HeaderValue, Request, Response};
+use ureq::{Agent, Body};
+
+use super::Objects;
+use super::s3::Bucket;
+use crate::address::{Address, Scheme};
+use crate::link::Fault;
+use crate::proto::Digest;
+
+/// Bytes a second below which a download counts as hanging.
+const CRAWL: u64 = 16 << 10;
+
+pub struct Http {
+    /// The URL that `/ac/HASH` is added to.
+    base: String,
+    access: Access,
+    patience: Duration,
+    agent: OnceLock<Agent>,
+}
+
+enum Access {
+    Headers(Vec<(HeaderName, HeaderValue)>),
+    S3(Bucket),
+}
+
+impl Http {
+    pub fn new(address: &Address, patience: Duration) -> Result<Self> {
+        let (origin, access) = if address.scheme == Scheme::S3 {
+            let bucket = Bucket::from_env(&address.authority)?;
+            (bucket.url.clone(), Access::S3(bucket))
+        } else {
+            let scheme =
+                if address.scheme == (Scheme::Http { tls: true }) { "https" } else { "http" };
+            (format!("{scheme}://{}", address.authority), Access::Headers(address.headers.clone()))
+        };
+        let path = mlkiln_hub::http::escape_path(&crate::address::unescape(&address.path));
+        let base = format!("{origin}/{path}").trim_end_matches('/').to_owned();
+        Ok(Self { base, access, patience, agent: OnceLock::new() })
+    }
+
+    fn send(
+        &self,
+        method: &str,
+        url: &str,
+        body: Option<(&[u8], &Digest)>,
+    ) -> Result<Response<Body>, Fault> {
+        let agent = self.agent.get_or_init(|| {
+            mlkiln_hub::http::client(self.patience, self.base.starts_with("https"))
+                .timeout_recv_response(Some(self.patience * 2))
+                .allow_non_standard_methods(true)
+                // A redirect would carry MLKILN_REMOTE_HEADER to another host.
+                .max_redirects(0)
+                .max_idle_connections(32)
+                .max_idle_connections_per_host(32)
+                .build()
+                .new_agent()
+        });
+        let mut request = Request::builder()
+            .method(method)
+            .uri(url)
+            .body(())
+            .map_err(|_| Fault::Lasting("has a URL that is not valid".to_owned()))?;
+        match &self.access {
+            Access::Headers(headers) => request.headers_mut().extend(headers.iter().cloned()),
+            Access::S3(bucket) => bucket.sign(&mut request, body.map(|(_, content)| content))?,
+        }
+        let response = match body {
+            Some((bytes, _)) => {
+                request
+                    .headers_mut()
+                    .insert("content-type", HeaderValue::from_static("application/octet-stream"));
+                agent.run(request.map(|()| bytes))
+            }
+            None => agent.run(request),
+        };
+        response.map_err(fault_of)
+    }
+
+    fn check(&self, method: &str, response: Response<Body>) -> Result<Response<Body>, Fault> {
+        let status = response.status();
+        let answered = format!("answered {method} with {status}");
+        let credentials = match self.access {
+            Access::Headers(_) => "check MLKILN_REMOTE_TOKEN",
+            Access::S3(_) => "check the AWS_ variables",
+        };
+        Err(match (status.as_u16(), method) {
+            (200..300, _) => return Ok(response),
+            (404, "GET" | "HEAD") => {
+                // Reading the page to its end keeps the connection.
+                response.into_body().into_with_config().limit(1 << 16).read_to_vec().ok();
+                Fault::Missing
+            }
+            (401 | 403 | 405, "PUT") => {
+                Fault::Lasting(format!("{answered} ({credentials}, or pass --remote-read-only)"))
+            }
+            (401 | 403, _) => Fault::Lasting(format!("{answered} ({credentials})")),
+            (300..=399, _) => {
+                Fault::Lasting(format!("{answered} (check the URL, and for S3 the region)"))
+            }
+            (413, _) => Fault::Lasting(format!("{answered} (let it accept bodies of 16 MB)")),
+            (408 | 429 | 500.., _) => Fault::Passing(answered),
+            _ => Fault::Lasting(answered),
+        })
+    }
+
+    fn url(&self, area: &str, hash: &str) -> String {
+        format!("{}/{area}/{hash}", self.base)
+    }
+}
+
+impl Objects for Http {
+    fn read(&self, area: &str, hash: &str, limit: u64, buffer: &mut Vec<u8>) -> Result<(), Fault> {
+        let response = self.check("GET", self.send("GET", &self.url(area, hash), None)?)?;
+        let (began, mut body) = (Instant::now(), response.into_body().into_reader().take(limit));
+        let mut piece = [0; 1 << 16];
+        loop {
+            match body.read(&mut piece).map_err(|error| fault_of(error.into()))? {
+                0 => return Ok(()),
+                count => buffer.extend_from_slice(&piece[..count]),
+            }
+            if began.elapsed() > self.patience + Duration::from_secs(buffer.len() as u64 / CRAWL) {
+                return Err(Fault::silent());
+            }
+        }
+    }
+
+    fn exists(&self, area: &str, hash: &str) -> Result<bool, Fault> {
+        let response = self.send("HEAD", &self.url(area, hash), None)?;
+        // Sending it again is harmless, so a server without HEAD is no fault.
+        let unknown = matches!(response.status().as_u16(), 405 | 501);
+        Ok(!unknown && Fault::optional(self.check("HEAD", response))?.is_some())
+    }
+
+    fn write(&self, area: &str, hash: &str, bytes: &[u8], content: &Digest) -> Result<(), Fault> {
+        let put = || self.send("PUT", &self.url(area, hash), Some((bytes, content)));
+        let mut response = put()?;
+        // WebDAV wants folders made first; servers differ in how they say so.
+        if matches!(
+            (response.status().as_u16(), &self.access),
+            (404 | 409 | 500, Access::Headers(_))
+        ) {
+            for folder in [format!("{}/", self.base), self.url(area, "")] {
+                self.send("MKCOL", &folder, None)?;
+            }
+            response = put()?;
+        }
+        self.check("PUT", response).map(drop)
+    }
+}
+
+fn fault_of(error: ureq::Error) -> Fault {
+    match error {
+        ureq::Error::Timeout(_) => Fault::silent(),
+        ureq::Error::Io(error) if error.kind() == std::io::ErrorKind::TimedOut => Fault::silent(),
+        ureq::Error::Io(error) => Fault::broken(error),
+        error => Fault::broken(error),
+    }
+}

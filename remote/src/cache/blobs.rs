@@ -1,0 +1,188 @@
+//! Blobs up and down, several chunks at a time, in the memory of a few chunks.
+
+use std::io::{Read, Write};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use anyhow::Result;
+use mlkiln_cache::{Blob, BlobWriter, Size, Store};
+use mlkiln_exec::Meter;
+
+use super::Session;
+use super::entry::{CHUNK, Chunks};
+use crate::link::{Fault, Purpose};
+use crate::proto::Digest;
+use crate::workers::{TRANSFERS, for_each, lock, on_threads};
+
+/// Smaller downloads are over before a progress bar could be read.
+const WORTH_SHOWING: u64 = 4 << 20;
+
+/// A blob whose chunks arrive in any order, and are written in turn.
+struct Assembly {
+    writer: BlobWriter,
+    written: usize,
+    abandoned: bool,
+}
+
+impl Session {
+    pub(super) fn download(&self, store: &Store, blobs: &[Blob]) -> Result<()> {
+        let mut blobs = blobs.to_vec();
+        let knowledge = lock(&self.knowledge);
+        blobs.retain(|blob| !knowledge.bad.contains(blob));
+        drop(knowledge);
+        if !self.link.serves(Purpose::Read)? {
+            return Ok(());
+        }
+        blobs.sort_by_key(|blob| std::cmp::Reverse(blob.size));
+        let total = blobs.iter().fold(0, |sum: u64, blob| sum.saturating_add(blob.size));
+        let meter = (total >= WORTH_SHOWING).then(|| {
+            mlkiln_exec::detail(
+                "Downloading",
+                format_args!("{} from {}", Size(total), self.link.name),
+            );
+            Meter::new(&format!("from {}", self.link.name), Some(total))
+        });
+        for_each(&blobs, |&blob| {
+            let Some(chunks) = self.chunks_of(blob)? else { return Ok(()) };
+            let turn = self.turn(blob);
+            let _turn = lock(&turn);
+            if store.has(blob) || lock(&self.knowledge).bad.contains(&blob) {
+                return Ok(());
+            }
+            let writer = self.assemble(store.writer()?, &chunks, meter.as_ref())?;
+            let fault = match writer {
+                Some(writer) if writer.blob() == blob => return writer.finish().map(drop),
+                Some(_) => "returned wrong bytes for",
+                None if self.link.serves(Purpose::Read)? => "has lost",
+                None => return Ok(()),
+            };
+            lock(&self.knowledge).bad.insert(blob);
+            self.link.complain(
+                format_args!("{fault} the blob {}", blob.digest.short()),
+                "it is made again",
+            )
+        })
+    }
+
+    /// Writes `chunks` in order. Gives `None` if one cannot be had.
+    fn assemble(
+        &self,
+        writer: BlobWriter,
+        chunks: &[Digest],
+        meter: Option<&Meter>,
+    ) -> Result<Option<BlobWriter>> {
+        let assembly = Mutex::new(Assembly { writer, written: 0, abandoned: false });
+        let (next, advanced) = (AtomicUsize::new(0), Condvar::new());
+        on_threads(chunks.len().min(TRANSFERS), || {
+            loop {
+                // The buffer is taken first, so the earliest open chunk always has one.
+                let mut buffer = self.buffers.take();
+                let index = next.fetch_add(1, Relaxed);
+                let Some(chunk) = chunks.get(index) else { return Ok(()) };
+                let got = self.get(chunk, &mut buffer);
+                let waited =
+                    advanced.wait_while(lock(&assembly), |a| a.written < index && !a.abandoned);
+                let mut assembly = waited.unwrap_or_else(PoisonError::into_inner);
+                let written = got.and_then(|got| match got {
+                    Some(true) if !assembly.abandoned => {
+                        Ok(assembly.writer.write_all(&buffer).map(|()| true)?)
+                    }
+                    _ => Ok(false),
+                });
+                assembly.written += 1;
+                assembly.abandoned |= !matches!(written, Ok(true));
+                advanced.notify_all();
+                if !written? {
+                    return Ok(());
+                }
+                meter.inspect(|meter| meter.advance(chunk.size));
+            }
+        })?;
+        let assembly = assembly.into_inner().unwrap_or_else(PoisonError::into_inner);
+        Ok((!assembly.abandoned).then_some(assembly.writer))
+    }
+
+    /// Makes sure that the remote has `blob`. Gives `None` if it does not.
+    pub(super) fn upload(&self, store: &Store, blob: Blob) -> Result<Option<Chunks>> {
+        let is_bad = || lock(&self.knowledge).bad.contains(&blob);
+        if !store.has(blob) {
+            // A result may be made of sections that never left the remote.
+            return if is_bad() { Ok(None) } else { self.chunks_of(blob) };
+        }
+        let Ok(reader) = store.reader(blob) else { return Ok(None) };
+        let turn = self.turn(blob);
+        let mut turn = lock(&turn);
+        if turn.is_none() {
+            *turn = self.split(reader, blob.size, is_bad())?;
+        }
+        Ok(turn.clone())
+    }
+
+    fn split(
+        &self,
+        reader: impl Read + Send,
+        size: u64,
+        overwrite: bool,
+    ) -> Result<Option<Chunks>> {
+        let count = size.div_ceil(CHUNK);
+        let (source, chunks) =
+            (Mutex::new((reader, 0..count)), Mutex::new(vec![None; count as usize]));
+        on_threads((count as usize).min(TRANSFERS / 2), || {
+            while self.link.serves(Purpose::Write)? {
+                let mut buffer = self.buffers.take();
+                let mut guard = lock(&source);
+                let Some(index) = guard.1.next() else { break };
+                buffer.resize(CHUNK.min(size - index * CHUNK) as usize, 0);
+                // A damaged local blob is the store's to heal.
+                if guard.0.read_exact(&mut buffer).is_err() {
+                    break;
+                }
+                drop(guard);
+                let digest = self.put(&buffer, overwrite)?;
+                lock(&chunks)[index as usize] = digest;
+            }
+            Ok(())
+        })?;
+        Ok(chunks.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().collect())
+    }
+
+    /// Fills `buffer` with an entry, unchecked. Gives whether it exists, if the remote answers.
+    pub(super) fn get(&self, digest: &Digest, buffer: &mut Vec<u8>) -> Result<Option<bool>> {
+        self.link.attempt(Purpose::Read, || {
+            buffer.clear();
+            buffer.reserve_exact(digest.size as usize);
+            let found = Fault::optional(self.backend.get(digest, buffer));
+            self.link.tally.received.fetch_add(buffer.len() as u64, Relaxed);
+            Ok(found?.is_some())
+        })
+    }
+
+    /// Stores an entry, unless the remote has it and is believed.
+    pub(super) fn put(&self, bytes: &[u8], overwrite: bool) -> Result<Option<Digest>> {
+        let digest = Digest::of(bytes);
+        let stored = self.link.attempt(Purpose::Write, || {
+            if overwrite || !self.backend.has(&digest)? {
+                self.backend.put(&digest, bytes)?;
+                self.link.tally.sent.fetch_add(digest.size, Relaxed);
+            }
+            Ok(())
+        })?;
+        Ok(stored.map(|()| digest))
+    }
+
+    /// How the remote stores `blob`, if any result there names it.
+    fn chunks_of(&self, blob: Blob) -> Result<Option<Chunks>> {
+        let known = || lock(&self.knowledge).chunks.get(&blob).cloned();
+        let leads = lock(&self.knowledge).leads.get(&blob).cloned().unwrap_or_default();
+        for key in leads {
+            if known().is_none() {
+                self.fetch(key)?;
+            }
+        }
+        Ok(known())
+    }
+
+    fn turn(&self, blob: Blob) -> Arc<Mutex<Option<Chunks>>> {
+        lock(&self.knowledge).turns.entry(blob).or_default().clone()
+    }
+}

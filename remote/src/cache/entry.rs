@@ -1,0 +1,68 @@
+//! A record as an `ActionResult`, the one form in which every back end holds it.
+//!
+//! The record is the action's standard output. Each chunk of each blob is an output file named
+//! `BLAKE3.INDEX`. That translates between the two hashes, and shows a server that evicts which
+//! chunks a result needs.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use mlkiln_cache::{Blob, Key, Record};
+use prost::Message;
+
+use crate::proto::{Action, ActionResult, Command, Digest, File};
+
+/// Blobs travel in chunks of this size. A chunk is held in memory, tried again as a whole, and well
+/// below any server's limit.
+pub const CHUNK: u64 = 8 << 20;
+
+/// A larger record is stored beside its result, not in it.
+pub const MAX_INLINE: usize = 256 << 10;
+
+/// The SHA-256 digests of a blob's chunks.
+pub type Chunks = Arc<[Digest]>;
+
+/// The encoded action that stands for `key`, and its command. Nobody runs it.
+pub fn action(key: Key) -> [Vec<u8>; 2] {
+    let command = Command { arguments: vec!["mlkiln-result-1".to_owned()], ..Command::default() };
+    let command = command.encode_to_vec();
+    let action = Action {
+        command: Some(Digest::of(&command)),
+        input_root: Some(Digest::of(b"")),
+        salt: key.0.as_bytes().to_vec(),
+        ..Action::default()
+    };
+    [action.encode_to_vec(), command]
+}
+
+/// The output files for these blobs.
+pub fn files(blobs: &BTreeMap<Blob, Chunks>) -> Vec<File> {
+    let file = |blob, index, chunk: &Digest| File {
+        name: name(blob, index),
+        digest: Some(chunk.clone()),
+        is_executable: false,
+    };
+    let of_blob = |(&blob, chunks): (&Blob, &Chunks)| -> Vec<_> {
+        chunks.iter().enumerate().map(|(index, chunk)| file(blob, index, chunk)).collect()
+    };
+    blobs.iter().flat_map(of_blob).collect()
+}
+
+/// The chunks of each blob of `record`, or `None` if `result` does not list them properly.
+pub fn chunks(result: &ActionResult, record: &Record) -> Option<BTreeMap<Blob, Chunks>> {
+    let listed: HashMap<_, _> =
+        result.files.iter().map(|file| (&file.name, file.digest.as_ref())).collect();
+    let of_blob = |blob: Blob| {
+        let chunk = |index: u64| {
+            let chunk = (*listed.get(&name(blob, index as usize))?)?;
+            (chunk.is_valid() && chunk.size == CHUNK.min(blob.size - index * CHUNK))
+                .then(|| chunk.clone())
+        };
+        Some((blob, (0..blob.size.div_ceil(CHUNK)).map(chunk).collect::<Option<_>>()?))
+    };
+    record.blobs().map(of_blob).collect()
+}
+
+fn name(blob: Blob, index: usize) -> String {
+    format!("{}.{index:06}", blob.digest)
+}

@@ -1,0 +1,68 @@
+//! Uploads that wait for a thread, and the wait for them at the end of a build.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use mlkiln_exec::Meter;
+
+use crate::workers::{TRANSFERS, lock};
+
+type Upload = Box<dyn FnOnce() -> Result<()> + Send>;
+
+#[derive(Clone, Default)]
+pub struct Queue(Arc<(Mutex<State>, Condvar)>);
+
+#[derive(Default)]
+struct State {
+    waiting: VecDeque<Upload>,
+    threads: usize,
+    first_error: Option<anyhow::Error>,
+}
+
+impl Queue {
+    pub fn push(&self, upload: impl FnOnce() -> Result<()> + Send + 'static) {
+        let mut state = lock(&self.0.0);
+        state.waiting.push_back(Box::new(upload));
+        if state.threads < TRANSFERS {
+            let queue = self.clone();
+            state.threads +=
+                usize::from(std::thread::Builder::new().spawn(move || queue.work()).is_ok());
+        }
+    }
+
+    /// Waits for every upload, showing how `sent` grows if that takes a while.
+    pub fn drain(&self, remote: &str, sent: &AtomicU64) -> Result<()> {
+        let (mut state, mut meter, mut shown) = (lock(&self.0.0), None, 0);
+        while state.threads > 0 {
+            mlkiln_exec::check_interrupt()?;
+            let waited = self.0.1.wait_timeout(state, Duration::from_millis(250));
+            let timeout;
+            (state, timeout) = waited.unwrap_or_else(PoisonError::into_inner);
+            if timeout.timed_out() {
+                let now = sent.load(Relaxed);
+                let meter = meter.get_or_insert_with(|| Meter::new(&format!("to {remote}"), None));
+                meter.advance(now - std::mem::replace(&mut shown, now));
+            }
+        }
+        state.first_error.take().map_or(Ok(()), Err)
+    }
+
+    fn work(&self) {
+        let mut state = lock(&self.0.0);
+        while let Some(upload) = state.waiting.pop_front() {
+            drop(state);
+            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(upload));
+            state = lock(&self.0.0);
+            if let Err(error) =
+                result.unwrap_or_else(|_| Err(anyhow::anyhow!("an upload panicked")))
+            {
+                state.first_error.get_or_insert(error);
+            }
+        }
+        state.threads -= 1;
+        self.0.1.notify_all();
+    }
+}

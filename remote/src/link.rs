@@ -1,0 +1,161 @@
+//! What is done about a server's faults: a few quick retries, then one warning and no more requests.
+
+use std::fmt::{self, Display};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use mlkiln_exec::check_interrupt;
+
+/// The pauses, in milliseconds, before the further tries of one request.
+const PAUSES: [u64; 3] = [100, 400, 1200];
+
+/// The milliseconds that all requests together may pause, so that a server which fails every other
+/// request is given up too. Each success earns some back.
+const PAUSE_BUDGET: i64 = 15_000;
+const EARNED: i64 = 20;
+
+/// Why a request failed. The text ends the sentence "The server ...", and holds no secret.
+#[derive(Debug)]
+pub enum Fault {
+    /// Trying again may help.
+    Passing(String),
+    /// It will not, or would take too long.
+    Lasting(String),
+    /// There is no such entry.
+    Missing,
+}
+
+impl Fault {
+    pub fn silent() -> Self {
+        Self::Lasting("does not answer in time".to_owned())
+    }
+
+    pub fn broken(cause: impl Display) -> Self {
+        Self::Passing(format!("cannot be reached, or broke off ({cause})"))
+    }
+
+    pub fn garbled() -> Self {
+        Self::Lasting("gave an answer that makes no sense".to_owned())
+    }
+
+    /// `None` for an entry that is missing.
+    pub fn optional<T>(result: Result<T, Self>) -> Result<Option<T>, Self> {
+        match result {
+            Err(Self::Missing) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+impl Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Passing(text) | Self::Lasting(text) => f.write_str(text),
+            Self::Missing => f.write_str("answered \"not found\""),
+        }
+    }
+}
+
+/// What a request is for. Each is given up by itself: a cache that refuses uploads is still read.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Read,
+    Write,
+    Execute,
+}
+
+/// What all servers of a build have in common.
+#[derive(Default)]
+pub struct Tally {
+    /// Whether a fault fails the build.
+    pub required: bool,
+    pub first_fault: OnceLock<String>,
+    pub received: AtomicU64,
+    pub sent: AtomicU64,
+}
+
+/// The state of one server.
+pub struct Link {
+    pub name: String,
+    pub tally: Arc<Tally>,
+    given_up: [AtomicBool; 3],
+    budget: AtomicI64,
+}
+
+impl Link {
+    pub fn new(name: String, tally: Arc<Tally>) -> Self {
+        Self { name, tally, given_up: Default::default(), budget: PAUSE_BUDGET.into() }
+    }
+
+    /// Whether requests for `purpose` are still made. Fails if they are not, but are required.
+    pub fn serves(&self, purpose: Purpose) -> Result<bool> {
+        check_interrupt()?;
+        let gone =
+            [Purpose::Read, purpose].iter().any(|&p| self.given_up[p as usize].load(Relaxed));
+        if gone { self.verdict().map(|()| false) } else { Ok(true) }
+    }
+
+    /// Makes a request. Gives `None` if the server has been given up, now or before.
+    pub fn attempt<T>(
+        &self,
+        purpose: Purpose,
+        mut request: impl FnMut() -> Result<T, Fault>,
+    ) -> Result<Option<T>> {
+        let mut pauses = PAUSES.into_iter();
+        while self.serves(purpose)? {
+            let fault = match request() {
+                Ok(value) => {
+                    self.budget.fetch_min(PAUSE_BUDGET - EARNED, Relaxed);
+                    self.budget.fetch_add(EARNED, Relaxed);
+                    return Ok(Some(value));
+                }
+                Err(fault) => fault,
+            };
+            check_interrupt()?;
+            match (&fault, pauses.next()) {
+                (Fault::Passing(_), Some(pause))
+                    if self.budget.fetch_sub(pause as i64, Relaxed) > 0 =>
+                {
+                    std::thread::sleep(Duration::from_millis(fastrand::u64(pause / 2..=pause)));
+                }
+                _ => self.give_up(purpose, fault),
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn give_up(&self, purpose: Purpose, fault: impl Display) {
+        let consequence = match purpose {
+            Purpose::Read => "building without it",
+            Purpose::Write => "nothing more is uploaded",
+            Purpose::Execute => "running commands here instead",
+        };
+        self.note(fault, consequence);
+        self.given_up[purpose as usize].store(true, Relaxed);
+    }
+
+    /// Reports a fault that concerns one entry or job, and is no reason to give the server up.
+    pub fn complain(&self, fault: impl Display, consequence: &str) -> Result<()> {
+        self.note(fault, consequence);
+        self.verdict()
+    }
+
+    /// Fails if there has been a fault, and none is allowed.
+    pub fn verdict(&self) -> Result<()> {
+        match self.tally.first_fault.get() {
+            Some(fault) if self.tally.required => bail!("{fault}, and the remote is required"),
+            _ => Ok(()),
+        }
+    }
+
+    fn note(&self, fault: impl Display, consequence: &str) {
+        let fault = format!("the remote {} {fault}", self.name);
+        if self.tally.first_fault.set(fault.clone()).is_ok() && !self.tally.required {
+            mlkiln_exec::warn(format_args!("{fault}; {consequence}"));
+        } else {
+            mlkiln_exec::detail("Remote", fault);
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! SHA-256, which the servers need and the rest of mlkiln does not use.
+
+use std::io::{self, Read, Write};
+
+use sha2::{Digest as _, Sha256};
+
+use crate::proto::Digest;
+
+impl Digest {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self { hash: hex(&Sha256::digest(bytes)), size: bytes.len() as u64 }
+    }
+
+    pub fn of_reader(reader: impl Read) -> io::Result<Self> {
+        let mut hashing = Hashing::new(io::sink());
+        io::copy(&mut io::BufReader::with_capacity(1 << 18, reader), &mut hashing)?;
+        Ok(hashing.finish())
+    }
+
+    /// Whether the hash is safe in a path or a URL. Those from a server must be checked.
+    pub fn is_valid(&self) -> bool {
+        self.hash.len() == 64 && self.hash.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
+    }
+}
+
+/// Hashes what is written through it.
+pub struct Hashing<W> {
+    inner: W,
+    hasher: Sha256,
+    size: u64,
+}
+
+impl<W> Hashing<W> {
+    pub fn new(inner: W) -> Self {
+        Self { inner, hasher: Sha256::new(), size: 0 }
+    }
+
+    pub fn finish(self) -> Digest {
+        Digest { hash: hex(&self.hasher.finalize()), size: self.size }
+    }
+}
+
+impl<W: Write> Write for Hashing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.inner.write(bytes)?;
+        self.hasher.update(&bytes[..count]);
+        self.size += count as u64;
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
+    }
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,54 @@
+//! The CI examples in the docs.
+
+use std::process::Command;
+
+use mlkiln_testkit::servers::installed;
+use mlkiln_testkit::{Project, binary, repository};
+
+use crate::TASKS;
+
+/// The YAML blocks of docs/ci.md: GitHub's, then GitLab's.
+fn examples() -> Vec<String> {
+    let page = std::fs::read_to_string(repository().join("docs/ci.md")).unwrap();
+    page.split("```yaml\n")
+        .skip(1)
+        .map(|rest| rest.split("```").next().unwrap().to_owned())
+        .collect()
+}
+
+#[test]
+fn the_github_workflow_passes_actionlint() {
+    let project = Project::new("");
+    project.write("build.yml", &examples()[0]);
+    let output =
+        Command::new(installed("bin/actionlint")).arg(project.path("build.yml")).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+}
+
+#[test]
+fn the_commands_of_each_example_let_a_failed_job_resume() {
+    assert_eq!(examples().len(), 2);
+    for example in examples() {
+        let is_ours = |line: &&str| line.contains("mlkiln build") || line.contains("mlkiln cache ");
+        let commands = example
+            .lines()
+            .filter(is_ours)
+            .map(|line| line.trim_start_matches([' ', '-']).trim_start_matches("run: "));
+        let script = commands.collect::<Vec<_>>().join("\n");
+        let job = |project: &Project| {
+            let mut shell = Command::new("sh");
+            shell
+                .args(["-c", &script])
+                .current_dir(&project.root)
+                .env("MLKILN_CACHE_DIR", &project.cache);
+            shell
+                .env_remove("GITHUB_STEP_SUMMARY")
+                .env("PATH", format!("{}:/usr/bin:/bin", binary().parent().unwrap().display()));
+            String::from_utf8(shell.output().unwrap().stderr).unwrap()
+        };
+        let (failing, next) = (Project::new(&TASKS.replace("cksum", "false")), Project::new(TASKS));
+        assert!(job(&failing).contains("1 ran, 1 failed"));
+        std::fs::rename(failing.path("mlkiln-cache.tar"), next.path("mlkiln-cache.tar")).unwrap();
+        assert!(job(&next).contains("1 ran, 1 cached"));
+    }
+}
