@@ -6,6 +6,7 @@ use mlkiln_plan::Grammar;
 pub const GRAMMAR: Grammar = Grammar {
     kinds: &[
         mlkiln_llm::KIND,
+        mlkiln_lower::KIND,
         mlkiln_command::KIND,
     ],
     sections: &[

@@ -33,6 +33,21 @@ pub const SECTION: Section = Section {
             Type::Text,
             "An existing Python environment that has tpu_mlir and its dependencies.",
         ),
+        Key::new(
+            "torch_mlir",
+            Type::Text,
+            "A version of torch-mlir, a wheel of it, or the Python environment that holds it.",
+        ),
+        Key::new(
+            "onnx_python",
+            Type::Text,
+            "An existing Python environment that has onnx and onnxruntime.",
+        ),
+        Key::new(
+            "torch_python",
+            Type::Text,
+            "An existing Python environment that has torch, to read .pt2 files with.",
+        ),
     ],
 };
 
@@ -99,7 +114,7 @@ pub fn python(planner: &Planner, environment: &'static Environment) -> Result<Py
     let name = environment.name;
     let python = planner.shared(environment.purpose, || {
         let installs = Installs::from_env()?;
-        let variable = format!("MLKILN_{}", name.to_uppercase());
+        let variable = environment.variable();
         let existing = |path: PathBuf| environment.existing(&path, &installs, planner.files());
         if let Some(path) = std::env::var_os(&variable).filter(|path| !path.is_empty()) {
             let found = existing(std::path::absolute(path)?);
@@ -111,6 +126,18 @@ pub fn python(planner: &Planner, environment: &'static Environment) -> Result<Py
         Ok(found.map_err(|error| setting_problem(planner, name, &error))?)
     });
     Ok(Python::clone(&*python?))
+}
+
+impl Environment {
+    /// Whether its variable or its key names an existing environment.
+    pub fn is_chosen(&self, planner: &Planner) -> bool {
+        std::env::var_os(self.variable()).is_some_and(|path| !path.is_empty())
+            || planner.section(SECTION.name).has(self.name)
+    }
+
+    fn variable(&self) -> String {
+        format!("MLKILN_{}", self.name.to_uppercase())
+    }
 }
 
 /// Pins anew each package that the project may use and that `chosen` accepts.

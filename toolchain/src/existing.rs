@@ -44,7 +44,7 @@ pub(crate) fn package(package: &Package, folder: &Path, files: &Files) -> Result
             programs.join(" and ")
         )
     })?)?;
-    let site = root.ancestors().nth(package.root.split('/').count());
+    let site = root.ancestors().nth(Path::new(package.root).components().count());
     let version = site.and_then(|site| version_in(&distributions(site), name));
     let parts: Vec<_> = package.parts.iter().map(|part| root.join(part)).collect();
     let tool = tool(name, root, &parts, &[], files)?;

@@ -20,5 +20,7 @@ mod wheel;
 pub use choice::{Installed, SECTION, cmake, python, tpu_mlir, update, wheel};
 pub use installs::{Installs, Listed};
 pub use manifest::Origin;
-pub use package::{CMAKE, PACKAGES, Package, Release, TPU_MLIR, TPU_MLIR_ENV};
-pub use python::{ENVIRONMENTS, Environment, Python, UPSTREAM, find_python};
+pub use package::{CMAKE, PACKAGES, Package, Release, TORCH_MLIR, TPU_MLIR, TPU_MLIR_ENV};
+pub use python::{
+    ENVIRONMENTS, Environment, ONNX_PYTHON, Python, TORCH_PYTHON, UPSTREAM, find_python,
+};

@@ -71,8 +71,24 @@ pub static CMAKE: Package = Package {
     parts: &["bin/cmake"],
 };
 
+/// torch-mlir. Its root is a folder for `PYTHONPATH`; its first program needs no Python.
+pub static TORCH_MLIR: Package = Package {
+    name: "torch_mlir",
+    kinds: &["lower", "c"],
+    releases: &[Release {
+        version: "20261001",
+        sha256: "3fb6cc11d248f1ece7149cf21cc40f528b9c6f45424464678485db2c83c199af",
+        size: 80_430_434,
+    }],
+    python: "3.11",
+    root: "",
+    omit: &[],
+    programs: &["torch_mlir/_mlir_libs/torch-mlir-opt"],
+    parts: &["torch_mlir"],
+};
+
 /// Every package that `[toolchain]` and `mlkiln toolchain install` can name.
-pub static PACKAGES: &[&Package] = &[&TPU_MLIR, &CMAKE];
+pub static PACKAGES: &[&Package] = &[&TPU_MLIR, &CMAKE, &TORCH_MLIR];
 
 /// The variables that tpu_mlir's programs need, each a list of paths below its root.
 pub const TPU_MLIR_ENV: &[(&str, &[&str])] = &[

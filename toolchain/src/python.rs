@@ -53,8 +53,29 @@ pub static UPSTREAM: Environment = Environment {
     ],
 };
 
+/// What ONNX models are imported in, and run in for a reference. Its Python is the one that
+/// [`TORCH_MLIR`](crate::TORCH_MLIR) is built for.
+pub static ONNX_PYTHON: Environment = Environment {
+    name: "onnx_python",
+    purpose: "read and run ONNX models",
+    python: "3.11",
+    requirements: include_str!("onnx.txt"),
+    size: 250_000_000,
+    packages: &["onnx", "onnxruntime"],
+    omit: &[],
+};
+
+/// The user's own environment with torch. If they [choose](Environment::is_chosen) none,
+/// [`UPSTREAM`] serves.
+pub static TORCH_PYTHON: Environment = Environment {
+    name: "torch_python",
+    purpose: "read torch.export programs",
+    packages: &["torch"],
+    ..UPSTREAM
+};
+
 /// Every environment that `[toolchain]` and `mlkiln toolchain install` can name.
-pub static ENVIRONMENTS: &[&Environment] = &[&UPSTREAM];
+pub static ENVIRONMENTS: &[&Environment] = &[&UPSTREAM, &ONNX_PYTHON];
 
 /// An environment for jobs to use. A job must list [`tool`](Self::tool).
 #[derive(Clone, Debug)]
@@ -67,7 +88,6 @@ pub struct Python {
     pub interpreter: String,
     /// The folder of its packages, relative to the prefix.
     pub site_packages: String,
-    minor: &'static str,
     installs: Installs,
 }
 
@@ -89,7 +109,6 @@ impl Environment {
             version,
             interpreter: "bin/python".to_owned(),
             site_packages,
-            minor: self.python,
             installs: installs.clone(),
         }
     }
@@ -131,7 +150,6 @@ impl Environment {
                 .unwrap_or("local".into()),
             interpreter: relative(&program)?,
             site_packages: relative(site)?,
-            minor: self.python,
             installs: installs.clone(),
         })
     }
@@ -184,6 +202,11 @@ impl Python {
         self.tool.path(&self.interpreter)
     }
 
+    /// The Python version, such as `3.10`.
+    pub fn minor(&self) -> &str {
+        self.site_packages.split('/').find_map(|part| part.strip_prefix("python")).unwrap_or("3")
+    }
+
     /// A path below `site-packages`, for a job.
     pub fn package_path(&self, relative: &str) -> Text {
         self.tool.path(&format!("{}/{relative}", self.site_packages))
@@ -193,7 +216,7 @@ impl Python {
     /// `PYTHONPATH`. `requirements` is as in [`Environment`]; the one called `name` gives the version.
     pub fn extra(&self, name: &'static str, requirements: &'static str) -> Tool {
         let version = pinned_version(requirements, name).unwrap_or("0");
-        let origin = origin(name, version, &[self.minor, requirements], &[]);
+        let origin = origin(name, version, &[self.minor(), requirements], &[]);
         let digest = Digest::of_value("python packages 1", &origin);
         let python = self.clone();
         let root = lazy(move || {

@@ -1,0 +1,1 @@
+"""Prepares an ONNX model for torch-mlir, and imports it."""

@@ -1,0 +1,154 @@
+"""From the user's model to the one that torch-mlir imports."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+import onnx.version_converter
+from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_helper
+
+from .graph import SHAPE_SIZED, Graph
+from .rules import RULES, expand_or_leave, leave
+from .value import Refused, Value, shape_of
+
+LEAST_OPSET = 18
+"""torch-mlir has no patterns for many older operators, and the rules are written for this one."""
+
+
+def prepare(model: ModelProto, shapes: dict[str, list[int]], rewrite: bool, folder: str) -> ModelProto:
+    """`model` in a recent opset, with its inputs' `shapes` fixed and every value's type stated.
+
+    External data is read from `folder`. `model` is used up.
+    """
+    if model.graph.sparse_initializer:
+        raise Refused("sparse initializers are not supported; export the model with dense ones")
+    weights = _detach_weights(model, folder)
+    for declared in model.graph.input:
+        if declared.name in shapes:
+            element = declared.type.tensor_type.elem_type
+            declared.type.CopyFrom(helper.make_tensor_type_proto(element, shapes[declared.name]))
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    model = onnx.shape_inference.infer_shapes(_raise_opset(model), data_prop=True)
+
+    opsets = {item.domain: item.version for item in model.opset_import if item.domain != "ai.onnx"}
+    rules = RULES if rewrite else {"Constant": RULES["Constant"]}
+    graph = Graph(opsets | {"": _opset(model)}, rules, expand_or_leave if rewrite else leave)
+    constants = weights.keys() | {tensor.name for tensor in model.graph.initializer}
+    inputs = [graph.value(x.type, name=x.name) for x in model.graph.input if x.name not in constants]
+    for value in inputs:
+        if value.type.HasField("tensor_type") and value.shape is None:
+            raise Refused(f"the input `{value.name}` has no rank; give it a shape in `input_shapes`")
+    scope = {name: graph.constant(data, name=name) for name, data in weights.items()}
+    outputs = graph.inline(model.graph, scope | {x.name: x for x in inputs}, top=True)
+    return _assemble(graph, inputs, outputs, model)
+
+
+def _detach_weights(model: ModelProto, folder: str) -> dict[str, Any]:
+    """Makes the large initializers inputs, so that ONNX's tools neither copy them nor meet
+    protobuf's limit of 2 GB, and gives their values."""
+    weights, graph = {}, model.graph
+    declared = {value.name for value in graph.input}
+    for index in reversed(range(len(graph.initializer))):
+        tensor = graph.initializer[index]
+        if np.prod(tensor.dims) > SHAPE_SIZED:
+            weights[tensor.name] = numpy_helper.to_array(tensor, folder)
+            if tensor.name not in declared:
+                info = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+                graph.input.append(info)
+            del graph.initializer[index]
+    onnx.load_external_data_for_model(model, folder)
+    return weights
+
+
+def _opset(model: ModelProto) -> int:
+    versions = [item.version for item in model.opset_import if item.domain in ("", "ai.onnx")]
+    return max(versions, default=LEAST_OPSET)
+
+
+def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _all_nodes(attribute.g)
+
+
+def _raise_opset(model: ModelProto) -> ModelProto:
+    old, newest = _opset(model), onnx.defs.onnx_opset_version()
+    if old > newest:
+        raise Refused(f"the model has opset {old}; export it with at most {newest}")
+    if old >= LEAST_OPSET:
+        return model
+    # ONNX's converter would give Hardmax and Resize their new meaning.
+    for node in _all_nodes(model.graph):
+        if node.op_type == "Hardmax" and old < 13:
+            raise Refused("Hardmax changed its meaning in opset 13; export with that or a later one")
+    try:
+        model = onnx.version_converter.convert_version(model, LEAST_OPSET)
+    except (RuntimeError, onnx.version_converter.ConvertError) as error:
+        reason = str(error).rpartition("failed: ")[2]
+        raise Refused(f"cannot raise opset {old} to {LEAST_OPSET}: {reason}") from None
+    for node in _all_nodes(model.graph):
+        if node.op_type == "Resize" and old < 11:
+            _keep_old_resize(node)
+    return model
+
+
+def _keep_old_resize(node: NodeProto) -> None:
+    """Says what Upsample and the first Resize took for granted."""
+    old = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "before_opset_11"}
+    kept = [attribute for attribute in node.attribute if attribute.name not in old]
+    del node.attribute[:]
+    node.attribute.extend(kept + [helper.make_attribute(*item) for item in old.items()])
+
+
+def _assemble(graph: Graph, inputs: list[Value], outputs: list[Value], old: ModelProto) -> ModelProto:
+    model = ModelProto(ir_version=max(old.ir_version, 8))
+    model.opset_import.extend(helper.make_opsetid(*opset) for opset in graph.opsets.items())
+    body = model.graph
+    body.name = "main"
+    live, nodes = {value.name for value in outputs}, []
+    for node in reversed(graph.nodes):
+        if live.intersection(node.output):
+            nodes.append(node)
+            live.update(node.output)
+            for inner in _all_nodes(GraphProto(node=[node])):
+                live.update(inner.input)
+                live.update(x.name for item in inner.attribute for x in item.g.output)
+    for value in graph.values.values():
+        if value.name in live and value.const is not None:
+            _add_constant(body, value)
+        elif value.name in live:
+            _check_type(value, graph)
+            body.value_info.append(helper.make_value_info(value.name, value.type))
+    body.node.extend(reversed(nodes))
+    body.input.extend(helper.make_value_info(value.name, value.type) for value in inputs)
+    body.output.extend(helper.make_value_info(value.name, value.type) for value in outputs)
+    return model
+
+
+def _check_type(value: Value, graph: Graph) -> None:
+    """torch-mlir would take a tensor of unknown rank for a scalar."""
+    kind: TypeProto = value.type
+    if kind.WhichOneof("value") in (None, "tensor_type") and shape_of(kind) is None:
+        node = next(node for node in graph.nodes if value.name in node.output)
+        if node.domain or not onnx.defs.has(node.op_type):
+            name = f"{node.domain}.{node.op_type}".lstrip(".")
+            raise Refused(f"{node.name}: {name} is not one of ONNX's standard operators")
+        raise Refused(f"{node.name}: the rank of its result is known only at run time")
+
+
+def _add_constant(body: GraphProto, value: Value) -> None:
+    """Adds an initializer. One that only repeats itself along some axes is stored once."""
+    data = value.const
+    once = data[tuple(slice(None) if stride else slice(1) for stride in data.strides)]
+    if data.size <= SHAPE_SIZED or once.size == data.size:
+        body.initializer.append(numpy_helper.from_array(data, value.name))
+        return
+    names = [f"{value.name} once", f"{value.name} shape"]
+    parts = (once, np.array(data.shape, np.int64))
+    body.initializer.extend(map(numpy_helper.from_array, parts, names))
+    body.value_info.append(helper.make_value_info(value.name, value.type))
+    body.node.append(helper.make_node("Expand", names, [value.name], value.name))
