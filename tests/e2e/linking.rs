@@ -22,7 +22,7 @@ fn made<'a>(run: &'a Run, method: &str) -> Vec<&'a str> {
 fn assert_same_model(first: &Path, second: &Path) {
     let mut diff = Command::new("python3");
     diff.arg(repository().join("tools/bmodel_diff.py")).arg(toolchain_dir()).args([first, second]);
-    let output = diff.output().unwrap();
+    let output = diff.output().expect("python3 runs");
     assert!(
         output.status.success(),
         "{}: {}",
@@ -63,7 +63,7 @@ fn every_mode_links(chip: &str, model: Model, turn: usize) {
         for prefix in ["", "w8", "w4"] {
             let mut keys = format!("chip = \"{chip}\"\nquantize = \"{prefix}{half}\"");
             if !prefix.is_empty() {
-                let (size, symmetric) = groups.next().unwrap();
+                let (size, symmetric) = groups.next().expect("a cycle has no end");
                 keys += &format!("\nq_group_size = {size}\nsymmetric = {symmetric}");
             }
             let run = linked_equals_compiled(&project, half, &keys);

@@ -2,4 +2,5 @@
 
 mod installed;
 mod kills;
+mod large;
 mod sequences;

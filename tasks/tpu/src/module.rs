@@ -257,6 +257,32 @@ mod tests {
     }
 
     #[test]
+    fn mutated_text_never_panics() {
+        let (whole, mut random) =
+            (block(3, r"caf\C3\A9").text.into_bytes(), fastrand::Rng::with_seed(1));
+        let mut refused = 0;
+        for _ in 0..5000 {
+            let mut text = whole.clone();
+            for _ in 0..random.usize(1..4) {
+                let at = random.usize(..text.len() - 8);
+                let from = random.usize(..text.len() - 8);
+                let other = text[from..from + random.usize(..8)].to_vec();
+                text.splice(at..at + random.usize(..8), other);
+            }
+            refused += usize::from(
+                Module::parse(&text).and_then(|module| module.for_first_layer()).is_err(),
+            );
+        }
+        assert!((100..4900).contains(&refused), "{refused} were refused");
+    }
+
+    #[test]
+    fn a_weight_of_absurd_size_is_refused() {
+        let text = block(0, "a").text.replace("4x8xf32", "4000000000x8000000000xf32");
+        assert!(format!("{:#}", Module::parse(text.as_bytes()).unwrap_err()).contains("too large"));
+    }
+
+    #[test]
     fn a_module_with_two_layers_keeps_its_names() {
         let (module, renumbering) = block(7, "model.layers.12.norm").for_first_layer().unwrap();
         assert!(renumbering.is_none() && module.text.contains("model.layers.7.mlp"));

@@ -67,6 +67,25 @@ mod tests {
     }
 
     #[test]
+    fn damage_to_any_byte_is_refused_or_leaves_the_values_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, path) = (Store::open(folder.path()).unwrap(), folder.path().join("w.npz"));
+        write_npz(&store, &[matrix([0.1; 6])], &mut File::create(&path).unwrap()).unwrap();
+        let (whole, expected) = (std::fs::read(&path).unwrap(), import_npz(&store, &path).unwrap());
+        let mut refused = 0;
+        for (at, flip) in (0..whole.len()).flat_map(|at| [(at, 1), (at, 0xFF)]) {
+            let mut damaged = whole.clone();
+            damaged[at] ^= flip;
+            std::fs::write(&path, damaged).unwrap();
+            match import_npz(&store, &path) {
+                Ok(found) => assert_eq!(found[0].blob, expected[0].blob, "byte {at}"),
+                Err(_) => refused += 1,
+            }
+        }
+        assert!(refused > 300, "only {refused} were refused");
+    }
+
+    #[test]
     fn a_nan_is_reported_with_the_tensors_name() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(folder.path()).unwrap();

@@ -128,7 +128,7 @@ impl<'a> Packer<'a> {
             "a template pairs unequal weights"
         );
         let mut dealt = Vec::with_capacity(size * parts.len() * repeat);
-        let row_size = size / rows;
+        let row_size = size / rows.max(1);
         for row in (0..lanes).flat_map(|lane| (lane..rows).step_by(lanes)) {
             let row = row * row_size..(row + 1) * row_size;
             if let ([only], 1) = (&encoded[..], repeat) {
@@ -226,5 +226,37 @@ impl<'a> Packer<'a> {
 
     fn tensor(&self, weight: usize) -> Result<&'a Tensor> {
         self.tensors.get(weight).context("a template has more weights than its piece")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::layout::Slot;
+    use super::*;
+
+    /// Notes where each byte that is not zero goes.
+    #[derive(Default)]
+    struct Marks(u64, Vec<u64>);
+
+    impl Write for Marks {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.1.extend((bytes[0] != 0).then_some(self.0));
+            self.0 += bytes.len() as u64;
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_section_may_be_larger_than_4_gib() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, mut marks) = (Store::open(folder.path()).unwrap(), Marks::default());
+        let slots = vec![Slot { offset: (4 << 30) + 4096, fill: Fill::Constant(0..1) }];
+        let layout = Layout { size: (4 << 30) + 8192, slots };
+        Packer::new(&store, &[], false).write(&layout, &[1], &mut marks).unwrap();
+        assert_eq!((marks.0, marks.1), (layout.size, vec![(4 << 30) + 4096]));
     }
 }

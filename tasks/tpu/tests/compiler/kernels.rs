@@ -4,7 +4,7 @@ use std::fs;
 
 use mlkiln_graph::Status;
 
-use crate::modules::attention;
+use crate::modules::{attention, attention_of};
 use crate::rig::{Rig, tool};
 
 /// Counts the kernels that are built, in `$RIG/kernels`.
@@ -66,6 +66,19 @@ fn a_kernel_is_built_once_and_again_for_another_compiler_or_cmake() {
     rig.wrap_compiler(r#"exec "$REAL" "$@""#);
     assert_eq!(rig.build(&[&attention("a")], false).compiles(), 1);
     assert_eq!(rig.lines("kernels"), 3);
+}
+
+#[test]
+fn a_search_through_tiles_that_do_not_fit_ends_as_it_does_when_the_compiler_builds_them_itself() {
+    let (mut rig, module) = (Rig::new(), attention_of("a", 512, 16, 128));
+    let ours = rig.bmodel(&module, false);
+    rig.wrap_compiler(&format!(
+        r#"PATH="{}/bin:${{PATH#*:}}" "$REAL" "$@" && cp ppl/flag.txt "$RIG/answers""#,
+        rig.cmake.root().unwrap().display()
+    ));
+    assert_eq!(rig.bmodel(&module, false), ours);
+    let answers = fs::read_to_string(rig.path("answers")).unwrap();
+    assert!(answers.contains(" 17\n"), "every tile fitted: {answers}");
 }
 
 #[test]

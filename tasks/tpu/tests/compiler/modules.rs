@@ -81,8 +81,14 @@ pub fn layer(
 
 /// Attention alone, for which the compiler builds a kernel. It has no weights.
 pub fn attention(name: &str) -> Module {
-    let (heads, mask, output) =
-        ("tensor<1x16x2x64xf32>", "tensor<1x1x16x16xf32>", "tensor<1x16x128xf32>");
+    attention_of(name, 16, 2, 64)
+}
+
+/// The same for `length` tokens and `count` heads of this `width`.
+pub fn attention_of(name: &str, length: usize, count: usize, width: usize) -> Module {
+    let heads = &format!("tensor<1x{length}x{count}x{width}xf32>");
+    let mask = &format!("tensor<1x1x{length}x{length}xf32>");
+    let output = format!("tensor<1x{length}x{}xf32>", count * width);
     let inputs = [("q", heads), ("k", heads), ("v", heads), ("mask", mask)];
     let arguments =
         inputs.map(|(input, kind)| format!("%arg_{input}: {kind} loc(unknown)")).join(", ");
@@ -93,8 +99,8 @@ pub fn attention(name: &str) -> Module {
         );
     }
     body += &format!(
-        "%out = \"top.FAttention\"(%q, %k, %v, %mask, %none) {{batch = 1 : i64, dim = 64 : i64, kv_head = 2 : i64, \
-         mk = 16 : i64, mq = 16 : i64, q_head = 2 : i64, scale = 0.125 : f64}} \
+        "%out = \"top.FAttention\"(%q, %k, %v, %mask, %none) {{batch = 1 : i64, dim = {width} : i64, kv_head = {count} : i64, \
+         mk = {length} : i64, mq = {length} : i64, q_head = {count} : i64, scale = 0.125 : f64}} \
          : ({heads}, {heads}, {heads}, {mask}, none) -> {output} loc(\"out\")\nreturn %out : {output}"
     );
     let text = module(name, &format!("({arguments}) -> {output}"), &body);
