@@ -7,6 +7,7 @@ pub const GRAMMAR: Grammar = Grammar {
     kinds: &[
         mlkiln_llm::KIND,
         mlkiln_lower::KIND,
+        mlkiln_c::KIND,
         mlkiln_command::KIND,
     ],
     sections: &[

@@ -1,0 +1,264 @@
+//! The loops that fill the buffers of one operation.
+
+use mlkiln_stablehlo::Element;
+
+use super::element::within;
+use super::index::{Affine, Index};
+use super::kernel::Kernel;
+use crate::program::{Block, Id, Indexing, Op, Product, Value, Window};
+
+impl Kernel<'_> {
+    pub fn write(&mut self, id: Id) {
+        let program = self.program;
+        let (value, operands) = (&program[id], &program[id].operands);
+        if !matches!(value.op, Op::Copy(_)) {
+            self.origins.insert(value.origin);
+        }
+        match &value.op {
+            Op::Pad(places) => {
+                self.fill(id, operands[1]);
+                self.set_into(id, operands[0], &mut |_, at| {
+                    let place =
+                        |(at, &(start, step))| Affine::constant(start as i64).plus(at, step as i64);
+                    Index::Each(at.iter().zip(places).map(place).collect())
+                });
+            }
+            Op::Concatenate(along) => {
+                let mut start = 0;
+                for &part in operands {
+                    self.set_into(id, part, &mut |_, at| {
+                        let mut at = at.to_vec();
+                        at[*along] = at[*along].shifted(start);
+                        Index::Each(at)
+                    });
+                    start += program[part].ty.shape[*along] as i64;
+                }
+            }
+            Op::DynamicUpdate => {
+                let window = &program[operands[1]].ty.shape;
+                self.copy(id, operands[0]);
+                self.set_into(id, operands[1], &mut |k, at| {
+                    k.window_at(id, window, &operands[2..], at)
+                });
+            }
+            Op::Reduce(body) => self.reduce(value, body),
+            Op::Scatter(indexing, body) => self.scatter(value, indexing, body),
+            Op::Sort(before) => self.sort(value, before),
+            Op::SelectAndScatter(windows, select, scatter) => {
+                self.select_and_scatter(id, windows, select, scatter);
+            }
+            Op::Product(product) => self.product(id, product),
+            _ => self.sweep(&value.ty.shape, &mut |kernel, index| {
+                let element = kernel.compute(id, index);
+                kernel.store(id, index, &element);
+            }),
+        }
+    }
+
+    pub fn copy(&mut self, to: Id, from: Id) {
+        self.sweep(&self.program[to].ty.shape, &mut |kernel, index| {
+            let element = kernel.element(from, index);
+            kernel.store(to, index, &element);
+        });
+    }
+
+    fn fill(&mut self, to: Id, scalar: Id) {
+        let element = self.element(scalar, &Index::ONLY);
+        self.sweep(&self.program[to].ty.shape, &mut |kernel, index| {
+            kernel.store(to, index, &element)
+        });
+    }
+
+    /// Writes each element of `part` where `place` says.
+    fn set_into(&mut self, to: Id, part: Id, place: &mut dyn FnMut(&mut Self, &[Affine]) -> Index) {
+        self.loops(&self.program[part].ty.shape, &mut |kernel, at| {
+            let (element, place) =
+                (kernel.element(part, &Index::Each(at.to_vec())), place(kernel, at));
+            kernel.store(to, &place, &element);
+        });
+    }
+
+    fn elements(&mut self, ids: &[Id], index: &Index) -> Vec<String> {
+        ids.iter().map(|&id| self.element(id, index)).collect()
+    }
+
+    fn reduce(&mut self, value: &Value, body: &Block) {
+        let (program, results) = (self.program, &value.results);
+        let (inputs, initial) = value.operands.split_at(value.operands.len() - results.len());
+        let (kept, reduced) = program[inputs[0]].ty.shape.split_at(program[results[0]].ty.rank());
+        let types: Vec<_> = results.iter().map(|&id| program[id].ty.element).collect();
+        self.loops(kept, &mut |kernel, outer| {
+            let initial = kernel.elements(initial, &Index::ONLY);
+            let sums: Vec<_> =
+                types.iter().zip(initial).map(|(&ty, it)| kernel.variable(ty, &it)).collect();
+            kernel.loops(reduced, &mut |kernel, inner| {
+                let next = kernel.elements(inputs, &Index::Each([outer, inner].concat()));
+                // With several, one may be read after it has been assigned.
+                let old = match &sums[..] {
+                    [_] => sums.clone(),
+                    _ => types.iter().zip(&sums).map(|(&ty, sum)| kernel.define(ty, sum)).collect(),
+                };
+                let new = kernel.evaluate(body, [old, next].concat());
+                let changed = sums.iter().zip(&new).filter(|(sum, new)| sum != new);
+                changed.for_each(|(sum, new)| kernel.line(format!("{sum} = {new};")));
+            });
+            let index = Index::Each(outer.to_vec());
+            results.iter().zip(&sums).for_each(|(&id, sum)| kernel.store(id, &index, sum));
+        });
+    }
+
+    /// Updates in row-major order. An element that falls outside is dropped.
+    fn scatter(&mut self, value: &Value, indexing: &Indexing, body: &Block) {
+        let (program, results) = (self.program, &value.results);
+        let (indices, updates) =
+            (value.operands[results.len()], &value.operands[results.len() + 1..]);
+        results.iter().zip(&value.operands).for_each(|(&to, &from)| self.copy(to, from));
+        self.loops(&program[updates[0]].ty.shape, &mut |kernel, at| {
+            let (mut to, mut conditions) = (Vec::new(), Vec::new());
+            for (indexed, &extent) in indexing.dimensions.iter().zip(&program[results[0]].ty.shape)
+            {
+                let mut place = indexed.offset.map(|along| at[along].clone()).unwrap_or_default();
+                if let Some(component) = indexed.start {
+                    let start = kernel.element(indices, &indexing.component(at, component));
+                    let (element, size) = (program[indices].ty.element, indexed.size);
+                    let name = kernel.fresh("j");
+                    let start = format!("mk_clamp_{element}({start}, -{size}, {extent})");
+                    let offset = if place == Affine::default() {
+                        String::new()
+                    } else {
+                        format!(" + {place}")
+                    };
+                    kernel.line(format!("const int {name} = {start}{offset};"));
+                    conditions.push(format!("{name} >= 0 && {name} < {extent}"));
+                    place = Affine::variable(name, extent);
+                }
+                to.push(place);
+            }
+            kernel.guarded(&conditions, |kernel| {
+                let to = Index::Each(to);
+                let old: Vec<_> = results.iter().map(|&id| kernel.load(id, &to, true)).collect();
+                let next = kernel.elements(updates, &Index::Each(at.to_vec()));
+                let new = kernel.evaluate(body, [old, next].concat());
+                results.iter().zip(&new).for_each(|(&id, new)| kernel.store(id, &to, new));
+            });
+        });
+    }
+
+    /// A merge sort of indices, which stays within bounds whatever the comparator does.
+    fn sort(&mut self, value: &Value, before: &Block) {
+        let (inputs, shape) = (&value.operands, &self.program[value.operands[0]].ty.shape);
+        let (rows, n) = (&shape[..shape.len() - 1], shape[shape.len() - 1]);
+        if shape.contains(&0) {
+            return;
+        }
+        let room = self.memory.buffer_of(self.program, value.results[inputs.len()]);
+        let room = self.pointer(room, true);
+        self.loops(rows, &mut |kernel, row| {
+            let at = |place: Affine| Index::Each([row, &[place]].concat());
+            let compare = |kernel: &mut Self| {
+                let sides = ["from[b]", "from[a]"].map(|side| at(kernel.define_index(side, n)));
+                let pairs = inputs.iter().flat_map(|&id| sides.iter().map(move |side| (id, side)));
+                let pairs = pairs.map(|(id, side)| kernel.element(id, side)).collect();
+                let first = kernel.evaluate(before, pairs).remove(0);
+                kernel.line(format!("right = {first};"));
+            };
+            kernel.line(format!("int32_t *from = {room}, *to = {room} + {n};"));
+            kernel.loops(&[n], &mut |kernel, i| kernel.line(format!("from[{0}] = {0};", i[0])));
+            kernel.braces(&format!("for (int run = 1; run < {n}; run *= 2)"), |kernel| {
+                kernel.braces(&format!("for (int low = 0; low < {n}; low += 2 * run)"), |kernel| {
+                    kernel.line(format!("const int middle = low + run < {n} ? low + run : {n};"));
+                    kernel
+                        .line(format!("const int high = middle + run < {n} ? middle + run : {n};"));
+                    kernel.braces(
+                        "for (int k = low, a = low, b = middle; k < high; k++)",
+                        |kernel| {
+                            kernel.line("int right = a == middle;");
+                            kernel.braces("if (!right && b < high)", compare);
+                            kernel.line("to[k] = from[right ? b++ : a++];");
+                        },
+                    );
+                });
+                kernel.line("int32_t *const merged = to;");
+                kernel.line("to = from;");
+                kernel.line("from = merged;");
+            });
+            kernel.loops(&[n], &mut |kernel, i| {
+                let from = at(kernel.define_index(&format!("from[{}]", i[0]), n));
+                for (&result, element) in value.results.iter().zip(kernel.elements(inputs, &from)) {
+                    kernel.store(result, &at(i[0].clone()), &element);
+                }
+            });
+        });
+    }
+
+    fn select_and_scatter(&mut self, id: Id, windows: &[Window], select: &Block, scatter: &Block) {
+        let (program, shape) = (self.program, &self.program[id].ty.shape);
+        let [input, source, initial] = [0, 1, 2].map(|place| program[id].operands[place]);
+        let sizes: Vec<_> = windows.iter().map(|window| window.size).collect();
+        self.fill(id, initial);
+        self.loops(&program[source].ty.shape, &mut |kernel, outer| {
+            let (best, chosen) = (
+                kernel.variable(program[input].ty.element, "0"),
+                kernel.variable(Element::I32, "-1"),
+            );
+            kernel.loops(&sizes, &mut |kernel, inner| {
+                let place = |d: usize| {
+                    inner[d].shifted(-windows[d].low).plus(&outer[d], windows[d].stride as i64)
+                };
+                let at: Vec<_> = (0..shape.len()).map(place).collect();
+                let inside: Vec<_> =
+                    at.iter().zip(shape).flat_map(|(at, &n)| within(at, n)).collect();
+                kernel.guarded(&inside, |kernel| {
+                    let at = Index::Each(at);
+                    let next = kernel.element(input, &at);
+                    let keep = kernel.evaluate(select, vec![best.clone(), next.clone()]).remove(0);
+                    kernel.braces(&format!("if ({chosen} < 0 || !{keep})"), |kernel| {
+                        kernel.line(format!("{best} = {next};"));
+                        kernel.line(format!("{chosen} = {};", at.flat(shape)));
+                    });
+                });
+            });
+            kernel.line(format!("(void){best};"));
+            kernel.braces(&format!("if ({chosen} >= 0)"), |kernel| {
+                let to = Index::Flat(Affine::variable(&chosen, program[id].ty.count()));
+                let pair = vec![
+                    kernel.load(id, &to, true),
+                    kernel.element(source, &Index::Each(outer.to_vec())),
+                ];
+                let new = kernel.evaluate(scatter, pair).remove(0);
+                kernel.store(id, &to, &new);
+            });
+        });
+    }
+
+    fn product(&mut self, id: Id, Product { groups, group_step, rows, taps, depth }: &Product) {
+        let (program, operands) = (self.program, &self.program[id].operands);
+        let [left, right, result] =
+            [(operands[0], false), (operands[1], false), (id, true)].map(|(id, written)| {
+                let buffer = self.memory.buffer_of(program, id);
+                self.pointer(buffer, written)
+            });
+        let packed = &program[operands[1]].ty;
+        let mut list = |name: &str, items: Vec<i64>| {
+            let items: Vec<_> = items.iter().map(i64::to_string).collect();
+            self.line(format!("static const int {name}[] = {{{}}};", items.join(", ")));
+        };
+        list("extents", rows.iter().map(|row| row.0 as i64).collect());
+        list("steps", rows.iter().map(|row| row.1).collect());
+        list("taps", taps.clone());
+        let (rank, tap_count, panels, width) =
+            (rows.len(), taps.len(), packed.shape[1], packed.shape[3]);
+        self.line("static const struct mk_shape shape = {");
+        self.line(format!("  .rank = {rank}, .extents = extents, .steps = steps, .tap_count = {tap_count}, .taps = taps,"));
+        self.line(format!("  .depth = {depth}, .panels = {panels}, .width = {width}}};"));
+        let steps = [*group_step, packed.count() / groups, program[id].ty.count() / groups];
+        self.loops(&[*groups], &mut |kernel, group| {
+            let moved = |(name, step): (&&String, usize)| match groups {
+                1 => name.to_string(),
+                _ => format!("{name} + {} * {step}", group[0]),
+            };
+            let pointers: Vec<_> = [&left, &right, &result].iter().zip(steps).map(moved).collect();
+            kernel.line(format!("mk_product(&shape, {});", pointers.join(", ")));
+        });
+    }
+}

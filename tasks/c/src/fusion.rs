@@ -1,0 +1,133 @@
+//! Which values get a buffer, and which are computed inside the loops of those that read them.
+//!
+//! Arithmetic is fused only where that computes each element once. Views cost nothing to repeat.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use crate::program::{Id, Op, Program, Value};
+
+/// The longest fused chain. It bounds the depth of recursion and the size of a C function.
+const MAX_DEPTH: usize = 96;
+/// The most places that repeat a view's index arithmetic.
+const MAX_ACCESSES: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Placement {
+    /// Nothing depends on it.
+    Dead,
+    Fused,
+    /// In a buffer. A stored reshape is its operand's buffer.
+    Stored,
+}
+
+/// One way in which a value's elements are read.
+#[derive(Clone, Copy)]
+struct Access {
+    /// Identifies the stored value whose loops read, and the views between it and this one.
+    path: u64,
+    /// Whether an element may be read more than once.
+    repeated: bool,
+    depth: usize,
+}
+
+#[derive(Clone, Default)]
+struct Demand {
+    accesses: Vec<Access>,
+    buffer: bool,
+}
+
+impl Demand {
+    fn add(&mut self, access: Access) {
+        let room = self.accesses.len() <= MAX_ACCESSES;
+        match self.accesses.iter_mut().find(|known| known.path == access.path) {
+            Some(known) => {
+                known.repeated |= access.repeated;
+                known.depth = known.depth.max(access.depth);
+            }
+            None if room => self.accesses.push(access),
+            None => {}
+        }
+    }
+
+    fn exists(&self) -> bool {
+        self.buffer || !self.accesses.is_empty()
+    }
+}
+
+/// Places every value. With `fuse_padding`, padding is a test of bounds rather than a copy.
+pub fn place(program: &Program, fuse_padding: bool) -> Vec<Placement> {
+    let mut demands = vec![Demand::default(); program.values.len()];
+    let mut placements = vec![Placement::Dead; program.values.len()];
+    program.main.results.iter().for_each(|id| demands[id.0].buffer = true);
+    for (number, value) in program.values.iter().enumerate().rev() {
+        let demand = std::mem::take(&mut demands[number]);
+        let controls = matches!(value.op, Op::Check(_) | Op::While(..) | Op::Case(_));
+        if !demand.exists() && (!controls || program.checks.is_empty()) {
+            continue;
+        }
+        let fused = is_fused(value, &demand, fuse_padding);
+        placements[number] = if fused { Placement::Fused } else { Placement::Stored };
+        let own = [Access { path: number as u64, repeated: false, depth: 0 }];
+        let accesses = if fused { &demand.accesses[..] } else { &own };
+        for (place, &operand) in value.operands.iter().enumerate() {
+            demands[operand.0].buffer |= match value.op {
+                Op::Reshape => !fused,
+                Op::Product(_) | Op::While(..) | Op::Case(_) | Op::Check(_) => true,
+                _ => false,
+            };
+            let repeats = repeats(program, value, place, operand);
+            for access in accesses {
+                let path = match value.op {
+                    Op::Map(_) | Op::Copy(_) | Op::Reduce(_) => access.path,
+                    _ => BuildHasherDefault::<DefaultHasher>::new().hash_one((
+                        access.path,
+                        number,
+                        place,
+                    )),
+                };
+                let (repeated, depth) = (access.repeated || repeats, access.depth + 1);
+                demands[operand.0].add(Access { path, repeated, depth });
+            }
+        }
+        for result in value.op.blocks().into_iter().flat_map(|block| &block.results) {
+            demands[result.0].add(Access { repeated: true, ..own[0] });
+        }
+        if let Op::Result(whole) = value.op {
+            demands[whole.0].buffer = true;
+        }
+    }
+    placements
+}
+
+fn is_fused(value: &Value, demand: &Demand, fuse_padding: bool) -> bool {
+    if !value.op.is_elemental() || demand.buffer {
+        return false;
+    }
+    let shallow = demand.accesses.iter().all(|access| access.depth < MAX_DEPTH);
+    match value.op {
+        _ if value.scalar => true,
+        Op::Pad(_) if !fuse_padding => false,
+        Op::Iota(_) => true,
+        Op::View(_) | Op::Reshape | Op::Pad(_) => shallow && demand.accesses.len() <= MAX_ACCESSES,
+        _ => shallow && matches!(demand.accesses[..], [Access { repeated: false, .. }]),
+    }
+}
+
+/// Whether `value` may read an element of its operand more than once.
+fn repeats(program: &Program, value: &Value, place: usize, operand: Id) -> bool {
+    let in_another_block = program[operand].block != value.block;
+    in_another_block
+        || match &value.op {
+            Op::View(view) => {
+                let moves =
+                    |along| view.0.iter().any(|axis| axis.steps.iter().any(|step| step.0 == along));
+                let broadcasts = (0..value.ty.rank()).any(|d| value.ty.shape[d] > 1 && !moves(d));
+                broadcasts || value.ty.count() > program[operand].ty.count()
+            }
+            Op::Pad(_) | Op::DynamicSlice => place > 0,
+            Op::Reduce(_) => place >= value.operands.len() - value.results.len(),
+            Op::Scatter(..) => place == value.results.len(),
+            Op::Gather(_) | Op::Sort(_) | Op::SelectAndScatter(..) => true,
+            _ => false,
+        }
+}

@@ -1,0 +1,74 @@
+//! The `check.*` operations of StableHLO's own tests. In each, a NaN matches a NaN.
+
+use anyhow::{Result, ensure};
+use mlkiln_stablehlo::{Element, Number, Type};
+
+use super::elementwise::bits;
+use super::reduction::combine;
+use super::{Arguments, Lowering, shape};
+use crate::program::{Builder, Id, Op};
+
+/// Adds a check that elements are equal, or are finite floats that `near` accepts.
+fn check(
+    l: &mut Lowering,
+    op: &Arguments,
+    near: impl Fn(&mut Builder, [Id; 2]) -> Option<Id>,
+) -> Result<Vec<Id>> {
+    let pair = match op.operation.name.ends_with("_const") {
+        true => [op.operands::<1>()?[0], shape::constant(l, op)?],
+        false => op.operands()?,
+    };
+    let build = &mut l.build;
+    ensure!(build.ty(pair[0]) == build.ty(pair[1]), "the two values must have one type");
+    let mut passes = build.test("eq", &pair);
+    if build.element(pair[0]).is_float() {
+        let nans = pair.map(|id| build.test("ne", &[id, id]));
+        let both_nan = build.call("and", &nans);
+        passes = build.call("or", &[passes, both_nan]);
+        if let Some(near) = near(build, pair) {
+            let finite = pair.map(|id| build.test("finite", &[id]));
+            let near = finite.into_iter().fold(near, |all, next| build.call("and", &[all, next]));
+            passes = build.call("or", &[passes, near]);
+        }
+    }
+    let all = combine(build, "and", 1, passes, 0);
+    let (name, line) = (op.operation.name.trim_start_matches('@'), op.operation.position.line);
+    build.program.checks.push(format!("{name} on line {line}"));
+    Ok(build.add_many(Vec::new(), Op::Check(build.program.checks.len()), &[all]))
+}
+
+pub fn equal(l: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
+    check(l, op, |_, _| None)
+}
+
+/// The custom calls and the operations of the dialect have different defaults.
+fn is_custom_call(op: &Arguments) -> bool {
+    op.operation.name.starts_with('@')
+}
+
+pub fn close(l: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
+    let default = if is_custom_call(op) { 3 } else { 1 };
+    let most = op.attributes().size(&["max_ulp_difference"], Some(default))?;
+    ensure!(
+        op.attributes().size(&["min_ulp_difference"], Some(0))? == 0,
+        "a least difference is not supported"
+    );
+    check(l, op, |build, pair| {
+        let [got, expected] = pair.map(|id| bits(build, id));
+        let most =
+            build.filled(&Type::new(Element::U32, build.shape(got)), Number::Integer(most as i128));
+        Some(build.test("ulps", &[got, expected, most]))
+    })
+}
+
+pub fn almost_equal(l: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
+    let default = if is_custom_call(op) { 1e-3 } else { 1e-4 };
+    let tolerance = op.attributes().float(&["tolerance"]).unwrap_or(default);
+    check(l, op, |build, pair| {
+        let pair = pair.map(|id| build.convert(id, build.element(id).max(Element::F32)));
+        let difference = build.call("sub", &pair);
+        let (distance, tolerance) =
+            (build.call("abs", &[difference]), build.like(difference, tolerance));
+        Some(build.test("le", &[distance, tolerance]))
+    })
+}

@@ -1,0 +1,150 @@
+//! Constants, and operations that only move elements.
+
+use anyhow::{Context, Result, bail, ensure};
+use mlkiln_stablehlo::{Attribute, Element, MAX_ELEMENTS, Number, Tensor, Type};
+
+use super::{Arguments, Lowering, listed};
+use crate::program::{Builder, Id, Op};
+
+pub fn constant(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+    match op.operation.attributes.get(&["value"]) {
+        Some(Attribute::Dense(ty, held)) => {
+            let constant = l.build.constant(held.clone());
+            Ok(if held.ty() == ty { constant } else { l.build.broadcast(constant, &ty.shape, &[]) })
+        }
+        Some(Attribute::Resource(ty, name)) => {
+            let bytes = l.module.resources.get(name).with_context(|| {
+                format!("the resource `{}` is not in the file; print the module with its large constants", name.escape_debug())
+            })?;
+            let tensor = Tensor::new(ty.clone(), bytes.clone()).with_context(|| {
+                format!("{ty} takes {} bytes, but its resource has {}", ty.bytes(), bytes.len())
+            })?;
+            Ok(l.build.constant(tensor))
+        }
+        _ => bail!("its value must be `dense` or `dense_resource`"),
+    }
+}
+
+pub fn iota(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+    let ty = op.result()?;
+    let dimension = op.attributes().dimension(&["dim", "iota_dimension"], ty.rank())?;
+    Ok(l.build.add(ty.clone(), Op::Iota(dimension), &[]))
+}
+
+/// The dynamic form too: its shape operand can only repeat the result's static shape.
+pub fn reshape(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+    let (value, ty) = (op.first()?.0, op.result()?);
+    ensure!(op.types[0].count() == ty.count(), "{} cannot become {ty}", op.types[0]);
+    Ok(l.build.reshape(value, &ty.shape))
+}
+
+pub fn transpose(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+    let ([value], rank) = (op.operands()?, op.types[0].rank());
+    let order = op.attributes().dimensions(&["dims", "permutation"], rank)?;
+    ensure!(order.len() == rank, "the permutation must have {rank} items");
+    Ok(l.build.transpose(value, &order))
+}
+
+pub fn broadcast(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+    let ([value], ty) = (op.operands()?, op.result()?);
+    ensure!(ty.shape.ends_with(&op.types[0].shape), "{} cannot become {ty}", op.types[0]);
+    let dimensions = Vec::from_iter(ty.rank() - op.types[0].rank()..ty.rank());
+    Ok(l.build.broadcast(value, &ty.shape, &dimensions))
+}
+
+pub fn broadcast_in_dim(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+    let (value, from, to) = (op.first()?.0, &op.types[0], op.result()?);
+    let dimensions = op.attributes().dimensions(&["dims", "broadcast_dimensions"], to.rank())?;
+    let fits = |(&extent, &along): (&usize, &usize)| extent == 1 || extent == to.shape[along];
+    let fit = dimensions.len() == from.rank() && from.shape.iter().zip(&dimensions).all(fits);
+    ensure!(fit, "{from} cannot become {to} along {dimensions:?}");
+    Ok(l.build.broadcast(value, &to.shape, &dimensions))
+}
+
+pub fn slice(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+    let ([value], ty) = (op.operands()?, &op.types[0]);
+    let each = |name, least| op.attributes().each(&[name], ty.rank(), least, None);
+    let (starts, limits, steps) =
+        (each("start_indices", 0)?, each("limit_indices", 0)?, each("strides", 1)?);
+    let extent = |d: usize| {
+        let (start, limit) = (starts[d], limits[d]);
+        ensure!(start <= limit && limit <= ty.shape[d] as i64, "{start}:{limit} is outside {ty}");
+        Ok(((limit - start) as usize).div_ceil(steps[d] as usize))
+    };
+    let shape = (0..ty.rank()).map(extent).collect::<Result<Vec<_>>>()?;
+    Ok(l.build.slice(value, &shape, |d| (starts[d], steps[d])))
+}
+
+pub fn reversed(build: &mut Builder, value: Id, dimensions: &[usize]) -> Id {
+    let shape = build.shape(value);
+    build.slice(value, &shape, |d| {
+        if dimensions.contains(&d) { (shape[d] as i64 - 1, -1) } else { (0, 1) }
+    })
+}
+
+pub fn reverse(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+    let [value] = op.operands()?;
+    let dimensions = op.attributes().dimensions(&["dims", "dimensions"], op.types[0].rank())?;
+    Ok(reversed(&mut l.build, value, &dimensions))
+}
+
+/// The padding of one dimension. An edge that is negative cuts elements off.
+#[derive(Clone, Copy, Default)]
+pub struct Padding {
+    pub low: i64,
+    pub high: i64,
+    pub interior: i64,
+}
+
+impl Padding {
+    pub fn applied_to(self, extent: usize) -> i64 {
+        self.low + extent as i64 + (extent as i64 - 1).max(0) * self.interior + self.high
+    }
+}
+
+pub fn padded(build: &mut Builder, value: Id, fill: Id, paddings: &[Padding]) -> Result<Id> {
+    let inner = build.shape(value);
+    let extents = |change: fn(Padding) -> Padding| -> Vec<usize> {
+        paddings
+            .iter()
+            .zip(&inner)
+            .map(|(&p, &n)| change(p).applied_to(n).max(0) as usize)
+            .collect()
+    };
+    let grown = extents(|p| Padding { low: p.low.max(0), high: p.high.max(0), ..p });
+    let within = Type::new(Element::Bool, &*grown).is_within_limit();
+    ensure!(within, "with its padding it has more than {MAX_ELEMENTS} elements");
+    let places = paddings.iter().map(|p| (p.low.max(0) as usize, p.interior as usize + 1));
+    let grown = build.pad(value, fill, &grown, places.collect());
+    Ok(build.slice(grown, &extents(|p| p), |d| ((-paddings[d].low).max(0), 1)))
+}
+
+pub fn pad(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+    let ([value, fill], ty) = (op.operands()?, &op.types[0]);
+    l.expect("the padding values", &[fill], &[Type::new(ty.element, [])])?;
+    let each = |names: [&str; 2], least| op.attributes().each(&names, ty.rank(), least, None);
+    let low = each(["low", "edge_padding_low"], i64::MIN)?;
+    let high = each(["high", "edge_padding_high"], i64::MIN)?;
+    let interior = each(["interior", "interior_padding"], 0)?;
+    let padding = |d: usize| Padding { low: low[d], high: high[d], interior: interior[d] };
+    padded(&mut l.build, value, fill, &Vec::from_iter((0..ty.rank()).map(padding)))
+}
+
+pub fn concatenate(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+    let ty = op.result()?;
+    let along = op.attributes().dimension(&["dim", "dimension"], ty.rank())?;
+    let fits = |part: &Type| {
+        (part.element, part.rank()) == (ty.element, ty.rank())
+            && (0..ty.rank()).all(|d| d == along || part.shape[d] == ty.shape[d])
+    };
+    let fit = op.types.iter().all(fits)
+        && op.types.iter().map(|part| part.shape[along]).sum::<usize>() == ty.shape[along];
+    ensure!(fit, "{} do not join to {ty}", listed(&op.types));
+    Ok(l.build.concatenate(&op.ids, along, ty.clone()))
+}
+
+pub fn dimension_size(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+    let ([_], ty) = (op.operands()?, &op.types[0]);
+    let extent = ty.shape[op.attributes().dimension(&["dim", "dimension"], ty.rank())?];
+    Ok(l.build.constant(Tensor::scalar(Element::I32, Number::Integer(extent as i128))))
+}

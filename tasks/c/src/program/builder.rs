@@ -1,0 +1,304 @@
+//! Adding values to a program, simplified as they come. Callers have verified the shapes.
+
+use std::cmp::Reverse;
+
+use mlkiln_stablehlo::{Element, Number, Tensor, Type, Walk, strides};
+
+use super::{Axis, Block, Id, Op, Program, Scalar, Value, View, fold};
+
+/// The most elements that folding may add to a constant.
+const FOLDED_GROWTH: usize = 1 << 22;
+
+#[derive(Default)]
+pub struct Builder {
+    pub program: Program,
+    /// Whether operations on constants are done now.
+    pub folds: bool,
+    /// Whether to use tiled kernels, and to keep tensors in the order that those leave them in.
+    pub tiles: bool,
+    /// The operation that is being lowered.
+    pub origin: &'static str,
+    block: usize,
+    scalar: bool,
+    blocks: usize,
+}
+
+/// What to go back to when a block ends.
+pub struct Outer(usize, bool);
+
+impl Builder {
+    /// An empty program.
+    pub fn new(folds: bool, tiles: bool) -> Self {
+        Self { folds, tiles, ..Self::default() }
+    }
+
+    pub fn ty(&self, id: Id) -> &Type {
+        &self.program[id].ty
+    }
+
+    pub fn shape(&self, id: Id) -> Vec<usize> {
+        self.ty(id).shape.clone()
+    }
+
+    pub fn element(&self, id: Id) -> Element {
+        self.ty(id).element
+    }
+
+    pub fn known(&self, id: Id) -> Option<&Tensor> {
+        match &self.program[id].op {
+            Op::Constant(tensor) => Some(tensor),
+            _ => None,
+        }
+    }
+
+    /// Adds a value as it is.
+    pub fn push(&mut self, ty: Type, op: Op, operands: &[Id]) -> Id {
+        let (block, scalar, origin, operands) =
+            (self.block, self.scalar, self.origin, operands.into());
+        let results = Vec::new();
+        self.program.values.push(Value { ty, op, operands, results, block, scalar, origin });
+        Id(self.program.values.len() - 1)
+    }
+
+    /// Adds a value, unless it has no elements to compute.
+    pub fn add(&mut self, ty: Type, op: Op, operands: &[Id]) -> Id {
+        if ty.count() == 0 {
+            return self.constant(Tensor::from_fn(ty, &mut |_| Number::Integer(0)));
+        }
+        self.push(ty, op, operands)
+    }
+
+    /// Adds an operation with any number of results.
+    pub fn add_many(&mut self, types: Vec<Type>, op: Op, operands: &[Id]) -> Vec<Id> {
+        let whole = self.push(Type::new(Element::Bool, []), op, operands);
+        let results: Vec<_> =
+            types.into_iter().map(|ty| self.push(ty, Op::Result(whole), &[])).collect();
+        self.program.values[whole.0].results.clone_from(&results);
+        results
+    }
+
+    /// Starts a block with these arguments.
+    pub fn open(&mut self, arguments: &[Type], scalar: bool) -> (Block, Outer) {
+        let outer = Outer(self.block, self.scalar);
+        self.blocks += 1;
+        (self.block, self.scalar) = (self.blocks, scalar || self.scalar);
+        let arguments =
+            arguments.iter().map(|ty| self.push(ty.clone(), Op::Argument, &[])).collect();
+        (Block { number: self.block, arguments, results: Vec::new() }, outer)
+    }
+
+    pub fn close(&mut self, outer: Outer) {
+        Outer(self.block, self.scalar) = outer;
+    }
+
+    pub fn copy(&mut self, id: Id, may_take_over: bool) -> Id {
+        self.push(self.ty(id).clone(), Op::Copy(may_take_over), &[id])
+    }
+
+    pub fn constant(&mut self, tensor: Tensor) -> Id {
+        self.push(tensor.ty().clone(), Op::Constant(tensor), &[])
+    }
+
+    /// A tensor of `ty` whose elements are all `value`.
+    pub fn filled(&mut self, ty: &Type, value: Number) -> Id {
+        let scalar = self.constant(Tensor::scalar(ty.element, value));
+        self.broadcast(scalar, &ty.shape, &[])
+    }
+
+    /// A tensor like `id` whose elements are all `value`.
+    pub fn like(&mut self, id: Id, value: f64) -> Id {
+        self.filled(&self.ty(id).clone(), Number::Float(value))
+    }
+
+    pub fn view(&mut self, mut id: Id, shape: &[usize], view: View) -> Id {
+        let ty = Type::new(self.element(id), shape);
+        if ty.count() == 0 {
+            return self.add(ty, Op::Reshape, &[]);
+        }
+        let mut view = view.tidy(shape);
+        if let Op::View(inner) = &self.program[id].op {
+            (view, id) = (view.through(inner), self.program[id].operands[0]);
+        }
+        let (walk, count) = (view.walk(shape.len(), &self.ty(id).shape), self.ty(id).count());
+        let in_order =
+            |((step, stride), extent): ((&i64, i64), &usize)| *extent == 1 || *step == stride;
+        if ty.count() == count && walk.steps.iter().zip(strides(shape)).zip(shape).all(in_order) {
+            return self.reshape(id, shape);
+        }
+        match self.known(id) {
+            Some(tensor) if self.folds && ty.count() <= count => {
+                self.constant(tensor.take(shape, &walk))
+            }
+            _ => self.add(ty, Op::View(view), &[id]),
+        }
+    }
+
+    pub fn reshape(&mut self, mut id: Id, shape: &[usize]) -> Id {
+        if let Op::Reshape = self.program[id].op {
+            id = self.program[id].operands[0];
+        }
+        let ty = Type::new(self.element(id), shape);
+        match self.known(id) {
+            _ if *self.ty(id) == ty => id,
+            Some(tensor) => self.constant(tensor.reshape(shape)),
+            None => match self.splat(id) {
+                Some(scalar) => {
+                    let scalar = self.constant(scalar.reshape(&[]));
+                    self.broadcast(scalar, shape, &[])
+                }
+                None => self.add(ty, Op::Reshape, &[id]),
+            },
+        }
+    }
+
+    /// Dimension `d` of the result is `order[d]` of the operand.
+    pub fn transpose(&mut self, id: Id, order: &[usize]) -> Id {
+        let shape: Vec<_> = order.iter().map(|&from| self.ty(id).shape[from]).collect();
+        self.view(id, &shape, View(inverse(order).into_iter().map(Axis::along).collect()))
+    }
+
+    /// Undoes [`transpose`](Self::transpose).
+    pub fn untranspose(&mut self, id: Id, order: &[usize]) -> Id {
+        self.transpose(id, &inverse(order))
+    }
+
+    /// Dimension `d` of the operand becomes `dimensions[d]`, and is repeated if its extent is 1.
+    pub fn broadcast(&mut self, id: Id, shape: &[usize], dimensions: &[usize]) -> Id {
+        let axis = |(&extent, &to)| if extent == 1 { Axis::default() } else { Axis::along(to) };
+        self.view(id, shape, View(self.ty(id).shape.iter().zip(dimensions).map(axis).collect()))
+    }
+
+    /// The part of `shape` with a start and a step in each dimension.
+    pub fn slice(&mut self, id: Id, shape: &[usize], ranges: impl Fn(usize) -> (i64, i64)) -> Id {
+        let axis = |along| Axis { start: ranges(along).0, steps: vec![(along, ranges(along).1)] };
+        self.view(id, shape, View((0..shape.len()).map(axis).collect()))
+    }
+
+    /// Sets `id` into a tensor of `shape` that is otherwise the scalar `fill`.
+    pub fn pad(&mut self, id: Id, fill: Id, shape: &[usize], places: Vec<(usize, usize)>) -> Id {
+        let ty = Type::new(self.element(id), shape);
+        if *self.ty(id) == ty {
+            return id;
+        } else if self.ty(id).count() == 0 {
+            return self.broadcast(fill, shape, &[]);
+        }
+        if let Some((inner, fill)) = self.known(id).zip(self.known(fill))
+            && self.folds
+            && ty.count() <= inner.ty().count() + FOLDED_GROWTH
+        {
+            let mut padded = fill.take(shape, &Walk { start: 0, steps: vec![0; shape.len()] });
+            let mut walk = Walk::row_major(shape);
+            for (stride, &(start, step)) in walk.steps.iter_mut().zip(&places) {
+                walk.start += *stride * start as i64;
+                *stride *= step as i64;
+            }
+            padded.put(&walk, inner);
+            return self.constant(padded);
+        }
+        self.add(ty, Op::Pad(places), &[id, fill])
+    }
+
+    pub fn concatenate(&mut self, parts: &[Id], dimension: usize, ty: Type) -> Id {
+        let known: Option<Vec<_>> = parts.iter().map(|&part| self.known(part)).collect();
+        match known {
+            _ if parts.len() == 1 => parts[0],
+            Some(known) if self.folds && ty.count() <= FOLDED_GROWTH => {
+                let mut walk = Walk::row_major(&ty.shape);
+                let mut whole = Tensor::from_fn(ty, &mut |_| Number::Integer(0));
+                for part in known {
+                    whole.put(&walk, part);
+                    walk.start += walk.steps[dimension] * part.ty().shape[dimension] as i64;
+                }
+                self.constant(whole)
+            }
+            _ => self.add(ty, Op::Concatenate(dimension), parts),
+        }
+    }
+
+    /// A function of the runtime whose result has the type of its operands.
+    pub fn call(&mut self, name: &'static str, operands: &[Id]) -> Id {
+        self.map(Scalar::Call(name), self.element(operands[0]), operands)
+    }
+
+    /// A function of the runtime whose result is a boolean.
+    pub fn test(&mut self, name: &'static str, operands: &[Id]) -> Id {
+        self.map(Scalar::Call(name), Element::Bool, operands)
+    }
+
+    pub fn select(&mut self, condition: Id, yes: Id, no: Id) -> Id {
+        self.map(Scalar::Select, self.element(yes), &[condition, yes, no])
+    }
+
+    pub fn convert(&mut self, id: Id, element: Element) -> Id {
+        if self.element(id) == element { id } else { self.map(Scalar::Convert, element, &[id]) }
+    }
+
+    pub fn bitcast(&mut self, id: Id, element: Element) -> Id {
+        if self.element(id) == element { id } else { self.map(Scalar::Bitcast, element, &[id]) }
+    }
+
+    fn map(&mut self, scalar: Scalar, element: Element, operands: &[Id]) -> Id {
+        let ty = Type::new(element, self.shape(operands[0]));
+        if let Some(folded) = self.fold(scalar, &ty, operands) {
+            return folded;
+        }
+        // Working in the order that the operands lie in moves their transpose to the result, where
+        // the next convolution's cancels it.
+        let movable = |&id: &Id| matches!(self.program[id].op, Op::View(_) | Op::Constant(_));
+        let order = operands.iter().find_map(|&id| self.stored_order(id));
+        let Some(order) = order.filter(|_| operands.iter().all(movable)) else {
+            return self.add(ty, Op::Map(scalar), operands);
+        };
+        let operands: Vec<_> = operands.iter().map(|&id| self.transpose(id, &order)).collect();
+        let mapped =
+            self.add(Type::new(element, self.shape(operands[0])), Op::Map(scalar), &operands);
+        self.untranspose(mapped, &order)
+    }
+
+    /// The dimensions of a transposed tensor in the order in which they lie in memory.
+    pub fn stored_order(&self, id: Id) -> Option<Vec<usize>> {
+        let Value { op: Op::View(view), operands, ty, .. } = &self.program[id] else { return None };
+        let steps = view.walk(ty.rank(), &self.ty(operands[0]).shape).steps;
+        let (mut order, mut moving): (Vec<_>, Vec<_>) =
+            (0..ty.rank()).partition(|&d| ty.shape[d] == 1);
+        if !self.tiles || moving.iter().any(|&along| steps[along] <= 0) {
+            return None;
+        }
+        moving.sort_by_key(|&along| Reverse(steps[along]));
+        order.extend(&moving);
+        (!moving.is_sorted()).then_some(order)
+    }
+
+    /// The one element of a constant whose elements are all the same.
+    fn splat(&self, id: Id) -> Option<&Tensor> {
+        self.behind_view(id).map(|(tensor, _)| tensor).filter(|tensor| tensor.ty().count() == 1)
+    }
+
+    fn behind_view(&self, id: Id) -> Option<(&Tensor, Option<&View>)> {
+        match &self.program[id].op {
+            Op::View(view) => Some((self.known(self.program[id].operands[0])?, Some(view))),
+            _ => Some((self.known(id)?, None)),
+        }
+    }
+
+    /// Folds under a broadcast that the operands share, so that no constant grows.
+    fn fold(&mut self, scalar: Scalar, ty: &Type, operands: &[Id]) -> Option<Id> {
+        let known = operands.iter().map(|&id| self.behind_view(id).filter(|_| self.folds));
+        let known: Vec<_> = known.collect::<Option<_>>()?;
+        let mut varied = known.iter().filter(|(tensor, _)| tensor.ty().count() != 1);
+        let (first, view) = *varied.next().unwrap_or(&known[0]);
+        if varied.any(|(tensor, other)| tensor.ty().shape != first.ty().shape || *other != view) {
+            return None;
+        }
+        let tensors: Vec<_> = known.iter().map(|(tensor, _)| *tensor).collect();
+        let folded = fold::map(scalar, &tensors, Type::new(ty.element, &*first.ty().shape))?;
+        let (view, folded) = (view.cloned(), self.constant(folded));
+        Some(view.map_or(folded, |view| self.view(folded, &ty.shape, view)))
+    }
+}
+
+fn inverse(order: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+    inverse
+}
