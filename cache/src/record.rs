@@ -39,6 +39,8 @@ pub struct Record {
 pub struct Cost {
     /// Wall time.
     pub seconds: f32,
+    /// The time of the helper nodes that it was the first to need, which a hit saves as well.
+    pub helper_seconds: f32,
     /// The largest resident size of its processes, in bytes.
     pub peak_memory: u64,
 }

@@ -23,6 +23,7 @@ pub(crate) fn run(
     declared: &Description,
     finished: &Finished,
     options: &Options<'_>,
+    helper_seconds: f32,
     visit: &mut Visit,
 ) {
     let kept = options.keep_failed_in.as_ref().map(|folder| folder.join(file_name(&node.id)));
@@ -42,8 +43,11 @@ pub(crate) fn run(
         visit.notes.append(&mut run.notes);
         worked?;
         run.record.unconfined = run.attempt.ran_unconfined;
-        run.record.cost =
-            Cost { seconds: started.elapsed().as_secs_f32(), peak_memory: run.attempt.peak_memory };
+        run.record.cost = Cost {
+            seconds: started.elapsed().as_secs_f32(),
+            helper_seconds,
+            peak_memory: run.attempt.peak_memory,
+        };
         store(run, declared, &log)
     });
     match stored {

@@ -118,7 +118,7 @@ fn next_past(visit: &Visit, old: Option<&Past>, build: u64) -> Option<Past> {
     let (_, description) = visit.keyed.as_ref()?;
     let reasons = match (visit.status, old) {
         (Status::Ran | Status::Failed, _) => visit.reasons.clone(),
-        (Status::Cached | Status::Downloaded, None) => vec![Reason::New],
+        (Status::Cached | Status::Downloaded, None) => Vec::new(),
         (Status::Cached | Status::Downloaded, Some(old)) => {
             let changes = Reason::between(&old.description, description);
             (!changes.is_empty() || !old.status.is_success()).then_some(changes)?

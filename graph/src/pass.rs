@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use mlkiln_cache::{Blob, Key, Lost, Origin, Record, Store};
+use mlkiln_cache::{Blob, Digest, Key, Lost, Origin, Record, Store};
 use mlkiln_exec::{CommandFailed, check_interrupt};
 
 use crate::attempt::{self, without_panic};
@@ -38,6 +38,7 @@ struct State<'a> {
     queue: Queue<'a>,
     visits: BTreeMap<NodeRef, Visit>,
     failed_keys: HashSet<Key>,
+    claimed: HashSet<Digest>,
     lost: Vec<Lost>,
     busy: usize,
     idle: usize,
@@ -70,6 +71,7 @@ impl<'a> Pass<'a> {
             queue: Queue::new(graph, goals, jobs, options.memory),
             visits: BTreeMap::new(),
             failed_keys: HashSet::new(),
+            claimed: HashSet::new(),
             lost: Vec::new(),
             busy: 0,
             idle: 0,
@@ -277,7 +279,15 @@ impl<'a> Pass<'a> {
         }
 
         self.options.observer.started(&node.id);
-        attempt::run((node, work), &missed.declared, finished, self.options, &mut missed.visit);
+        let helpers = self.claim_helpers(node, finished);
+        attempt::run(
+            (node, work),
+            &missed.declared,
+            finished,
+            self.options,
+            helpers,
+            &mut missed.visit,
+        );
         self.options.observer.stopped(&node.id);
         missed.visit.seconds = self.now() - missed.visit.start;
 
@@ -295,6 +305,13 @@ impl<'a> Pass<'a> {
             self.lock().failed_keys.insert(key);
         }
         step
+    }
+
+    /// The seconds that went into those of a node's needs that no other node has counted yet.
+    fn claim_helpers(&self, node: &Node, finished: &Finished) -> f32 {
+        let records = node.needs.iter().filter_map(|&need| finished.record(need).ok());
+        let unclaimed = records.filter(|record| self.lock().claimed.insert(record.digest()));
+        unclaimed.fold(0.0, |sum, record| sum + record.cost.seconds + record.cost.helper_seconds)
     }
 
     /// Settles a failure, unless it is an interruption or a loss that another pass can heal.

@@ -38,7 +38,8 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let work: f32 = visits.iter().map(|visit| visit.seconds).sum();
     let chain: f32 = critical_path(&visits).iter().map(|visit| visit.seconds).sum();
     let estimate = chain.max(work / jobs as f32).max(0.0);
-    let due: Vec<_> = visits.iter().filter(|visit| is_due(visit)).collect();
+    let mut due: Vec<_> = visits.iter().filter(|visit| is_due(visit)).collect();
+    due.sort_by_key(|visit| (visit.status == Status::MayRun, !visit.incidental));
     let untimed = due.iter().filter(|visit| project.history.cost(&visit.id).is_none()).count();
     let with = |status| visits.iter().filter(|visit| visit.status == status).count();
     let (would, may, cached) =

@@ -62,7 +62,8 @@ pub fn write(page: &Path, visits: &[Visit], seconds: f32) -> Result<()> {
 fn saved_by_cache(visits: &[Visit]) -> f32 {
     let reused =
         visits.iter().filter(|visit| matches!(visit.status, Status::Cached | Status::Downloaded));
-    reused.map(cost).fold(0.0, |sum, seconds| sum + seconds)
+    let costs = reused.filter_map(|visit| Some(visit.record.as_ref()?.cost));
+    costs.fold(0.0, |sum, cost| sum + cost.seconds + cost.helper_seconds)
 }
 
 /// Seconds that linking saved: each linked piece would have taken as long as its template did.
