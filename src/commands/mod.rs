@@ -15,6 +15,7 @@ mod list;
 mod log;
 mod plan;
 mod reference;
+mod run;
 mod toolchain;
 mod update;
 mod verify;
@@ -53,6 +54,8 @@ pub enum Command {
     Cache(cache::Arguments),
     /// Check the host, toolchains, disk and remotes
     Doctor(doctor::Arguments),
+    /// Run a model that is built as C on .npy files
+    Run(run::Arguments),
     /// Check pieces of a language model on the chip's emulator and against the real compiler
     Verify(verify::Arguments),
     /// Pin the newest revisions of models, and this version's default tools, in Build.lock
@@ -94,6 +97,7 @@ impl Command {
             Self::Completions { shell } => reference::completions(*shell),
             Self::Man { out_dir } => reference::man(out_dir.as_deref()),
             Self::Schema => reference::schema(),
+            Self::Run(arguments) => run::run(global, arguments),
             Self::Verify(arguments) => verify::run(global, arguments),
             Self::Update(arguments) => update::run(global, arguments),
             Self::Toolchain(arguments) => toolchain::run(global, arguments),
