@@ -210,3 +210,21 @@ fn a_listing_cannot_name_a_file_outside_the_model() {
     hub.change(|state| drop(state.files.insert("../../config.json".into(), b"{}".into())));
     hub.project.try_build(NODE).exits(1).says("outside the model's folder");
 }
+
+#[test]
+fn with_the_lock_and_a_warm_remote_a_new_machine_needs_neither_model_nor_toolchain() {
+    let hub = Hub::new();
+    let remote = format!("file://{}", hub.project.outside("remote").display());
+    hub.project.build(&["--remote-cache", &remote]);
+    hub.server.take_requests();
+    let runner = Project::new(BUILD).with_env("HF_ENDPOINT", hub.server.url());
+    let downloads = runner.outside("downloads");
+    let runner =
+        runner.with_env("HF_HUB_CACHE", &downloads).with_env("MLKILN_TOOLCHAIN_DIR", &downloads);
+    runner.write("Build.lock", hub.project.read("Build.lock"));
+    runner.build(&["--locked", "--remote-cache", &remote]).ran_only(&[]);
+    let [theirs, ours] =
+        [&hub.project, &runner].map(|p| fs::read(p.path("out/m/m.bmodel")).unwrap());
+    assert!(theirs == ours && runner.path("out/m/config/config.json").exists());
+    assert!(hub.server.take_requests().is_empty() && !downloads.exists());
+}

@@ -1,6 +1,7 @@
 //! Tests through the binary, one module per behaviour.
 
 mod build_file;
+mod bundles;
 mod failures;
 mod healing;
 mod hub;
@@ -8,6 +9,7 @@ mod linking;
 mod llm_rebuilds;
 mod llm_refusals;
 mod queries;
+mod remote_settings;
 mod scheduling;
 mod sharing;
 mod tasks;

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
+use mlkiln_testkit::checkpoint::Model;
 use mlkiln_testkit::{Project, Running};
 
 const MAKE_WHEEL: &str = r#"
@@ -144,4 +145,53 @@ fn a_folder_that_is_no_install_is_refused_at_its_line() {
         .exits(2)
         .says("it has no bin/tpuc-opt")
         .says("Build.toml:2");
+}
+
+/// A model for a stand-in compiler, which fails after saying which one it is.
+fn model_for(toolchain: &str) -> Project {
+    let project = project(&format!(
+        "[toolchain]\ntpu_mlir = '{toolchain}'\n\
+         [llm.m]\nmodel = 'model'\nseq_length = 128\nquantize = 'bf16'\nlink = false\nfrontend = 'native'"
+    ));
+    Model::tiny("llama").write(&project.path("model"));
+    project
+}
+
+/// The key of a piece's node, after checking which compiler ran.
+#[track_caller]
+fn key_with(project: &Project, compiler: &str) -> String {
+    const PIECE: &str = "m/embedding:bmodel";
+    let run = project.try_build(&[PIECE]).exits(1).says(&format!("compiler {compiler}"));
+    run.node(PIECE)["key"].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn an_altered_install_never_runs_and_another_wheel_has_another_key() {
+    const WHEEL: &str = "tpu_mlir-1.30.2-py3-none-any.whl";
+    let project = model_for(WHEEL);
+    let provide = |name: &str| {
+        let script = format!("#!/bin/sh\necho compiler {name}; exit 1");
+        let files = ["tpu_mlir/bin/tpuc-opt", &script, "tpu_mlir/bin/model_tool", ""];
+        fs::rename(wheel(&project, "0.1", &files), project.path(WHEEL)).unwrap();
+    };
+    provide("one");
+    let key = key_with(&project, "one");
+    project.write_script(roots(&project)[0].join("bin/tpuc-opt"), "echo compiler two; exit 1");
+    assert_eq!(key_with(&project, "one"), key);
+    provide("two");
+    assert_ne!(key_with(&project, "two"), key);
+}
+
+#[test]
+fn an_existing_install_is_identified_by_its_files_and_not_by_its_place() {
+    let project = model_for("vendor");
+    project.write_script("vendor/bin/tpuc-opt", "echo compiler mine; exit 1");
+    project.write_script("vendor/bin/model_tool", "");
+    project.write("vendor/lib/libbackend.so", "one");
+    let key = key_with(&project, "mine");
+    fs::rename(project.path("vendor"), project.path("moved")).unwrap();
+    project.edit("Build.toml", "vendor", "moved");
+    assert_eq!(key_with(&project, "mine"), key);
+    project.write("moved/lib/libbackend.so", "two");
+    assert_ne!(key_with(&project, "mine"), key);
 }

@@ -3,4 +3,5 @@
 mod installed;
 mod kills;
 mod large;
+mod large_blob;
 mod sequences;
