@@ -8,6 +8,7 @@ pub const GRAMMAR: Grammar = Grammar {
         mlkiln_llm::KIND,
         mlkiln_lower::KIND,
         mlkiln_c::KIND,
+        mlkiln_cnn::KIND,
         mlkiln_command::KIND,
     ],
     sections: &[

@@ -1,0 +1,98 @@
+"""Runs one of tpu_mlir's scripts, and turns what it would pass over in silence into failures.
+
+Usage: launch.py SCRIPT ARGUMENT...
+Exit status: 2 for a wrong argument, 3 for a failed comparison, 1 for anything else.
+"""
+
+import argparse
+import importlib
+import os
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+INACCURATE = 3
+# A kernel was built, or does not fit at one tile size, after which the compiler tries a smaller.
+KERNEL_ANSWERS = {"0", "17", "26"}
+
+
+def make_arguments_strict() -> None:
+    """model_transform.py would take an unknown word as the mean, and any script a flag's prefix."""
+    parse = argparse.ArgumentParser.parse_known_args
+
+    def strictly(parser: argparse.ArgumentParser, *given: Any, **named: Any) -> Any:
+        parser.allow_abbrev = False
+        parser.usage = argparse.SUPPRESS
+        known, unknown = parse(parser, *given, **named)
+        stray = getattr(known, "unknown_params", None)
+        if unknown or stray:
+            parser.error(f"unknown argument {unknown[0] if unknown else stray}")
+        return known, unknown
+
+    setattr(argparse.ArgumentParser, "parse_known_args", strictly)  # noqa: B010
+
+
+def keep_locks_private() -> None:
+    """The runner's lock in /tmp guards the install, and would shut out other users."""
+    filelock = importlib.import_module("filelock")
+    lock = filelock.FileLock
+
+    def private(path: str, *given: Any, **named: Any) -> Any:
+        return lock(os.path.basename(path), *given, **named)
+
+    setattr(filelock, "FileLock", private)  # noqa: B010
+
+
+def widen_test_input() -> None:
+    """Only an .npz is repeated to fill a batch, so a lone .npy becomes one."""
+    flag = "--test_input=test_input.npy"
+    if flag in sys.argv:
+        numpy = importlib.import_module("numpy")
+        numpy.savez("test_input.npz", numpy.load("test_input.npy"))
+        sys.argv[sys.argv.index(flag)] = "--test_input=test_input.npz"
+
+
+def name_unreadable_input() -> None:
+    """Exits with the name of the first sample or test input that cannot be read, if any."""
+    for path in sorted([*Path().glob("samples/*"), *Path().glob("test_input.*")]):
+        try:
+            if path.suffix in (".npy", ".npz"):
+                importlib.import_module("numpy").load(path)
+            elif path.suffix != ".yuv":
+                importlib.import_module("PIL.Image").open(path).load()
+        except Exception as error:  # noqa: BLE001
+            sys.exit(f"cannot read {path.name.split('-', 1)[-1]}: {error}; replace or remove it")
+
+
+def check_the_compiler_was_sound() -> None:
+    index = Path("kernels/flag.txt")
+    for line in index.read_text().splitlines() if index.exists() else []:
+        if line.split()[-1] not in KERNEL_ANSWERS:
+            sys.exit("a kernel failed to build, and the compiler went on; it needs make, cc and c++")
+    options = Path("/tmp/debug_cmd")
+    if os.access(options, os.R_OK) and options.read_bytes().strip():
+        sys.exit(f"{options} holds options that change what the compiler does; delete it")
+
+
+def main() -> None:
+    script = f"{os.environ['TPUC_ROOT']}/python/tools/{sys.argv[1]}"
+    sys.argv = [script, *sys.argv[2:]]
+    make_arguments_strict()
+    keep_locks_private()
+    try:
+        widen_test_input()
+        runpy.run_path(script, run_name="__main__")
+    except Exception as error:
+        if "npz_tool.py compare" in str(error):
+            sys.exit(INACCURATE)
+        name_unreadable_input()
+        if str(error).startswith("[!Error]"):
+            # A program failed and has said why. A traceback would push that out of sight.
+            sys.exit(1)
+        raise
+    check_the_compiler_was_sound()
+
+
+if __name__ == "__main__":
+    main()
