@@ -2,6 +2,7 @@
 
 mod build_file;
 mod bundles;
+mod cnn_refusals;
 mod failures;
 mod healing;
 mod hub;

@@ -1,5 +1,6 @@
 //! Comparisons with Sophgo's own tools, which need their Python environment.
 
 mod act_order;
+mod cnn;
 mod llm;
 mod verify;

@@ -215,7 +215,9 @@ fn model_name(settings: &Settings) -> Result<String> {
 
 /// A list of numbers, which may also be written as upstream does: `"0.99,0.9"`.
 fn numbers(settings: &Settings, key: &str) -> Result<Vec<f64>, Problem> {
-    let Some(text) = settings.text(key) else { return Ok(settings.floats(key)) };
+    let Some(text) = settings.text(key) else {
+        return Ok(settings.float(key).map_or_else(|| settings.floats(key), |only| vec![only]));
+    };
     let number = |word: &str| word.trim().parse().ok().filter(|number: &f64| number.is_finite());
     let numbers: Option<_> = text.split(',').map(number).collect();
     numbers.ok_or_else(|| settings.problem(key, format_args!("`{key}` must be a list of numbers")))

@@ -71,7 +71,7 @@ impl Chip {
             let problem = settings.problem("batch_sizes", message);
             bail!(problem.help("make a target of each, with `matrix`"));
         }
-        if chip.extension != BMODEL && quantize == "int8" && settings.flag("asymmetric") {
+        if *formats == NO_IEEE && quantize == "int8" && settings.flag("asymmetric") {
             bail!(settings.problem("asymmetric", format_args!("{name} has only symmetric int8")));
         }
         Ok(chip)

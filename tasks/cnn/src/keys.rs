@@ -6,7 +6,7 @@ use mlkiln_plan::{Key, Type};
 use crate::chip::CHIP_NAMES;
 
 const SHAPE: Type = Type::List(&Type::Integer(1, 1 << 31));
-const NUMBERS: Type = Type::Either(&[Type::Text, Type::List(&Type::Float)]);
+const NUMBERS: Type = Type::Either(&[Type::List(&Type::Float), Type::Float, Type::Text]);
 const TEXTS: Type = Type::List(&Type::Text);
 const COUNT: Type = Type::Integer(0, 1 << 24);
 const PIXEL_FORMATS: &[&str] = &["rgb", "bgr", "gray", "rgba", "gbrg", "grbg", "bggr", "rggb"];

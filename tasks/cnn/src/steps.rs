@@ -233,6 +233,6 @@ fn without_time(table: &str) -> String {
 /// The lowest cosine that the comparisons in `log` report.
 fn lowest_cosine(log: &str) -> Option<f64> {
     let cosine =
-        |line: &str| line.split_once("min_similiarity = (")?.1.split(',').next()?.parse().ok();
+        |line: &str| line.split_once("min_similarity = (")?.1.split(',').next()?.parse().ok();
     log.lines().filter_map(cosine).reduce(f64::min)
 }
