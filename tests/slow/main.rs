@@ -4,4 +4,5 @@ mod installed;
 mod kills;
 mod large;
 mod large_blob;
+mod resnet_bmodels;
 mod sequences;
