@@ -11,9 +11,9 @@ mod measure;
 
 use std::path::Path;
 
-use mlkiln_testkit::Project;
 use mlkiln_testkit::checkpoint::{Format, Model};
 use mlkiln_testkit::upstream::{self, Reference};
+use mlkiln_testkit::{Project, repository};
 
 use crate::measure::measure;
 
@@ -28,8 +28,45 @@ struct Row {
     keys: &'static [(&'static str, &'static str)],
 }
 
-const ROWS: &[Row] =
-    &[Row { name: "awq", target: 5.0, write: awq, keys: &[("seq_length", "256")] }];
+const ROWS: &[Row] = &[
+    Row { name: "awq", target: 5.0, write: awq, keys: &[("seq_length", "256")] },
+    Row {
+        name: "minicpm",
+        target: 2.0,
+        write: minicpm,
+        keys: &[("seq_length", "256"), ("quantize", "w4bf16")],
+    },
+    Row {
+        name: "qwen3_vl",
+        target: 2.0,
+        write: qwen3_vl,
+        keys: &[("seq_length", "256"), ("quantize", "w4bf16"), ("max_pixels", "128,128")],
+    },
+];
+
+/// Bridged: random weights in the shape of MiniCPM4-0.5B.
+fn minicpm(folder: &Path) {
+    let shape = Model {
+        layers: 24,
+        hidden: 1024,
+        ffn: 4096,
+        heads: 16,
+        vocab: 73_448,
+        ..Model::tiny("llama")
+    };
+    let mut checkpoint = Model { tied: true, ..shape }.checkpoint();
+    checkpoint.config["model_type"] = "minicpm".into();
+    checkpoint.write(folder);
+}
+
+/// Bridged: a narrow vision model of 24 layers.
+fn qwen3_vl(folder: &Path) {
+    let (script, parent) = (repository().join("tools/make_tiny.py"), folder.parent().unwrap());
+    upstream::succeed(
+        upstream::command("python").arg(script).arg("--layers=24").arg(parent).arg("qwen3_vl"),
+    );
+    std::fs::rename(parent.join("qwen3_vl"), folder).unwrap();
+}
 
 /// Random weights in the shape of Qwen2.5-0.5B-Instruct-AWQ.
 fn awq(folder: &Path) {

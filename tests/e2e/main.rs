@@ -3,9 +3,11 @@
 mod build_file;
 mod bundles;
 mod cnn_refusals;
+mod convert;
 mod failures;
 mod healing;
 mod hub;
+mod init;
 mod linking;
 mod llm_rebuilds;
 mod llm_refusals;

@@ -2,5 +2,7 @@
 
 mod act_order;
 mod cnn;
+mod bridge;
+mod convert;
 mod llm;
 mod verify;

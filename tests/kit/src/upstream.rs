@@ -66,6 +66,21 @@ pub fn command(program: &str) -> Command {
     command
 }
 
+/// The folder of a checkpoint of tools/make_tiny.py, with two layers. It is kept, so leave it as it is.
+pub fn tiny(name: &str) -> PathBuf {
+    let script = tool("make_tiny.py");
+    let version = blake3::hash(&fs::read(&script).expect("make_tiny.py")).to_hex();
+    let dir = dev_dir().join("tiny").join(&version[..16]);
+    let _lock = lock(&dev_dir().join("tiny/lock"));
+    if !dir.exists() {
+        // All at once, since the imports take longer than any checkpoint.
+        let work = tempfile::tempdir_in(dev_dir().join("tiny")).expect("a folder for checkpoints");
+        succeed(command("python").arg(script).arg("--layers=2").arg(work.path().join("all")));
+        fs::rename(work.path().join("all"), &dir).expect("keeping the checkpoints");
+    }
+    dir.join(name)
+}
+
 /// What `llm_convert.py` leaves in its output folder, without the pieces.
 pub struct Reference {
     /// Holds `config/`, and the bmodel or the tar of a pipeline.

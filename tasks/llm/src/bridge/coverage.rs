@@ -11,14 +11,16 @@ use super::model::Model;
 use super::survey::Survey;
 use crate::unread::Allowed;
 
-/// By `model_type`, parts of the names of tensors that serve something else than answering in text.
+/// By `model_type`, starts of the names of tensors that no answer in text depends on.
 const UNUSED: &[(&str, &[&str])] = &[
     // The layers that draft several tokens at once.
     ("qwen3_5", &["mtp."]),
     ("qwen3_5_moe", &["mtp."]),
     // Speech and image generation.
-    ("qwen2_5_omni", &["talker.", "token2wav."]),
+    ("qwen2_5_omni", &["talker.", "token2wav.", "thinker.audio_tower.audio_bos_eos_token."]),
     ("janus", &["gen_aligner.", "gen_embed.", "gen_head.", "gen_vision_model."]),
+    // The pooling head and the second position table of the vision tower that it started from.
+    ("paddleocr_vl", &["visual.vision_model.head.", "visual.vision_model.embeddings.packing_"]),
 ];
 
 /// Endings of the tensors that a tied model may hold a second copy of its embedding in.
@@ -46,7 +48,7 @@ fn unread<'a>(
     model: &Model,
     survey: &'a Survey,
 ) -> Result<Vec<&'a str>> {
-    let mut read: HashSet<_> = survey.reads.iter().cloned().collect();
+    let mut read: HashSet<_> = survey.reads.iter().chain(&survey.unneeded).cloned().collect();
     for &group in groups {
         read.extend(done.facts::<Generated>(group)?.reads);
     }

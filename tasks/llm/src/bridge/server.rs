@@ -24,6 +24,7 @@ const DRIVER: &[(&str, &str)] = &[
     ("__main__.py", include_str!("mlkiln_bridge/__main__.py")),
     ("conversion.py", include_str!("mlkiln_bridge/conversion.py")),
     ("corrections.py", include_str!("mlkiln_bridge/corrections.py")),
+    ("gguf_corrections.py", include_str!("mlkiln_bridge/gguf_corrections.py")),
     ("tracing.py", include_str!("mlkiln_bridge/tracing.py")),
 ];
 const LOG: &str = "log.txt";

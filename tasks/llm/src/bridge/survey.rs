@@ -15,6 +15,8 @@ use crate::options::{Options, Strategy};
 const CULPRITS: &[(&str, &str)] = &[
     ("max_pixels", "max_pixels"),
     ("max_shape", "max_pixels"),
+    ("use a seq_length", "seq_length"),
+    ("wrong model", "model"),
     ("set quantize type", "quantize"),
     ("mismatch with", "quantize"),
     ("Unsupported model type", "model"),
@@ -42,6 +44,8 @@ pub struct Survey {
     pub tensors: Vec<String>,
     /// Pickled tensors that are another name for an earlier one.
     pub copies: Vec<String>,
+    /// Tensors that the model itself would not use.
+    pub unneeded: Vec<String>,
     /// Those whose values went into the converter's state.
     pub reads: Vec<String>,
     /// A fingerprint of each attribute of the converter.
@@ -104,6 +108,13 @@ impl Conversion {
 
 fn blame(settings: &Settings, error: anyhow::Error) -> anyhow::Error {
     let Some(Refusal(message)) = error.downcast_ref() else { return error };
+    if message.contains("Weights only load failed") {
+        let problem = settings.problem(
+            "model",
+            "the model's .bin files hold more than tensors, so loading them would run code",
+        );
+        return problem.help("write `trust_remote_code = true` if you trust the checkpoint").into();
+    }
     match CULPRITS.iter().find(|(words, _)| message.contains(words)) {
         Some((_, "model")) => {
             let families = "docs/families.md lists the families and formats that can be converted";

@@ -49,7 +49,7 @@ def fork(work: Callable[[], None], folder: Path) -> int:
     if child == 0:
         try:
             work()
-        except BaseException as error:
+        except BaseException as error:  # noqa: BLE001 - mlkiln is told of any failure
             report_failure(folder, error)
             os._exit(1)
         finally:
@@ -68,7 +68,7 @@ def serve(request: Request, replies: int) -> None:
         os.dup2(log.fileno(), 2)
     try:
         conversion = prepare(tuple(request.arguments), request.trust_remote_code)
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit) as error:  # noqa: BLE001 - the server outlives a bad model
         report_failure(folder, error)
         return reply(1 << 8)  # The wait status of an exit with 1.
 

@@ -1,5 +1,6 @@
 """One of upstream's converters, set up by its own `llm_convert.py` and stopped before it runs."""
 
+import functools
 import importlib
 import os
 import re
@@ -34,6 +35,7 @@ class Conversion:
     def __init__(self, arguments: Sequence[str]) -> None:
         base, made = base_class(), list[Any]()
         base.run = lambda converter: made.append(converter)
+        corrections.accept_loaders(base)
         self.trace = Trace()
         self.arguments = list(arguments)
         script = str(ROOT / "python/tools/llm_convert.py")
@@ -69,6 +71,7 @@ class Conversion:
             "corrected": self.corrected,
             "tensors": sorted(self.trace.names()),
             "copies": self.trace.copies(),
+            "unneeded": corrections.unneeded(converter, self.trace.names()),
             "reads": sorted(self.trace.reads),
             "state": fingerprints(converter, self.arguments),
             "groups": list(self.groups()),
@@ -79,8 +82,7 @@ class Conversion:
         """The generators, as `gen_all_mlir` would run them."""
         converter = self.converter
         groups = {
-            re.sub(r"^gen_|_mlir$", "", generate.__name__): generate
-            for generate in converter.all_gen_mlirs
+            re.sub(r"^gen_|_mlir$", "", generate.__name__): generate for generate in converter.all_gen_mlirs
         }
         if converter.do_vit:
             groups["vit"] = converter.gen_vit_mlir
@@ -88,7 +90,7 @@ class Conversion:
         if not converter.lmhead_with_topk:
             groups["sampling"] = converter.gen_sample_head_mlir
         for layer in range(converter.num_layers):
-            groups[f"block_{layer}"] = lambda layer=layer: converter.gen_block_mlir(layer)
+            groups[f"block_{layer}"] = functools.partial(corrections.generate_block, converter, layer)
         if self.is_gguf:
             groups[CONFIG] = converter.gen_config
         return groups

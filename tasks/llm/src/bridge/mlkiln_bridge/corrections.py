@@ -3,11 +3,14 @@
 Each correction looks for its fault, so it does nothing to a toolchain that has fixed it.
 """
 
-import math
+import importlib
+import inspect
 import re
 from typing import Any
 
 import numpy as np
+
+from . import gguf_corrections
 
 
 def has_own_ends(converter: Any, base: Any) -> bool:
@@ -15,13 +18,25 @@ def has_own_ends(converter: Any, base: Any) -> bool:
     return type(converter).gen_embedding_lmhead_mlir is not base.gen_embedding_lmhead_mlir
 
 
+def accept_loaders(base: Any) -> None:
+    """`llm_convert.py` hands every converter its loader, which those of two families do not take."""
+
+    def accept(family: Any) -> None:
+        init = family.__init__
+        if "loader" not in inspect.signature(init).parameters:
+            # The converter then opens the same files itself.
+            family.__init__ = lambda self, args, config, loader=None: init(self, args, config)
+
+    base.__init_subclass__ = classmethod(accept)
+
+
 def correct_converter(converter: Any, base: Any, is_gguf: bool) -> list[str]:
     """Corrects a converter that has not run. Says how the model now differs from upstream's."""
     check_packing(converter, is_gguf)
-    corrections = [keep_final_norm(converter, base)]
+    check_attention(converter)
+    corrections = [keep_final_norm(converter, base), add_local_rotary(converter)]
     if is_gguf:
-        corrections += [untie_output(converter), use_norm_epsilon(converter)]
-        corrections += [restore_rotary_order(converter)]
+        corrections += [correct(converter) for correct in gguf_corrections.ALL]
     return [correction for correction in corrections if correction]
 
 
@@ -37,53 +52,67 @@ def keep_final_norm(converter: Any, base: Any) -> str | None:
     return "the final norm is applied, which llm_convert.py leaves out"
 
 
-def untie_output(converter: Any) -> str | None:
-    """Most GGUF architectures are taken to be tied, even with an `output.weight` of their own."""
-    loader = converter.loader.model
-    lm_head = converter.model_info.weights["LMHEAD"]
-    used = None if converter.tie_word_embeddings else loader._map_key_to_gguf(f"{lm_head}.weight")
-    if "output.weight" not in loader.tensor_map or used == "output.weight":
+def rope() -> Any:
+    return importlib.import_module("llm.transformers_compat")
+
+
+def add_local_rotary(converter: Any) -> str | None:
+    """gemma3's layers with a sliding window have a rope base of their own, and no scaling."""
+    if converter.model_type != "gemma3" or hasattr(converter, "cos_sliding"):
         return None
-    loader._regex_map.insert(0, (re.compile(rf"{re.escape(lm_head)}(?:\.weight)?$"), "output.weight"))
-    converter.tie_word_embeddings = False
-    return "lm_head is output.weight, where llm_convert.py takes the embedding"
-
-
-def use_norm_epsilon(converter: Any) -> str | None:
-    """The epsilon of a GGUF file's RMS norms is looked for under the key of layer norms."""
-    stated = converter.loader.model.metadata.get("rms_norm_eps")
-    if not stated or math.isclose(stated, converter.rms_norm_eps, rel_tol=1e-6):
+    config = converter.llm_config
+    period = config.get("sliding_window_pattern", 6)
+    kinds = config.get("layer_types") or [
+        "sliding_attention" if (layer + 1) % period else "full_attention"
+        for layer in range(converter.num_layers)
+    ]
+    local = rope().Config(config.to_dict(), rope_scaling=None, rope_parameters=None)
+    local.rope_theta = config.get("rope_local_base_freq", 10000.0)
+    tables = rope().text_rotary_cos_sin(local, converter.seq_length)
+    if "sliding_attention" not in kinds or np.array_equal(tables[0], converter.cos):
         return None
-    assumed, converter.rms_norm_eps = converter.rms_norm_eps, float(f"{stated:.7g}")
-    return f"the norms' epsilon is the file's {stated:.7g}, where llm_convert.py takes {assumed:g}"
+    converter.local_rotary = tables
+    converter.local_layers = [at for at, kind in enumerate(kinds) if kind == "sliding_attention"]
+    return "local layers use rope_local_base_freq, where llm_convert.py takes rope_theta"
 
 
-def restore_rotary_order(converter: Any) -> str | None:
-    """A llama GGUF file has the two halves of each query and key head interleaved.
-
-    The blocks rotate halves, so the rows are put back. A row is quantised on its own.
-    """
-    loader = converter.loader.model
-    if loader.arch != "llama":
-        return None
-    for name, tensor in list(loader.tensor_map.items()):
-        if re.fullmatch(r"blk\.\d+\.attn_[qk]\.(weight|bias)", name):
-            loader.tensor_map[name] = Deinterleaved(tensor, converter.head_dim)
-    return "query and key rows are put back in order, which llm_convert.py leaves interleaved"
+def generate_block(converter: Any, layer: int) -> None:
+    """Generates a layer's pieces with the rotary tables of that layer."""
+    if layer in getattr(converter, "local_layers", ()):
+        converter.cos, converter.sin = converter.local_rotary
+    converter.gen_block_mlir(layer)
 
 
-class Deinterleaved:
-    """A GGUF tensor with each head's even rows before its odd ones."""
+def check_attention(converter: Any) -> None:
+    """Refuses settings of config.json that change the attention, and that the converter ignores."""
+    config = converter.llm_config
+    if converter.model_type == "phi3":
+        stated = rope().build_rope_parameters(config)
+        used = {"rope_type": "default", "rope_theta": converter.rope_theta, "partial_rotary_factor": 1}
+    elif converter.model_type == "gemma3":
+        stated, used = config, {"query_pre_attn_scalar": converter.head_dim}
+        window = config.get("sliding_window") or converter.seq_length
+        if window < converter.seq_length:
+            raise RuntimeError(
+                f"it would ignore the sliding window and give a wrong model past {window} tokens; "
+                f"use a seq_length of at most {window}"
+            )
+    else:
+        return
+    for key, value in used.items():
+        if stated.get(key, value) != value:
+            raise RuntimeError(
+                f"it would take {value!r} for config.json's {key} of {stated[key]!r} and give a "
+                "wrong model; to have that model all the same, change config.json"
+            )
 
-    def __init__(self, tensor: Any, head_dim: int) -> None:
-        self._tensor, self._head_dim = tensor, head_dim
 
-    def __getattr__(self, name: str) -> Any:
-        value = getattr(self._tensor, name)
-        if name != "data":
-            return value
-        pairs = value.reshape(-1, self._head_dim // 2, 2, *value.shape[1:])
-        return np.ascontiguousarray(pairs.swapaxes(1, 2)).reshape(value.shape)
+def unneeded(converter: Any, tensors: list[str]) -> list[str]:
+    """gemma4's last layers take their keys and values from earlier ones, whatever they store."""
+    shares = getattr(converter, "is_kv_shared_layer", [])
+    layers = "|".join(str(layer) for layer, shared in enumerate(shares) if shared)
+    pattern = rf"language_model\.layers\.({layers})\.self_attn\.(k_proj|v_proj|k_norm)\."
+    return [name for name in tensors if re.search(pattern, name)]
 
 
 def check_packing(converter: Any, is_gguf: bool) -> None:
@@ -112,8 +141,8 @@ def check_packed_reads(converter: Any, is_gguf: bool) -> None:
             groups = read(index)
             if not np.array_equal(groups, np.arange(groups.size) // (group_size or groups.size)):
                 raise RuntimeError(
-                    f"tensor {index} reorders the inputs (act-order), which the chip's 4-bit and "
-                    "8-bit matrices cannot do; use a checkpoint quantised with desc_act = false"
+                    f"tensor {index} reorders the inputs (act-order), which it would ignore and give "
+                    "a wrong model; use a checkpoint quantised with desc_act = false"
                 )
         return read(name)
 

@@ -71,14 +71,15 @@ class Trace:
         return [
             name
             for name, tensor in pickled.items()
-            if first.setdefault((tensor.data_ptr(), tensor.shape), name) != name
+            if hasattr(tensor, "data_ptr")
+            and first.setdefault((tensor.data_ptr(), tensor.shape), name) != name
         ]
 
     def restart(self, converter: Any) -> None:
         """Forgets what was read so far, and traces the attributes of `converter` too."""
         self.reads.clear()
         getattr(self._loader, "tensor_cache", {}).clear()
-        family = type(converter)
+        family: Any = type(converter)
 
         def get(instance: Any, name: str) -> Any:
             if name in object.__getattribute__(instance, "__dict__") or not hasattr(family, name):
@@ -103,7 +104,8 @@ class TensorMap(dict[str, Any]):
         return TracedTensor(super().__getitem__(name), self._reads)
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        tensor = super().get(name)
+        return default if tensor is None else TracedTensor(tensor, self._reads)
 
 
 class TracedTensor:
@@ -148,7 +150,4 @@ def fingerprints(converter: Any, arguments: Sequence[str]) -> dict[str, str]:
         return everything
 
     state = {name: value for name, value in vars(converter).items() if name not in PLACES | LOCAL}
-    return {
-        name: hashlib.sha256(repr(plain(value)).encode()).hexdigest()
-        for name, value in state.items()
-    }
+    return {name: hashlib.sha256(repr(plain(value)).encode()).hexdigest() for name, value in state.items()}

@@ -1,0 +1,136 @@
+//! Where upstream's converters fail or give a wrong model, the bridge corrects them or refuses.
+
+use mlkiln_testkit::checkpoint::{Fill, Format, Model};
+use mlkiln_testkit::upstream::{self, Reference};
+use serde_json::json;
+
+use super::{assert_as_upstream, bmodel, edit_config, flags, project, ran, table};
+
+/// Makes the one edit that upstream needs for gemma3, just before it checks the module.
+const FOUR_PADS: &str = r#"
+import pathlib, subprocess
+run = subprocess.run
+def edit_and_run(command, **options):
+    if "--shape-infer" in command and "vit.mlir" in command:
+        path = pathlib.Path("vit/vit.mlir")
+        path.write_text(path.read_text().replace("pads = [0, 0, 0, 0, 0, 0, 0, 0]", "pads = [0, 0, 0, 0]"))
+    return run(command, **options)
+subprocess.run = edit_and_run
+"#;
+
+#[test]
+fn an_untied_phi3_keeps_its_final_norm() {
+    let keys = json!({"quantize": "w4bf16"});
+    let tables = table("tied", "phi3_tied", &keys) + &table("untied", "phi3", &keys);
+    let project = project(&["phi3_tied", "phi3"], &tables);
+    project.build(&["tied"]);
+    assert_as_upstream(&project, "tied", "phi3_tied", &keys);
+    // The two checkpoints differ in lm_head alone, and upstream is right about the tied one.
+    let run = project.build(&["untied"]).says("the final norm is applied");
+    assert_eq!(ran(&run, "untied", "bmodel"), ["lm_head"]);
+
+    edit_config(&project, "phi3", |config| {
+        config["rope_parameters"]["partial_rotary_factor"] = json!(0.75)
+    });
+    project.try_build(&["untied"]).exits(2).says("partial_rotary_factor of 0.75");
+    let history = project.try_build(&["tied", "--set", "use_history_kv=true"]);
+    history.exits(1).says("cannot make block_").says("`use_history_kv`");
+}
+
+#[test]
+fn a_gguf_file_is_the_model_that_it_was_made_from() {
+    let keys = json!({"quantize": "w4bf16"});
+    let tables = table("original", "llama", &keys) + &table("gguf", "gguf_llama", &keys);
+    let project = project(&["llama", "gguf_llama"], &tables);
+    edit_config(&project, "llama", |config| config["rms_norm_eps"] = json!(1e-5));
+    project.build(&[]).says("lm_head is output.weight").says("epsilon").says("query and key rows");
+    upstream::assert_same_model(&bmodel(&project, "gguf"), &bmodel(&project, "original"));
+}
+
+#[test]
+fn an_untied_quantised_gguf_file_has_an_lm_head_of_its_own() {
+    let keys = json!({"quantize": "w8bf16"});
+    let tables = table("tied", "gguf_tied_q8_0", &keys) + &table("untied", "gguf_q8_0", &keys);
+    let project = project(&["gguf_tied_q8_0", "gguf_q8_0"], &tables);
+    project.build(&["tied/embedding:mlir", "tied/lm_head:mlir"]);
+    let run = project.build(&["untied/embedding:mlir", "untied/lm_head:mlir", "untied:tensors"]);
+    assert_eq!(ran(&run, "untied", "mlir"), ["lm_head"]);
+    project.try_build(&["tied", "--set", "quantize=auto"]).exits(2).says("set `quantize`");
+}
+
+#[test]
+fn gemma3_builds_with_the_rope_base_of_its_local_layers() {
+    let keys = json!({"quantize": "w4bf16"});
+    let project = project(&["gemma3"], &table("m", "gemma3", &keys));
+    project.build(&[]).says("rope_local_base_freq");
+    // Both layers are local, and upstream knows only the one base.
+    edit_config(&project, "gemma3", |config| config["text_config"]["rope_theta"] = json!(1e4));
+    project.write("patch/sitecustomize.py", FOUR_PADS);
+    let reference =
+        Reference::made_by(&project.path("gemma3"), &flags(&keys), FOUR_PADS, |mut convert, _| {
+            upstream::succeed(convert.env("PYTHONPATH", project.path("patch")));
+        });
+    upstream::assert_same_model(&bmodel(&project, "m"), &reference.file("bmodel"));
+
+    edit_config(&project, "gemma3", |config| config["text_config"]["sliding_window"] = json!(64));
+    project.try_build(&[]).exits(2).says("seq_length of at most 64");
+}
+
+#[test]
+fn an_audio_model_builds_though_upstream_cannot_make_its_converter() {
+    let project = project(&["qwen3_asr"], &table("m", "qwen3_asr", &json!({"quantize": "w4bf16"})));
+    project.build(&["m/audio", "m:tensors"]);
+    let piece =
+        project.run(&["inspect", "--json", "out/m/pieces/audio/bmodel/audio.bmodel"]).ok().json();
+    assert_eq!(piece["nets"][0]["stages"][0]["outputs"][0]["shape"], json!([1, 13, 256]));
+}
+
+#[test]
+fn a_tensor_that_no_generator_reads_stops_the_build() {
+    let keys = json!({"quantize": "w4bf16", "frontend": "upstream"});
+    let project = project(&[], &table("m", "model", &keys));
+    let mut checkpoint = Model::tiny("llama").checkpoint();
+    checkpoint.add("model.layers.1.gate.weight", "BF16", &[256], Fill::Bytes(vec![0; 512]));
+    checkpoint.write(project.path("model"));
+    let run = project
+        .try_build(&[])
+        .exits(1)
+        .says("no piece reads the tensor model.layers.1.gate.weight");
+    assert!(!bmodel(&project, "m").exists() && !run.ran().contains(&"m:combine"));
+    project.build(&["m:tensors", "--set", "allow_unread=['*.gate.weight']"]);
+}
+
+#[test]
+fn gptq_that_upstream_would_unpack_wrongly_is_refused() {
+    let project = project(&[], &table("m", "model", &json!({"frontend": "upstream"})));
+    let model =
+        Model { format: Format::Gptq { bits: 4 }, dtype: "float16", ..Model::tiny("qwen2") };
+    let mut checkpoint = model.checkpoint();
+    let name = "model.layers.1.self_attn.q_proj.g_idx";
+    let reversed = (0..256_i32).rev().flat_map(|input| (input / model.group as i32).to_le_bytes());
+    checkpoint.add(name, "I32", &[256], Fill::Bytes(reversed.collect()));
+    checkpoint.write(project.path("model"));
+    project.build(&["m/block_0:mlir"]);
+    project.try_build(&["m/block_1:mlir"]).exits(1).says(name).says("act-order");
+
+    edit_config(&project, "model", |config| {
+        config["quantization_config"]["checkpoint_format"] = json!("gptq_v2")
+    });
+    project.try_build(&[]).exits(2).says("gptq_v2");
+}
+
+#[test]
+fn a_pickle_runs_code_only_if_it_is_trusted() {
+    const ADD_CALL: &str = "
+import os, sys, torch
+class MakesFolder:
+    def __reduce__(self): return os.mkdir, (sys.argv[2],)
+torch.save({**torch.load(sys.argv[1]), 'extra': MakesFolder()}, sys.argv[1])";
+    let project = project(&["pickled"], &table("m", "pickled", &json!({"quantize": "bf16"})));
+    let (weights, mark) = (project.path("pickled/pytorch_model.bin"), project.path("mark"));
+    upstream::succeed(upstream::command("python").args(["-c", ADD_CALL]).arg(weights).arg(&mark));
+    project.try_build(&["m/lm_head:mlir"]).exits(2).says("trust_remote_code = true");
+    assert!(!mark.exists());
+    project.build(&["m/lm_head:mlir", "--set", "trust_remote_code=true"]);
+    assert!(mark.exists());
+}
