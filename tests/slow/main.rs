@@ -5,4 +5,5 @@ mod kills;
 mod large;
 mod large_blob;
 mod resnet_bmodels;
+mod onnx_node_tests;
 mod sequences;

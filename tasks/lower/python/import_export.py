@@ -29,7 +29,7 @@ def load(path: str) -> Any:
         raise Refused(
             f"torch {torch.__version__} cannot load it: {error}\nif another version saved it, "
             "name that environment as `torch_python` in [toolchain]"
-        ) from None
+        ) from error
 
 
 def with_shapes(program: Any, given: dict[str, list[int]] | list[list[int]]) -> Any:
@@ -61,14 +61,14 @@ def with_shapes(program: Any, given: dict[str, list[int]] | list[list[int]]) -> 
     try:
         return torch.export.export(program.module(), arguments, keywords)
     except Exception as error:
-        raise Refused(f"it does not take these `input_shapes`: {error}") from None
+        raise Refused(f"it does not take these `input_shapes`: {error}") from error
 
 
 def import_program(program: Any) -> str:
     try:
         module = fx.export_and_import(program)
     except Exception as error:
-        raise Refused(f"torch-mlir cannot import it: {str(error)[:600]}") from None
+        raise Refused(f"torch-mlir cannot import it: {str(error)[:600]}") from error
     return str(module.operation.get_asm(enable_debug_info=True))
 
 

@@ -59,7 +59,7 @@ def main(settings_file: str, model: str, folder: str, problem: str) -> None:
         graph = onnx.load(model, load_external_data=False).graph
         inputs = inputs or seeded(graph, settings["shapes"], settings["seed"])
         outputs = evaluate(model, inputs)
-    except Exception as error:  # onnxruntime's errors have no base class of their own.
+    except Exception as error:  # noqa: BLE001 (onnxruntime's errors have no base class of their own)
         advice = "give `check` its `inputs` and `expected` values"
         Path(problem).write_text(f"onnxruntime cannot run it: {str(error).strip()}\n{advice}")
         return

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Error, Result, anyhow, bail};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use mlkiln_exec::{Job, Staged};
 use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef};
 use mlkiln_onnx::{MODEL_FILE, OnnxModel, Summary};
 use mlkiln_plan::{Planner, Settings};
-use mlkiln_toolchain::{ONNX_PYTHON, TORCH_PYTHON, UPSTREAM};
+use mlkiln_toolchain::{ONNX_PYTHON, TORCH_MLIR, TORCH_PYTHON, UPSTREAM};
 use serde_json::json;
 
 use crate::census::MLIR_FILE;
@@ -98,6 +98,13 @@ impl Model {
             File::Mlir(input, _) => import_mlir(graph, name, opt, input, &model),
             File::Onnx(onnx) => {
                 let python = mlkiln_toolchain::python(planner, &ONNX_PYTHON)?;
+                ensure!(
+                    python.minor() == TORCH_MLIR.python,
+                    "`onnx_python` is a Python {}, and torch-mlir is installed for {}; name an \
+                     environment of that version, or none",
+                    python.minor(),
+                    TORCH_MLIR.python
+                );
                 let packages = Some(opt.tool.clone());
                 import_onnx(
                     graph,

@@ -4,6 +4,7 @@ pub mod checkpoint;
 mod damage;
 pub mod http;
 mod observe;
+pub mod onnx;
 mod project;
 mod run;
 pub mod servers;

@@ -11,6 +11,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_hel
 
 from .graph import SHAPE_SIZED, Graph
 from .rules import RULES, expand_or_leave, leave
+from .rules.reductions import OLD_HARDMAX
 from .value import Refused, Value, shape_of
 
 LEAST_OPSET = 18
@@ -81,18 +82,17 @@ def _raise_opset(model: ModelProto) -> ModelProto:
         raise Refused(f"the model has opset {old}; export it with at most {newest}")
     if old >= LEAST_OPSET:
         return model
-    # ONNX's converter would give Hardmax and Resize their new meaning.
-    for node in _all_nodes(model.graph):
-        if node.op_type == "Hardmax" and old < 13:
-            raise Refused("Hardmax changed its meaning in opset 13; export with that or a later one")
     try:
         model = onnx.version_converter.convert_version(model, LEAST_OPSET)
     except (RuntimeError, onnx.version_converter.ConvertError) as error:
         reason = str(error).rpartition("failed: ")[2]
         raise Refused(f"cannot raise opset {old} to {LEAST_OPSET}: {reason}") from None
+    # The converter leaves these two as they are, though their meaning has changed.
     for node in _all_nodes(model.graph):
         if node.op_type == "Resize" and old < 11:
             _keep_old_resize(node)
+        if node.op_type == "Hardmax" and old < 13:
+            node.op_type = OLD_HARDMAX
     return model
 
 
@@ -134,9 +134,6 @@ def _check_type(value: Value, graph: Graph) -> None:
     kind: TypeProto = value.type
     if kind.WhichOneof("value") in (None, "tensor_type") and shape_of(kind) is None:
         node = next(node for node in graph.nodes if value.name in node.output)
-        if node.domain or not onnx.defs.has(node.op_type):
-            name = f"{node.domain}.{node.op_type}".lstrip(".")
-            raise Refused(f"{node.name}: {name} is not one of ONNX's standard operators")
         raise Refused(f"{node.name}: the rank of its result is known only at run time")
 
 

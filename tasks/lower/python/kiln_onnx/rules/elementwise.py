@@ -10,11 +10,10 @@ from ..fold import is_plain
 from ..value import Call, Refused, Unknown, Value, dtype_of
 from .table import rule
 
-UNARY = "Abs Ceil Cos Erf Exp Floor Log Neg Not Relu Round Sigmoid Sin Sqrt Tanh".split()
-BINARY = "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Mul Or Sub Where Xor".split()
 
-
-@rule(*UNARY, *BINARY)
+@rule("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Neg", "Relu", "Round", "Sigmoid", "Sin", "Sqrt")
+@rule("Tanh", "Add", "Div", "Mul", "Sub", "And", "Not", "Or", "Xor", "Where")
+@rule("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 def pointwise(call: Call) -> Value:
     return call.graph.primitive(call.op, *call.inputs)
 

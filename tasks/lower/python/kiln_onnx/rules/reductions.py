@@ -11,6 +11,8 @@ import numpy as np
 from ..value import Call, Refused, Unknown, Value
 from .table import rule
 
+OLD_HARDMAX = "HardmaxBeforeOpset13"
+
 
 def extreme(dtype: Any, highest: bool) -> Any:
     if dtype.kind in "iu":
@@ -106,6 +108,11 @@ def hardmax(call: Call) -> Value:
     axis = x.axis(call.get("axis", -1))
     places = call.graph.iota(x.dim(axis)).along(axis, x.rank)
     return x.op("ArgMax", axis=axis).equals(places).cast(x.dtype)
+
+
+@rule(OLD_HARDMAX)
+def old_hardmax(call: Call) -> Value:
+    return call[0].op("Flatten", axis=call.get("axis", 1)).op("Hardmax").reshape(call[0].dims)
 
 
 @rule("Softmax", "LogSoftmax")

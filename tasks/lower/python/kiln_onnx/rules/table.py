@@ -24,6 +24,10 @@ def rule(*ops: str) -> Callable[[Rule], Rule]:
 
 def leave(call: Call) -> list[Value]:
     """Leaves the call for torch-mlir, unless that is known to go wrong."""
+    # torch-mlir goes by the name alone, and would take another domain's Conv for ONNX's.
+    if call.graph.schema(call) is None:
+        name = f"{call.domain}.{call.op}".lstrip(".")
+        raise Refused(f"{name} is not one of ONNX's standard operators")
     if not call.domain and call.op in WRONG:
         applies, case = WRONG[call.op]
         if applies(call):

@@ -1,0 +1,202 @@
+"""Runs ONNX's own node tests through torch-mlir and generated C, and counts how each ends.
+
+Starting Python and a C compiler for each of 2,000 tests would take an hour. So this process does
+the import step with mlkiln's own code, and joins tests into larger models. `mlkiln run` does the
+rest. A joined model that fails is halved until each failure stands alone. Values are compared here,
+with the tolerance that each test states.
+"""
+
+import argparse
+import collections
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.compose
+from kiln_onnx.fold import KERNELS, is_plain
+from kiln_onnx.importer import import_model
+from kiln_onnx.prepare import prepare
+from kiln_onnx.value import Refused
+from onnx.backend.test.loader import load_model_tests
+
+COMMON = re.compile(
+    "Abs|Add|ArgMax|ArgMin|Attention|AveragePool|BatchNormalization|Cast|Ceil|Clip|Concat|Constant"
+    "|ConstantOfShape|Conv|ConvTranspose|Cos|CumSum|DepthToSpace|Div|Dropout|Einsum|Elu|Equal|Erf|Exp"
+    "|Expand|Flatten|Floor|Gather|GatherElements|GatherND|Gelu|Gemm|GlobalAveragePool|GlobalMaxPool"
+    "|Greater|GroupNormalization|HardSigmoid|HardSwish|Identity|InstanceNormalization|LRN"
+    "|LayerNormalization|LeakyRelu|Less|Log|LogSoftmax|MatMul|Max|MaxPool|Mean|Min|Mish|Mul|Neg|PRelu"
+    "|Pad|Pow|RMSNormalization|Range|Reciprocal|ReduceL2|ReduceMax|ReduceMean|ReduceMin|ReduceSum|Relu"
+    "|Reshape|Resize|RotaryEmbedding|ScatterND|Selu|Shape|Sigmoid|Sin|Slice|Softmax|Softplus"
+    "|SpaceToDepth|Split|Sqrt|Squeeze|Sub|Sum|Swish|Tanh|Tile|TopK|Transpose|Trilu|Unsqueeze|Where"
+)
+"""The operators of common CNNs and transformers."""
+
+PRIMITIVES = KERNELS.keys() | {"AveragePool", "Conv", "MatMul", "MaxPool", "Relu", "Sigmoid", "Tanh"}
+NODES_PER_MODEL = 400
+TORCH_MLIR_STEPS = {"import", "torch", "convert", "finalize", "verify", "print"}
+
+PASSED, WRONG = "passed", "WRONG VALUES"
+REFUSED, GENERATOR, TORCH_MLIR = (
+    "refused by mlkiln's import",
+    "refused by the C generator",
+    "failed in torch-mlir",
+)
+UNCHECKED = "built, but .npy cannot hold its values"
+
+
+@dataclass
+class Test:
+    case: Any
+    inputs: list[Any]
+    expected: list[Any]
+    model: Any = None
+    verdict: str = ""
+    reason: str = ""
+
+    @property
+    def is_plain(self) -> bool:
+        return all(isinstance(x, np.ndarray) and is_plain(x.dtype) for x in self.inputs + self.expected)
+
+    @property
+    def op(self) -> str:
+        nodes = self.case.model.graph.node
+        return str(nodes[0].op_type) if len(nodes) == 1 and "_expanded" not in self.case.name else ""
+
+    @property
+    def is_float(self) -> bool:
+        return self.is_plain and any("float" in x.dtype.name for x in self.inputs + self.expected)
+
+
+def as_array(value: Any) -> Any:
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.generic | int | float) else value
+
+
+def load(case: Any) -> Test:
+    inputs, expected = ([as_array(x) for x in side] for side in case.data_sets[0])
+    test = Test(case, inputs, expected)
+    names = (declared.name for declared in case.model.graph.input)
+    shapes = {name: list(x.shape) for name, x in zip(names, inputs, strict=False) if test.is_plain}
+    try:
+        test.model = prepare(onnx.ModelProto.FromString(case.model.SerializeToString()), shapes, True, "")
+    except Refused as refusal:
+        test.verdict, test.reason = REFUSED, str(refusal)
+    return test
+
+
+def groups(tests: list[Test]) -> Iterator[list[Test]]:
+    """Tests that will probably pass, joined by opset; the others alone."""
+    filling: dict[int, list[Test]] = collections.defaultdict(list)
+    for test in (test for test in tests if not test.verdict):
+        if not test.is_plain or any(node.op_type not in PRIMITIVES for node in test.model.graph.node):
+            yield [test]
+            continue
+        opset = next(item.version for item in test.model.opset_import if not item.domain)
+        filling[opset].append(test)
+        if sum(len(member.model.graph.node) + 5 for member in filling[opset]) > NODES_PER_MODEL:
+            yield filling.pop(opset)
+    yield from filling.values()
+
+
+def joined(tests: list[Test]) -> onnx.ModelProto:
+    model = onnx.ModelProto(ir_version=onnx.IR_VERSION, opset_import=tests[0].model.opset_import)
+    for number, test in enumerate(tests):
+        graph = test.model.graph
+        model.graph.MergeFrom(onnx.compose.add_prefix_graph(graph, f"t{number}_") if number else graph)
+    model.graph.name = "main"
+    return model
+
+
+def attempt(tests: list[Test], mlkiln: str, folder: Path) -> tuple[str, str] | None:
+    """Gives each test its verdict, or says why they could not be run."""
+    try:
+        with open(folder / "model.mlirbc", "wb") as file:
+            import_model(joined(tests)).write_bytecode(file)
+    except Refused as refusal:
+        return TORCH_MLIR, str(refusal)
+    (folder / "Build.toml").write_text('[c.test]\nmodel = "model.mlirbc"\nflags = ["-O0"]\n')
+    runs = all(test.is_plain for test in tests)
+    command = [mlkiln, "run" if runs else "build", "test"]
+    for number, value in enumerate(x for test in tests if runs for x in test.inputs):
+        np.save(folder / f"x{number}.npy", value.astype("f4") if value.dtype.name == "bfloat16" else value)
+        command += ["--input", f"x{number}.npy"]
+    outputs = [folder / f"y{n}.npy" for n in range(sum(len(test.expected) for test in tests if runs))]
+    command += [word for path in outputs for word in ("--output", path.name)]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if done.returncode:
+        failed = re.search(r"test:(\w+) failed: (.*(?:\n.*)?)", done.stderr)
+        step, reason = failed.groups() if failed else ("", done.stderr[-300:])
+        return TORCH_MLIR if step in TORCH_MLIR_STEPS else GENERATOR, reason
+    if not runs:
+        return UNCHECKED, ""
+    results = map(np.load, outputs)
+    for test in tests:
+        differences = [difference(next(results), expected, test.case) for expected in test.expected]
+        test.reason = "; ".join(filter(None, differences))
+        test.verdict = WRONG if test.reason else PASSED
+    return None
+
+
+def difference(got: Any, expected: Any, case: Any) -> str:
+    rtol = case.rtol
+    if expected.dtype.name == "bfloat16":
+        expected, rtol = expected.astype("f4"), max(rtol, 2**-6)  # As in ONNX's own runner.
+    if (got.shape, got.dtype) != (expected.shape, expected.dtype):
+        return f"{got.dtype}{got.shape} is not {expected.dtype}{expected.shape}"
+    same = got == expected
+    if expected.dtype.kind == "f":
+        same = np.isclose(got.astype("f8"), expected.astype("f8"), rtol, case.atol, equal_nan=True)
+    return "" if same.all() else f"{(~same).sum()} of {same.size}: {got[~same][:3]} for {expected[~same][:3]}"
+
+
+def judge(tests: list[Test], mlkiln: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        failure = attempt(tests, mlkiln, Path(folder))
+    if failure and len(tests) > 1:
+        judge(tests[: len(tests) // 2], mlkiln)
+        judge(tests[len(tests) // 2 :], mlkiln)
+    elif failure:
+        tests[0].verdict, tests[0].reason = failure[0], " ".join(failure[1].split())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mlkiln", help="the binary")
+    parser.add_argument("--every", type=int, default=1, help="take only every so many tests, besides Conv's")
+    parser.add_argument("--match", default="", help="take only tests whose names match")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    cases = sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+    chosen = [
+        case
+        for number, case in enumerate(cases)
+        if number % arguments.every == 0 or [node.op_type for node in case.model.graph.node] == ["Conv"]
+    ]
+    tests = [load(case) for case in chosen if re.search(arguments.match, case.name)]
+    for group in groups(tests):
+        judge(group, arguments.mlkiln)
+        for test in (test for test in group if test.verdict != PASSED):
+            print(f"{test.case.name}: {test.verdict}: {test.reason[:200]}", file=sys.stderr, flush=True)
+    for test in (test for test in tests if test.verdict == REFUSED):
+        print(f"{test.case.name}: {test.verdict}: {test.reason[:200]}", file=sys.stderr)
+    subsets = {
+        "all": tests,
+        "common": [test for test in tests if test.is_float and COMMON.fullmatch(test.op)],
+        "conv": [test for test in tests if test.op == "Conv"],
+    }
+    counts = {name: collections.Counter(test.verdict for test in part) for name, part in subsets.items()}
+    print(json.dumps({name: {"tests": count.total(), **count} for name, count in counts.items()}, indent=1))
+
+
+if __name__ == "__main__":
+    main()
