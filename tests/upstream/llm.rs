@@ -150,6 +150,29 @@ fn gptq_in_8_bits_overrides_the_mode_and_the_group_size() {
 }
 
 #[test]
+fn gptq_with_one_group_a_row_in_both_versions_of_its_format() {
+    let model = Model { format: Format::Gptq { bits: 4 }, ffn: 256, group: 256, ..f16("llama") };
+    let (mut checkpoint, keys) = (model.checkpoint(), json!({"seq_length": 128}));
+    checkpoint.config["quantization_config"]["group_size"] = json!(-1);
+    let project = project(&checkpoint, &keys);
+    let reference = Reference::of(&project.path("model"), &flags(&keys));
+    project.build(&[]);
+    assert_built_as(&project, &reference);
+
+    // The second version stores the same zero points without taking one off.
+    checkpoint.config["quantization_config"]["checkpoint_format"] = json!("gptq_v2");
+    let zeros: Vec<_> =
+        checkpoint.tensors.keys().filter(|name| name.ends_with("qzeros")).cloned().collect();
+    for name in zeros {
+        let raised = checkpoint.bytes(&name).iter().map(|pair| pair + 0x11).collect();
+        checkpoint.tensors.get_mut(&name).unwrap().fill = Fill::Bytes(raised);
+    }
+    checkpoint.write(project.path("model"));
+    project.build(&[]);
+    upstream::assert_same_model(&project.path("out/m/m.bmodel"), &reference.file("bmodel"));
+}
+
+#[test]
 fn awq_in_a_bfloat16_checkpoint_with_a_decode_stage() {
     same_as_upstream(
         Model { format: Format::Awq, ..Model::tiny("qwen2") }.checkpoint(),
