@@ -63,3 +63,11 @@ fn minilm_goes_from_the_hub_to_c_and_matches_onnxruntime() {
     assert_eq!(project.build(&[]).node("minilm:check")["status"], "ran");
     project.build(&[]).ran_only(&[]);
 }
+
+#[test]
+fn resnet_18_goes_to_small_c_that_matches_onnxruntime() {
+    let project = Project::new("[c.resnet]\nmodel = 'resnet18.onnx'\ncheck = true");
+    std::fs::copy(onnx::resnet18(), project.path("resnet18.onnx")).expect("it can be copied");
+    assert_eq!(project.build(&[]).node("resnet:check")["status"], "ran");
+    assert!(project.read("out/resnet/resnet.c").len() < 2_000_000);
+}

@@ -2,17 +2,8 @@
 
 use std::fs;
 
-use mlkiln_testkit::upstream::{command, environment, package, succeed};
-use mlkiln_testkit::{Project, Run};
-
-const EXPORT: &str = r#"
-import torch, torchvision
-from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file
-model = torchvision.models.resnet18().eval()
-model.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
-torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), "resnet18.onnx", dynamo=False, opset_version=17)
-"#;
+use mlkiln_testkit::upstream::{environment, package};
+use mlkiln_testkit::{Project, Run, onnx};
 
 const BUILD: &str = r#"
 [cnn.resnet]
@@ -38,7 +29,7 @@ fn steps(run: &Run) -> Vec<&str> {
 #[test]
 fn resnet_18_in_two_formats_for_two_chips_is_accurate_and_shares_its_work() {
     let project = Project::new(BUILD).with_env("MLKILN_PYTHON", environment());
-    succeed(command("python").current_dir(&project.root).args(["-c", EXPORT]));
+    fs::copy(onnx::resnet18(), project.path("resnet18.onnx")).expect("the model can be copied");
     let photographs = package().with_file_name("skimage").join("data");
     let photograph = |name: &str| fs::read(photographs.join(name)).expect("scikit-image has it");
     for name in ["astronaut.png", "coffee.png", "motorcycle_left.png", "rocket.jpg"] {

@@ -1,8 +1,10 @@
 //! `check`: running the compiled model, and comparing what it gives.
 
 use anyhow::{Context, Result, bail, ensure};
+use mlkiln_cache::TreePath;
 use mlkiln_exec::{Command, Job, Staged, Tool};
 use mlkiln_graph::{Input, Node, NodeRef, Run};
+use mlkiln_lower::{onnxruntime_reference, reference_file};
 use mlkiln_plan::{Planner, Settings};
 use mlkiln_stablehlo::Tensor;
 
@@ -13,32 +15,57 @@ use crate::{Interface, Profile, compare, coral, npy};
 pub const DEFAULT_TOLERANCE: f64 = 1e-4;
 
 /// A `.npy` file with its name for messages.
-pub type Array = (String, Input);
+type Array = (String, Input);
 
 /// What to run a model on, and what must come of it besides the module's own checks.
 pub struct Check {
-    pub inputs: Vec<Array>,
-    pub expected: Vec<Array>,
-    pub tolerance: f64,
+    values: Values,
+    tolerance: f64,
+}
+
+enum Values {
+    Files {
+        inputs: Vec<Array>,
+        expected: Vec<Array>,
+    },
+    /// The node that has run onnxruntime.
+    Reference(NodeRef),
 }
 
 impl Check {
     /// The target's check, if it has one.
     pub fn read(planner: &Planner, settings: &Settings) -> Result<Option<Self>> {
         let Some(table) = settings.table("check") else {
-            let own =
-                Self { inputs: Vec::new(), expected: Vec::new(), tolerance: DEFAULT_TOLERANCE };
-            return Ok(settings.flag("check").then_some(own));
+            if !settings.flag("check") {
+                return Ok(None);
+            }
+            let values = match onnxruntime_reference(planner, settings, Vec::new(), 0)? {
+                Some(reference) => Values::Reference(reference),
+                None => Values::Files { inputs: Vec::new(), expected: Vec::new() },
+            };
+            return Ok(Some(Self { values, tolerance: DEFAULT_TOLERANCE }));
         };
         let arrays = |key| -> Result<Vec<_>> {
             let array = |path: &str| Ok((path.to_owned(), planner.input(&table, key, path)?));
             table.texts(key).into_iter().map(array).collect()
         };
         let tolerance = table.float("tolerance").unwrap_or(DEFAULT_TOLERANCE);
-        if tolerance < 0.0 {
-            bail!(table.problem("tolerance", "`tolerance` must not be negative"));
+        if !(0.0..f64::INFINITY).contains(&tolerance) {
+            bail!(table.problem("tolerance", "`tolerance` must be finite and not negative"));
         }
-        Ok(Some(Self { inputs: arrays("inputs")?, expected: arrays("expected")?, tolerance }))
+        let (inputs, expected, seed) =
+            (arrays("inputs")?, arrays("expected")?, table.integer("seed"));
+        let given = inputs.iter().map(|(_, file)| file.clone()).collect();
+        let reference = match expected.is_empty() {
+            true => onnxruntime_reference(planner, settings, given, seed.unwrap_or(0))?,
+            false => None,
+        };
+        if seed.is_some() && (reference.is_none() || !inputs.is_empty()) {
+            let message = "`seed` is for an ONNX model whose check has no `inputs` or `expected`";
+            bail!(table.problem("seed", message).help("remove it"));
+        }
+        let values = reference.map_or(Values::Files { inputs, expected }, Values::Reference);
+        Ok(Some(Self { values, tolerance }))
     }
 
     /// Adds `NAME:check`, which runs `program`.
@@ -51,9 +78,14 @@ impl Check {
     ) -> Result<NodeRef> {
         let node = Node::new(format!("{name}:check"), "c check", 1);
         let mut node = node.result_of("program", program).setting("tolerance", self.tolerance);
-        for (role, arrays) in [("input", &self.inputs), ("expected output", &self.expected)] {
-            for (number, (_, file)) in arrays.iter().enumerate() {
-                node = node.input(format!("{role} {number}"), file);
+        match &self.values {
+            Values::Reference(reference) => node = node.result_of("reference", *reference),
+            Values::Files { inputs, expected } => {
+                for (role, arrays) in [("input", inputs), ("expected output", expected)] {
+                    for (number, (_, file)) in arrays.iter().enumerate() {
+                        node = node.input(format!("{role} {number}"), file);
+                    }
+                }
             }
         }
         let mut emulator = Vec::new();
@@ -66,7 +98,13 @@ impl Check {
 
     fn run(&self, run: &mut Run<'_>, program: NodeRef, emulator: &[Tool]) -> Result<()> {
         let interface: Interface = run.facts(program)?;
-        let (inputs, expected) = (load(run, &self.inputs)?, load(run, &self.expected)?);
+        let (inputs, expected) = match &self.values {
+            Values::Files { inputs, expected } => (load(run, inputs)?, load(run, expected)?),
+            Values::Reference(node) => (
+                load(run, &of_reference(*node, "input", interface.inputs.len())?)?,
+                load(run, &of_reference(*node, "output", interface.outputs.len())?)?,
+            ),
+        };
         ensure!(
             !expected.is_empty() || !interface.checks.is_empty(),
             "there is nothing to check: the module has no `check.*` calls\n\
@@ -92,8 +130,19 @@ impl Check {
             worst =
                 worst.max(error.with_context(|| format!("output {number} differs from {name}"))?);
         }
+        if !expected.is_empty() {
+            run.note(format_args!("the largest error is {worst:.1e}"));
+        }
         run.set_facts(&serde_json::json!({ "largest_error": worst }))
     }
+}
+
+fn of_reference(node: NodeRef, side: &str, count: usize) -> Result<Vec<Array>> {
+    let array = |number| {
+        let path = TreePath::new(reference_file(side, number))?;
+        Ok((format!("onnxruntime's {side} {number}"), Input::Output(node, path)))
+    };
+    (0..count).map(array).collect()
 }
 
 fn load(run: &Run<'_>, arrays: &[Array]) -> Result<Vec<(String, Tensor)>> {

@@ -14,7 +14,9 @@ use crate::{Options, Profile, Weights};
 pub const KIND: Kind = Kind { name: "c", about: "A model as dependency-free C.", keys: KEYS, plan };
 
 const KEYS: &[Key] = &[
-    Key::new("model", Type::Path, "A StableHLO module as text.").required(),
+    Key::new("model", Type::Path, "StableHLO or Torch MLIR, an .onnx file, or a .pt2 file.")
+        .required(),
+    mlkiln_lower::INPUT_SHAPES,
     Key::new(
         "profile",
         Type::Choice(Profile::NAMES),
@@ -47,13 +49,14 @@ const KEYS: &[Key] = &[
     Key::new(
         "check",
         Type::Either(&[Type::Flag, Type::Table(CHECK_KEYS)]),
-        "Run the compiled model against .npy files, or with true the module's own check.* calls.",
+        "Run the compiled model against .npy files; true uses onnxruntime or the module's check.* calls.",
     ),
 ];
 
 const CHECK_KEYS: &[Key] = &[
     Key::new("inputs", Type::List(&Type::Path), "A .npy file for each input."),
     Key::new("expected", Type::List(&Type::Path), "A .npy file for each output."),
+    Key::new("seed", Type::Integer(0, u32::MAX as u64), "Draws the inputs of an ONNX model."),
     Key::new("tolerance", Type::Float, "The most that |got - expected| / (1 + |expected|) may be.")
         .or(Fallback::Float(DEFAULT_TOLERANCE)),
 ];
@@ -68,7 +71,10 @@ struct Target {
 /// The target's model as StableHLO, with its name for messages.
 fn model(planner: &Planner, settings: &Settings) -> Result<(Input, String)> {
     let written = settings.text("model").context("the model is required")?;
-    Ok((planner.input(settings, "model", written)?, written.to_owned()))
+    Ok(match mlkiln_lower::to_stablehlo(planner, settings)? {
+        given @ Input::Source(_) => (given, written.to_owned()),
+        lowered => (lowered, format!("{written} as StableHLO")),
+    })
 }
 
 impl Target {

@@ -19,7 +19,7 @@ mod stages;
 use anyhow::{Context, Result};
 use mlkiln_plan::{Fallback, Key, Kind, Planned, Planner, Settings, Type};
 
-pub use reference::onnxruntime_reference;
+pub use reference::{onnxruntime_reference, reference_file};
 pub use stablehlo::to_stablehlo;
 
 use crate::backend::{Stage, Target};

@@ -13,9 +13,14 @@ use crate::scripts::{Program, REFERENCE};
 
 const FOLDER: &str = "values";
 
+/// The output of [`onnxruntime_reference`] that holds the model's `input` or `output` `number`.
+pub fn reference_file(side: &str, number: usize) -> String {
+    format!("{FOLDER}/{side}_{number}.npy")
+}
+
 /// Adds `NAME:reference`, which runs the target's `model`, as the user wrote it, in onnxruntime:
-/// on the .npy files `inputs`, or if there are none, on values drawn from `seed`. Its outputs are
-/// `values/input_N.npy` and `values/output_N.npy`. Gives `None` unless the model is ONNX.
+/// on the .npy files `inputs`, or if there are none, on values drawn from `seed`. Gives
+/// `None` unless the model is ONNX.
 pub fn onnxruntime_reference(
     planner: &Planner,
     settings: &Settings,

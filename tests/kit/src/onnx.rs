@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::upstream::succeed;
+use crate::upstream::{self, succeed};
 use crate::{Project, binary, dev_dir, repository, toolchain_dir};
 
 /// The root of a tool, which mlkiln installs if it has to.
@@ -25,6 +25,26 @@ pub fn python() -> Command {
     let mut command = Command::new(install("onnx_python").join("bin/python"));
     command.arg("-B");
     command
+}
+
+/// The trained ResNet-18 as an ONNX file. It is kept between runs, so leave it as it is.
+pub fn resnet18() -> PathBuf {
+    const EXPORT: &str = "
+import sys, torch, torchvision
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+model = torchvision.models.resnet18().eval()
+model.load_state_dict(load_file(hf_hub_download('timm/resnet18.a1_in1k', 'model.safetensors')))
+torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), sys.argv[1], dynamo=False, opset_version=17)";
+    let kept =
+        dev_dir().join(format!("resnet18-{:.16}.onnx", blake3::hash(EXPORT.as_bytes()).to_hex()));
+    if !kept.exists() {
+        let mut export = upstream::command("python");
+        let file = tempfile::NamedTempFile::new_in(dev_dir()).expect("a temporary file");
+        succeed(export.args(["-c", EXPORT]).arg(file.path()));
+        file.persist(&kept).expect("keeping the model");
+    }
+    kept
 }
 
 /// Runs Conv's node tests and `every` so many of the others, prints the counts, and asserts that
