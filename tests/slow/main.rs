@@ -4,6 +4,6 @@ mod installed;
 mod kills;
 mod large;
 mod large_blob;
-mod resnet_bmodels;
 mod onnx_node_tests;
+mod resnet_bmodels;
 mod sequences;
