@@ -27,6 +27,7 @@ from kiln_onnx.importer import import_model
 from kiln_onnx.prepare import prepare
 from kiln_onnx.value import Refused
 from onnx.backend.test.loader import load_model_tests
+from onnx.reference import ReferenceEvaluator
 
 COMMON = re.compile(
     "Abs|Add|ArgMax|ArgMin|Attention|AveragePool|BatchNormalization|Cast|Ceil|Clip|Concat|Constant"
@@ -51,6 +52,7 @@ REFUSED, GENERATOR, TORCH_MLIR = (
     "failed in torch-mlir",
 )
 UNCHECKED = "built, but .npy cannot hold its values"
+UNATTAINABLE = "equal to ONNX's reference evaluator, which misses the expected values too"
 
 
 @dataclass
@@ -141,10 +143,24 @@ def attempt(tests: list[Test], mlkiln: str, folder: Path) -> tuple[str, str] | N
         return UNCHECKED, ""
     results = map(np.load, outputs)
     for test in tests:
-        differences = [difference(next(results), expected, test.case) for expected in test.expected]
-        test.reason = "; ".join(filter(None, differences))
-        test.verdict = WRONG if test.reason else PASSED
+        got = [next(results) for _ in test.expected]
+        test.reason = differences(got, test.expected, test.case)
+        test.verdict = PASSED if not test.reason else UNATTAINABLE if is_unattainable(test, got) else WRONG
     return None
+
+
+def is_unattainable(test: Test, got: list[Any]) -> bool:
+    """An expanded test expects its operator's values, which its own graph may round away."""
+    if "_expanded" not in test.case.name:
+        return False
+    model = test.case.model
+    inputs = {declared.name: x for declared, x in zip(model.graph.input, test.inputs, strict=False)}
+    reference = [np.asarray(x) for x in ReferenceEvaluator(model).run(None, inputs)]
+    return bool(differences(reference, test.expected, test.case)) and not differences(got, reference, test.case)
+
+
+def differences(got: list[Any], expected: list[Any], case: Any) -> str:
+    return "; ".join(filter(None, (difference(*pair, case) for pair in zip(got, expected, strict=True))))
 
 
 def difference(got: Any, expected: Any, case: Any) -> str:

@@ -9,6 +9,20 @@ use crate::models::{assert_in_order, example, with_conv};
 
 const CONV: &str = "model = 'conv.onnx'\ninput_shapes = [1, 3, 5, 5]";
 
+/// Each backend's name, its convolution, and its word in the name of torch-mlir's pipeline.
+const BACKENDS: [(&str, &str, &str); 3] = [
+    ("linalg", "linalg.conv", "linalg-on-tensors"),
+    ("stablehlo", "stablehlo.convolution", "stablehlo"),
+    ("tosa", "tosa.conv2d", "tosa"),
+];
+
+/// What a backend's whole pipeline makes of the stage `torch` of the target `m`.
+fn by_torch_mlir_alone(project: &Project, pipeline: &str) -> String {
+    let mut whole = Command::new(onnx::torch_mlir().join("torch_mlir/_mlir_libs/torch-mlir-opt"));
+    whole.arg(project.path("out/m/m.torch.mlir"));
+    succeed(whole.arg(format!("--torch-backend-to-{pipeline}-backend-pipeline")))
+}
+
 #[test]
 fn the_example_lowers_to_three_backends_with_one_import_and_one_torch_stage() {
     let project = example("lower");
@@ -40,11 +54,7 @@ fn conv_becomes_linalgs_convolution_on_a_filled_empty_tensor() {
 
 #[test]
 fn torch_c_ops_appear_and_are_finalised_away_as_in_torch_mlirs_own_pipelines() {
-    for (to, op, pipeline) in [
-        ("linalg", "linalg.conv", "linalg-on-tensors"),
-        ("stablehlo", "stablehlo.convolution", "stablehlo"),
-        ("tosa", "tosa.conv2d", "tosa"),
-    ] {
+    for (to, op, pipeline) in BACKENDS {
         let emit = "emit = ['import', 'torch', 'convert', 'finalize']";
         let project = with_conv(&format!("[lower.m]\n{CONV}\nto = '{to}'\n{emit}"));
         project.build(&[]);
@@ -56,12 +66,7 @@ fn torch_c_ops_appear_and_are_finalised_away_as_in_torch_mlirs_own_pipelines() {
             &["torch_c.to_builtin_tensor", op, "torch_c.from_builtin_tensor"],
         );
         assert!(stage("finalize").contains(op) && !stage("finalize").contains("torch"));
-
-        let mut whole =
-            Command::new(onnx::torch_mlir().join("torch_mlir/_mlir_libs/torch-mlir-opt"));
-        whole.arg(project.path("out/m/m.torch.mlir"));
-        whole.arg(format!("--torch-backend-to-{pipeline}-backend-pipeline"));
-        assert_eq!(project.read("out/m/m.mlir"), succeed(&mut whole));
+        assert_eq!(project.read("out/m/m.mlir"), by_torch_mlir_alone(&project, pipeline));
     }
 }
 
@@ -125,4 +130,20 @@ fn passes_can_be_given_by_stage() {
         "m:print",
     ]);
     assert!(!project.read("out/m/m.mlir").contains("torch_c"));
+}
+
+#[test]
+fn dynamic_shapes_reach_each_backend_as_in_torch_mlirs_own_pipelines() {
+    const TYPE: &str = "!torch.vtensor<[?,3],f32>";
+    for (to, pipeline) in BACKENDS.map(|(to, _, pipeline)| (to, pipeline)) {
+        let project =
+            Project::new(&format!("[lower.m]\nmodel = 'net.mlir'\nto = '{to}'\nemit = 'torch'"));
+        let product = format!("%z = torch.aten.mul.Tensor %x, %y : {TYPE}, {TYPE} -> {TYPE}");
+        project.write(
+            "net.mlir",
+            format!("func.func @f(%x: {TYPE}, %y: {TYPE}) -> {TYPE} {{\n{product}\nreturn %z : {TYPE}\n}}"),
+        );
+        project.build(&[]);
+        assert_eq!(project.read("out/m/m.mlir"), by_torch_mlir_alone(&project, pipeline));
+    }
 }

@@ -101,10 +101,10 @@ pub static STABLEHLO: Backend = Backend {
 static TOSA: Backend = Backend {
     name: "tosa",
     convert: "func.func(torch-fuse-quantized-ops,\
-        convert-torch-to-tosa{require-full-tosa-conversion=false},tosa-layerwise-constant-fold,\
-        tosa-reduce-transposes,tosa-make-broadcastable,canonicalize,cse),\
+        convert-torch-to-tosa{require-full-tosa-conversion=false},canonicalize,cse),\
         torch-func-backend-type-conversion",
     finalize: "func.func(canonicalize,torch-finalizing-backend-type-conversion)",
-    verify: "torch-verify-tosa-backend-contract",
+    // The same goes for the passes that fold constants and transposes.
+    verify: "torch-verify-tosa-backend-contract,torch-backend-to-tosa-backend-pipeline",
     advice: STABLEHLO.advice,
 };

@@ -45,8 +45,12 @@ impl Census {
         census
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.ops.keys().map(String::as_str)
+    }
+
     pub fn has(&self, prefix: &str) -> bool {
-        self.ops.keys().any(|name| name.starts_with(prefix))
+        self.names().any(|name| name.starts_with(prefix))
     }
 
     /// Only the uses that `keep` accepts, given the op's name and its origin.

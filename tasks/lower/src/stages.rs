@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Error, Result, anyhow, bail};
-use mlkiln_cache::TreePath;
-use mlkiln_graph::{Graph, Input, Node, NodeRef, Run};
+use mlkiln_graph::{Graph, Node, NodeRef, Run};
 use serde::{Deserialize, Serialize};
 
 use crate::backend::{Backend, Stage, Target};
 use crate::census::{Census, MLIR_FILE, is_torch};
-use crate::opt::{BYTECODE, Opt, TEXT, first_error, was_rejected};
+use crate::opt::{Opt, TEXT, first_error, was_rejected};
 use crate::passes::{self, Passes};
 
 const ONNX_OP: &str = "torch.operator \"onnx.";
@@ -22,17 +21,23 @@ pub enum Form {
     Export,
     ScriptModule,
     ScriptFunction,
+    /// It has operators that are not PyTorch's own, for `passes` or a backend to convert.
+    Custom,
     /// It has `torch_c` ops, so it is past that contract already.
     PartlyConverted,
 }
 
 impl Form {
     pub fn of(census: &Census) -> Self {
+        let is_custom = |name: &str| {
+            name.strip_prefix("torch.operator \"").is_some_and(|name| !name.starts_with("torch."))
+        };
         let signs = [
             (census.has(ONNX_OP), Self::Onnx),
             (census.has("torch_c."), Self::PartlyConverted),
             (census.has("torch.nn_module"), Self::ScriptModule),
             (census.has_mutable_tensors, Self::ScriptFunction),
+            (census.names().any(is_custom), Self::Custom),
         ];
         signs.into_iter().find(|(found, _)| *found).map_or(Self::Export, |(_, form)| form)
     }
@@ -48,6 +53,11 @@ impl Form {
             }
             Self::ScriptModule => "torchscript-module-to-torch-backend-pipeline",
             Self::ScriptFunction => "torch-function-to-torch-backend-pipeline",
+            // The pipeline for exports, but for its pass that refuses every unknown operator.
+            Self::Custom => {
+                "inline,func.func(canonicalize,torch-decompose-complex-ops,\
+                 torch-recompose-complex-ops,canonicalize)"
+            }
             Self::PartlyConverted => "",
         }
     }
@@ -100,9 +110,8 @@ impl<'a> Lowering<'a> {
         ] {
             let node = self.node(stage.name(), "lower-passes").setting("passes", pipeline);
             last = self.add(node, last, move |steps, run, input| {
-                let staged = run.stage(input)?;
-                match steps.opt.transform(run, staged, pipeline) {
-                    Ok(folder) => run.keep(&folder, BYTECODE),
+                match steps.opt.advance(run, input, pipeline) {
+                    Ok(()) => Ok(()),
                     Err(error) => Err(steps.explain(run, input, backend, stage, error)?),
                 }
             });
@@ -114,8 +123,7 @@ impl<'a> Lowering<'a> {
     /// A node whose output [`TEXT`] is the module of `node`.
     pub fn print(&self, step: &str, node: NodeRef) -> NodeRef {
         self.add(self.node(step, "lower-print"), node, |steps, run, input| {
-            let staged = run.stage(input)?;
-            let folder = steps.opt.run(run, (BYTECODE, staged), &[], TEXT)?;
+            let folder = steps.opt.print(run, input, &[], TEXT)?;
             run.keep(&folder, TEXT)
         })
     }
@@ -127,9 +135,9 @@ impl<'a> Lowering<'a> {
         let node = self.node(&format!("{stage}-passes"), "lower-user-passes");
         let passes = passes.to_vec();
         self.add(node.setting("passes", passes.join(",")), before, move |steps, run, input| {
-            let (pipeline, staged) = (passes::pipeline(&steps.opt, run, &passes)?, run.stage(input)?);
-            match steps.opt.transform(run, staged, &pipeline) {
-                Ok(folder) => run.keep(&folder, BYTECODE),
+            let pipeline = passes::pipeline(&steps.opt, run, &passes)?;
+            match steps.opt.advance(run, input, &pipeline) {
+                Ok(()) => Ok(()),
                 Err(error) if was_rejected(&error) && pipeline.contains("-backend-") => {
                     let left = steps.opt.census_of(run, input)?.only(|name, _| is_torch(name));
                     let Some(table) = left.table(&steps.model) else { return Err(error) };
@@ -148,19 +156,18 @@ impl<'a> Lowering<'a> {
         &self,
         node: Node,
         before: NodeRef,
-        work: impl Fn(&Steps, &mut Run<'_>, &Input) -> Result<()> + Send + Sync + 'static,
+        work: impl Fn(&Steps, &mut Run<'_>, NodeRef) -> Result<()> + Send + Sync + 'static,
     ) -> NodeRef {
-        let input = Input::Output(before, TreePath::new(BYTECODE).expect("it is a plain name"));
         let steps = self.steps.clone();
-        self.graph.add(node.input("module", &input), move |run| work(&steps, run, &input))
+        self.graph.add(node.result_of("module", before), move |run| work(&steps, run, before))
     }
 }
 
 impl Steps {
-    fn torch(&self, run: &mut Run<'_>, input: &Input, form: Form) -> Result<()> {
-        let (model, staged) = (&self.model, run.stage(input)?);
+    fn torch(&self, run: &mut Run<'_>, input: NodeRef, form: Form) -> Result<()> {
+        let model = &self.model;
         let heading = format!("`{model}` does not meet the Torch backend contract");
-        let folder = match self.opt.transform(run, staged, form.pipeline()) {
+        let folder = match self.opt.continue_from(run, input, form.pipeline()) {
             Ok(folder) => folder,
             Err(error) => {
                 return Err(self.stopped_at(run, input, &heading, TORCH_ADVICE, error)?);
@@ -180,7 +187,7 @@ impl Steps {
     fn explain(
         &self,
         run: &mut Run<'_>,
-        input: &Input,
+        input: NodeRef,
         backend: &Backend,
         stage: Stage,
         error: Error,
@@ -209,7 +216,7 @@ impl Steps {
     fn stopped_at(
         &self,
         run: &mut Run<'_>,
-        input: &Input,
+        input: NodeRef,
         heading: &str,
         advice: &str,
         error: Error,

@@ -121,9 +121,12 @@ def softmax(call: Call) -> Value:
     axes = [x.axis(call.get("axis", -1))]
     shifted = x - x.reduce("Max", axes)
     grown = shifted.op("Exp")
-    total = grown.reduce("Sum", axes)
-    result = grown / total if call.op == "Softmax" else shifted - total.op("Log")
-    return result.cast(call[0].dtype)
+    if call.op == "Softmax":
+        return (grown / grown.reduce("Sum", axes)).cast(call[0].dtype)
+    # The maximum's 1 stays out of the sum, where it would swallow the small terms.
+    is_top = shifted.equals(0)
+    rest = is_top.where(0, grown).reduce("Sum", axes) + (is_top.cast(x.dtype).reduce("Sum", axes) - 1)
+    return (shifted - rest.op("Log1p")).cast(call[0].dtype)
 
 
 @rule("CumSum", "CumProd")

@@ -58,7 +58,7 @@ def _coordinates(
     centred = (at + 0.5) / scale - 0.5
     if bounds is not None:
         start, end = bounds.take(0) * (length - 1), bounds.take(1) * (length - 1)
-        return at * 0 + (start + end) / 2 if count == 1 else start + at * (end - start) / (width - 1)
+        return at * 0 + (start + end) / 2 if count == 1 else start + at * (end - start) / (count - 1)
     match mode := call.get("coordinate_transformation_mode", "half_pixel"):
         case "half_pixel":
             return centred
@@ -67,7 +67,7 @@ def _coordinates(
         case "pytorch_half_pixel":
             return at if count == 1 else centred
         case "align_corners":
-            return at if count == 1 else at * (length - 1) / (width - 1)
+            return at if count == 1 else at * (length - 1) / (count - 1)
         case "asymmetric":
             return at / scale
         case "tf_half_pixel_for_nn":
