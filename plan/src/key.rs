@@ -201,9 +201,7 @@ impl Type {
                     .try_for_each(|entry| item.check(&entry.name, &mut entry.value));
             }
             (Self::Either(options), data) => {
-                let fitting =
-                    options.iter().find(|option| option.has_form_of(data)).ok_or_else(wrong)?;
-                return fitting.check(name, value);
+                return Self::fitting(options, data).ok_or_else(wrong)?.check(name, value);
             }
             _ => return Err(wrong().help(format_args!("this is {found}"))),
         };
@@ -211,6 +209,12 @@ impl Type {
             value.data = data;
         }
         Ok(())
+    }
+
+    /// The option that `data` is written as; failing that, a list of which it is the only item.
+    fn fitting(options: &[Self], data: &Data) -> Option<Self> {
+        let exact = options.iter().find(|option| option.has_form_of(data));
+        exact.or_else(|| options.iter().find(|option| matches!(option, Self::List(_)))).copied()
     }
 
     fn has_form_of(self, data: &Data) -> bool {
@@ -267,11 +271,7 @@ impl Type {
             }
             (Self::Table(keys), Data::Table(entries)) => paths_in(keys, entries, found),
             (Self::Either(options), data) => {
-                options
-                    .iter()
-                    .find(|o| o.has_form_of(data))
-                    .into_iter()
-                    .for_each(|o| o.paths(value, found));
+                Self::fitting(options, data).into_iter().for_each(|o| o.paths(value, found));
             }
             _ => {}
         }
