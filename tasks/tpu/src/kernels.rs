@@ -236,7 +236,8 @@ pub(crate) fn check_nothing_was_dropped(folder: &Path) -> Result<()> {
     let Ok(list) = fs_err::read(folder.join(crate::deploy::file::OPERATIONS)) else {
         return Ok(());
     };
-    let operations: Vec<Operation> = serde_json::from_slice(&list).unwrap_or_default();
+    let operations: Vec<Operation> =
+        serde_json::from_slice(&list).context("cannot read the compiler's list of operations")?;
     // An operation is listed once for each core, and some cores may have nothing to do.
     let works = |line| operations.iter().any(|each| each.line == line && each.before != each.after);
     let dropped =
