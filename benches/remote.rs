@@ -17,6 +17,7 @@ use serde_json::Value;
 
 use crate::measure::{Cost, measure};
 
+const TARGET: &str = "smollm2";
 const BMODEL: &str = "out/smollm2/smollm2.bmodel";
 const CACHE: &str = "MLKILN_REMOTE_CACHE";
 const ROUNDS: usize = 5;
@@ -28,7 +29,7 @@ const LEAST_SPEEDUP: f64 = 25.0;
 fn main() {
     let build_toml = fs::read_to_string(repository().join("Build.toml")).unwrap();
     let first = Project::new(&build_toml);
-    first.build(&[]);
+    first.build(&[TARGET]);
     let bmodel = fs::read(first.path(BMODEL)).unwrap();
     let peer = std::env::args().all(|word| word != "alone").then(|| run_upstream(&first));
     println!("The bmodel has {:.1} MB.", bmodel.len() as f64 / 1e6);
@@ -41,7 +42,8 @@ fn main() {
     println!("|---|--:|--:|--:|--:|--:|--:|--:|---|");
 
     let row = |name: &str, attach: &dyn Fn(Project) -> Project| {
-        let upload = measure(attach(first.clone()).command(&["build", "--remote-required"]));
+        let upload =
+            measure(attach(first.clone()).command(&["build", TARGET, "--remote-required"]));
         let mut rounds = [(); ROUNDS].map(|()| {
             let machine = attach(Project::new(&build_toml));
             machine.write("Build.lock", first.read("Build.lock"));
@@ -86,6 +88,7 @@ fn restore(machine: Project, bmodel: &[u8]) -> (Cost, f64, f64) {
     let before = loopback_bytes();
     let cost = measure(machine.command(&[
         "build",
+        TARGET,
         "--locked",
         "--remote-required",
         "--report",

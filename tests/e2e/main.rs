@@ -2,6 +2,13 @@
 
 mod build_file;
 mod bundles;
+mod c_checks;
+mod c_code;
+mod c_models;
+mod c_mutations;
+mod c_ops;
+mod c_rebuilds;
+mod c_refusals;
 mod cnn_refusals;
 mod convert;
 mod failures;

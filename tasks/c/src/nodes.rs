@@ -14,7 +14,7 @@ use crate::coral::{self, Memories};
 use crate::{Interface, Options, Profile, generate};
 
 /// Raise it whenever the generated C or the harness changes.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 pub const OBJECT: &str = "model.o";
 /// The compiler's account of each function's stack, beside the object.

@@ -303,14 +303,31 @@ mod tests {
     }
 
     #[test]
+    fn graphs_nested_without_end_are_refused() {
+        let branch = |graph: Vec<u8>, _| field(1, &[&field(5, &[&field(6, &[&graph])])]);
+        let graph = (0..1000).fold(Vec::new(), branch);
+        assert!(error(&[vec![8, 9], field(7, &[&graph])].concat()).contains("nest more than"));
+    }
+
+    /// `MLKILN_FUZZ_CASES` makes the run longer.
+    #[test]
     fn random_damage_is_refused_or_read_but_never_panics() {
-        let mut random = fastrand::Rng::with_seed(8);
-        let damaged = |_: &u32| {
-            let mut file = model("w.bin");
-            let at = random.usize(..file.len());
-            file[at] = random.u8(..);
+        let cases = std::env::var("MLKILN_FUZZ_CASES").map_or(5000, |cases| cases.parse().unwrap());
+        let (mut random, sample) = (fastrand::Rng::with_seed(8), model("w.bin"));
+        let damaged = |_: &usize| {
+            let mut file = sample.clone();
+            for _ in 0..random.u8(1..4) {
+                let (at, from) =
+                    (random.usize(..file.len() - 10), random.usize(..sample.len() - 10));
+                match random.u8(..5) {
+                    0 => file[at..at + 9].fill(0xff),
+                    1 => file[at..at + 10].copy_from_slice(&sample[from..from + 10]),
+                    2 => drop(file.remove(at)),
+                    _ => file[at] = random.u8(..),
+                }
+            }
             Summary::read(&file).is_err()
         };
-        assert!((0..5000).filter(damaged).count() > 2000);
+        assert!((cases / 2..cases).contains(&(0..cases).filter(damaged).count()));
     }
 }

@@ -1,7 +1,7 @@
 //! The constant arguments of operations.
 
 use crate::cursor::{Cursor, Parsed};
-use crate::{Number, Tensor, Type};
+use crate::{Element, Number, Tensor, Type};
 
 /// The value of an attribute.
 #[derive(Clone, Debug)]
@@ -102,11 +102,21 @@ impl Cursor<'_> {
     }
 
     fn typed_attribute(&mut self) -> Parsed<Attribute> {
-        let value = self.attribute()?;
-        if self.eat(":") {
-            self.word().ok_or_else(|| self.expected("a type"))?;
+        let (hex, value) = (self.sees("0x"), self.attribute()?);
+        if !self.eat(":") {
+            return Ok(value);
         }
-        Ok(value)
+        let element = Element::named(self.word().ok_or_else(|| self.expected("a type"))?);
+        // A float in hex is its bits.
+        let float = match (&value, element) {
+            (Attribute::Number(Number::Integer(bits)), Some(element))
+                if hex && element.is_float() =>
+            {
+                Tensor::new(Type::new(element, []), bits.to_le_bytes()[..element.bytes()].into())
+            }
+            _ => None,
+        };
+        Ok(float.map_or(value, |float| Attribute::Number(float.get(0))))
     }
 
     /// Reads `[...]`, or `[...] x [...] -> [...]` as a list of lists.

@@ -155,10 +155,11 @@ impl<'a> Kernel<'a> {
 
     /// Writes `body` for every element: in one loop if that needs no division, else in several.
     pub fn sweep(&mut self, shape: &[usize], body: &mut dyn FnMut(&mut Self, &Index)) {
-        let (lines, variables) = (self.lines.len(), self.variables);
+        let (lines, variables, count) = (self.lines.len(), self.variables, shape.iter().product());
         self.divided = false;
-        self.loops(&[shape.iter().product()], &mut |k, at| body(k, &Index::Flat(at[0].clone())));
-        if self.divided {
+        self.loops(&[count], &mut |k, at| body(k, &Index::Flat(at[0].clone())));
+        // A single element has no loop, so the names in its lines are still in use.
+        if self.divided && count > 1 {
             self.lines.truncate(lines);
             self.variables = variables;
             self.loops(shape, &mut |kernel, at| body(kernel, &Index::Each(at.to_vec())));

@@ -85,7 +85,7 @@ pub fn emit(program: &Program, options: &Options) -> Result<Generated> {
     let (support, code) = runtime::link(&code, profile)?;
     let source = format!("{}#include \"{}.h\"\n\n{support}{code}", text.banner(), options.name);
     let header = text.header(&arena)?;
-    let uses_double = [&source, &header]
+    let uses_double = [&support, &code]
         .into_iter()
         .flat_map(|text| runtime::words(text))
         .any(|word| word == "double");

@@ -1,6 +1,6 @@
 //! The `check.*` operations of StableHLO's own tests. In each, a NaN matches a NaN.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use mlkiln_stablehlo::{Element, Number, Type};
 
 use super::elementwise::bits;
@@ -63,7 +63,10 @@ pub fn close(l: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
 
 pub fn almost_equal(l: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
     let default = if is_custom_call(op) { 1e-3 } else { 1e-4 };
-    let tolerance = op.attributes().float(&["tolerance"]).unwrap_or(default);
+    let tolerance = match op.operation.attributes.get(&["tolerance"]) {
+        Some(_) => op.attributes().float(&["tolerance"]).context("`tolerance` must be a number")?,
+        None => default,
+    };
     check(l, op, |build, pair| {
         let pair = pair.map(|id| build.convert(id, build.element(id).max(Element::F32)));
         let difference = build.call("sub", &pair);

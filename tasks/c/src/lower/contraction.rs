@@ -16,6 +16,8 @@ const WIDE_PANEL: usize = 64;
 const FEWEST_COLUMNS: usize = 4;
 /// The most taps of a depthwise convolution that are written out.
 const MOST_UNROLLED_TAPS: usize = 49;
+/// The most taps of a tiled convolution, whose offsets are a table in the source.
+const MOST_TILED_TAPS: usize = 1 << 14;
 
 /// Both operands in the type that sums are kept in: the result's, and at least `f32` for floats.
 fn widened(build: &mut Builder, op: &Arguments) -> Result<[Id; 2]> {
@@ -71,7 +73,12 @@ pub fn dot(l: &mut Lowering, op: &Arguments) -> Result<Id> {
 pub fn dot_general(l: &mut Lowering, op: &Arguments) -> Result<Id> {
     let fields = op.attributes().within(&["dot_dimension_numbers"]);
     let pair = |role: &str| -> Result<[Vec<usize>; 2]> {
-        let both = fields.sizes(&[&format!("{role}_dims")])?;
+        let name = format!("{role}_dims");
+        if let Some(Attribute::List(sides)) = fields.0.get(&[&name]) {
+            let even = matches!(&sides[..], [Attribute::List(a), Attribute::List(b)] if a.len() == b.len());
+            ensure!(even, "`{name}` must be two lists of one length");
+        }
+        let both = fields.sizes(&[&name])?;
         let (left, right) = both.split_at(both.len() / 2);
         let side = |side: &str| fields.sizes(&[&format!("{side}_{role}_dimensions")]);
         Ok([[left, &side("lhs")?].concat(), [right, &side("rhs")?].concat()])
@@ -195,8 +202,9 @@ pub fn convolution(l: &mut Lowering, op: &Arguments) -> Result<Id> {
     let it = Convolution { input, kernel, windows, places, groups, batch_groups, inputs, outputs };
     let tap_count: usize = taps[..rank - 2].iter().product();
     let depthwise = (inputs, outputs) == (1, 1) && (1..=MOST_UNROLLED_TAPS).contains(&tap_count);
+    let listable = ty.count() > 0 && tap_count <= MOST_TILED_TAPS;
     let sums = match () {
-        () if ty.count() > 0 && is_tiled(build, [input, kernel], outputs) => it.tiled(build)?,
+        () if listable && is_tiled(build, [input, kernel], outputs) => it.tiled(build)?,
         () if build.tiles && depthwise && !batch_groups => it.depthwise(build),
         () => it.summed(build),
     };

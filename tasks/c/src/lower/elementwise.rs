@@ -172,6 +172,8 @@ pub fn reduce_precision(l: &mut Lowering, op: &Arguments) -> Result<Id> {
         None => (size("exponent_bits")?, size("mantissa_bits")?),
     };
     ensure!(exponent > 0, "it needs at least one exponent bit");
+    // An f16 is computed as an f32, where a limit of its own five bits would flush its subnormals.
+    let exponent = if op.types[0].element == Element::F16 && exponent >= 5 { 8 } else { exponent };
     let ty = Type::new(Element::I32, &*op.types[0].shape);
     let [exponent, mantissa] =
         [exponent, mantissa].map(|bits| l.build.filled(&ty, Number::Integer(bits.min(64) as i128)));

@@ -1,7 +1,7 @@
 //! Reductions, over whole dimensions and over sliding windows.
 
 use anyhow::{Context, Result, ensure};
-use mlkiln_stablehlo::{Element, Number, Region, Type};
+use mlkiln_stablehlo::{Element, MAX_ELEMENTS, Number, Region, Type};
 
 use super::arguments::{others, picked};
 use super::shape::{Padding, padded};
@@ -113,7 +113,10 @@ fn sliding(op: &Arguments) -> Result<(Vec<Window>, Vec<usize>)> {
         Type::new(Element::Bool, Vec::from_iter(sizes.into_iter().map(|size| size as usize)));
     ensure!(sizes.is_within_limit(), "the window is too large");
     let windows = windows(op, &sizes.shape)?;
-    let places = windows.iter().zip(&op.types[0].shape).map(|(w, &n)| w.places(n)).collect();
+    let along = || windows.iter().zip(&op.types[0].shape);
+    let within = along().all(|(w, &n)| w.padding().applied_to(n) <= MAX_ELEMENTS as i64);
+    ensure!(within, "with its padding it has more than {MAX_ELEMENTS} elements");
+    let places = along().map(|(w, &n)| w.places(n)).collect();
     Ok((windows, places))
 }
 
