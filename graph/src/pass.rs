@@ -24,6 +24,7 @@ const LOCK_POLL: Duration = Duration::from_millis(20);
 const REMOTE_LOOKUPS: usize = 16;
 
 /// What a worker made of a node.
+#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
 enum Step {
     Settled(NodeRef, Visit),
     Missed(Box<Missed>),

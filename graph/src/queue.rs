@@ -55,7 +55,7 @@ pub(crate) struct Queue<'a> {
     to_examine: VecDeque<NodeRef>,
     to_run: BTreeMap<Priority, Box<Missed>>,
     /// Nodes whose key someone else holds.
-    locked_out: Vec<Box<Missed>>,
+    locked_out: VecDeque<Box<Missed>>,
     free_jobs: usize,
     free_memory: i128,
     running: usize,
@@ -191,7 +191,7 @@ impl<'a> Queue<'a> {
     }
 
     pub(crate) fn lock_out(&mut self, missed: Box<Missed>) {
-        self.locked_out.push(missed);
+        self.locked_out.push_back(missed);
     }
 
     pub(crate) fn has_locked_out(&self) -> bool {

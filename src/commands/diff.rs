@@ -41,9 +41,10 @@ struct Change {
 }
 
 type Part = BTreeMap<String, Value>;
+type PartOf = fn(&Manifest) -> Part;
 
 /// The parts of a manifest that are compared, and whether a person can read their values.
-const PARTS: [(&str, fn(&Manifest) -> Part, bool); 5] = [
+const PARTS: [(&str, PartOf, bool); 5] = [
     ("settings", settings, true),
     ("provenance", provenance, true),
     ("sources", sources, false),

@@ -35,7 +35,7 @@ struct Hub {
 impl Hub {
     fn new() -> Self {
         let project = Project::new(BUILD);
-        Model::tiny("llama").write(&project.outside("source"));
+        Model::tiny("llama").write(project.outside("source"));
         let files = fs::read_dir(project.outside("source")).unwrap().map(|file| {
             let file = file.unwrap();
             (file.file_name().into_string().unwrap(), fs::read(file.path()).unwrap())

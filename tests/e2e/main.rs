@@ -1,5 +1,7 @@
 //! Tests through the binary, one module per behaviour.
 
+#![allow(clippy::unwrap_used)]
+
 mod build_file;
 mod bundles;
 mod c_checks;

@@ -97,7 +97,7 @@ fn doctor_names_what_is_missing() {
 fn a_model_is_explained_drawn_compared_and_built_in_pieces() {
     const TENSOR: &str = "model.layers.3.mlp.up_proj.weight";
     let project = Project::new("[llm.m]\nmodel = 'model'\nseq_length = 128\nquantize = 'w4bf16'");
-    Model { layers: 5, ..Model::tiny("llama") }.write(&project.path("model"));
+    Model { layers: 5, ..Model::tiny("llama") }.write(project.path("model"));
 
     project.build(&["m/block_1:mlir"]).ran_only(&["m/block_1:mlir"]);
     assert!(project.read("out/m/pieces/block_1/mlir/block_1.mlir").contains("top.MatMul"));
@@ -125,7 +125,7 @@ fn a_model_is_explained_drawn_compared_and_built_in_pieces() {
     project.write("before.json", manifest.to_string());
     project.run(&["diff", "before.json", "m", "--exit-code"]).ok().says("the same");
 
-    edit_tensor(&project.path("model/model.safetensors"), TENSOR);
+    edit_tensor(project.path("model/model.safetensors"), TENSOR);
     project.run(&["explain"]).ok().says(&format!("tensor {TENSOR} changed"));
     project.build(&[]);
     project.run(&["explain", "m:combine"]).ok().says(&format!("tensor {TENSOR} changed"));

@@ -153,7 +153,7 @@ fn model_for(toolchain: &str) -> Project {
         "[toolchain]\ntpu_mlir = '{toolchain}'\n\
          [llm.m]\nmodel = 'model'\nseq_length = 128\nquantize = 'bf16'\nlink = false\nfrontend = 'native'"
     ));
-    Model::tiny("llama").write(&project.path("model"));
+    Model::tiny("llama").write(project.path("model"));
     project
 }
 

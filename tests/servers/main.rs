@@ -32,7 +32,7 @@ outputs = ["o"]
 /// A new machine, with an empty cache and a project at a path of its own.
 fn llm_machine() -> Project {
     let project = Project::new(LLM);
-    Model::tiny("llama").write(&project.path("model"));
+    Model::tiny("llama").write(project.path("model"));
     project
 }
 

@@ -78,14 +78,14 @@ fn two_hundred_kills_of_tasks() {
 fn kills_of_the_real_compiler() {
     const MODEL: &str = "[llm.m]\nmodel = '../model'\nseq_length = 128\nquantize = 'w4bf16'";
     let clean = Project::new(MODEL);
-    Model::tiny("qwen3").write(&clean.outside("model"));
+    Model::tiny("qwen3").write(clean.outside("model"));
     let span = timed(|| drop(clean.build(&[])));
     let (mut rng, mut project) = (Rng::with_seed(3), clean.sibling("killed", MODEL));
     project.cache = clean.outside("other cache");
     let mut kills = 0;
     while kills < 12 {
         let _ = fs::remove_dir_all(&project.cache);
-        edit_tensor(&clean.outside("model/model.safetensors"), "model.layers.1.mlp.up_proj.weight");
+        edit_tensor(clean.outside("model/model.safetensors"), "model.layers.1.mlp.up_proj.weight");
         kills += (0..4).filter(|_| kill_within(&project, span / 2, &mut rng)).count();
         project.build(&[]);
         clean.build(&[]);

@@ -1,5 +1,7 @@
 //! The longest checks. They need upstream's Python, and are not part of CI.
 
+#![allow(clippy::unwrap_used)]
+
 mod installed;
 mod kills;
 mod large;

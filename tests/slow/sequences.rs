@@ -28,7 +28,7 @@ fn the_incremental_bmodel_is_the_clean_one() {
         let mut rng = Rng::with_seed(seed);
         let project = Project::new(&build_toml(&mut rng));
         let weights = project.outside("model/model.safetensors");
-        Model { tied: seed == 0, ..Model::tiny("llama") }.write(&project.outside("model"));
+        Model { tied: seed == 0, ..Model::tiny("llama") }.write(project.outside("model"));
         project.build(&[]);
         for _ in 0..10 {
             match rng.u8(..6) {

@@ -48,7 +48,7 @@ fn the_page_shows_workers_the_critical_path_and_the_grid() {
     let model = "[llm.m]\nmodel = 'model'\nseq_length = 128\nquantize = 'w4bf16'\n[llm.m.variant.w8]\nquantize = 'w8bf16'";
     let project =
         Project::new(&format!("{model}\n[task.'{NAME}']\nrun = ':'\ninputs = ['out/m.w8']"));
-    Model { layers: 4, ..Model::tiny("llama") }.write(&project.path("model"));
+    Model { layers: 4, ..Model::tiny("llama") }.write(project.path("model"));
     project.build(&["m"]);
     let run = project.build(&["-j2", "--timings"]);
     let page = laid_out(&project);

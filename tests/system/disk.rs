@@ -53,7 +53,7 @@ fn a_full_output_folder_leaves_no_part_of_a_file() {
 #[test]
 fn a_model_that_cannot_fit_is_refused_before_anything_runs() {
     let project = Project::new("[llm.m]\nmodel = 'model'\nseq_length = 128\nquantize = 'bf16'");
-    Model { layers: 8, ..Model::tiny("llama") }.write(&project.path("model"));
+    Model { layers: 8, ..Model::tiny("llama") }.write(project.path("model"));
     let run = with_small_disk(&project, &project.cache, "$0 build")
         .exits(1)
         .says("not enough disk space");

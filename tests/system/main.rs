@@ -1,5 +1,7 @@
 //! Tests that need root or Debian's programs, which `tools/install-test-tools` installs.
 
+#![allow(clippy::unwrap_used)]
+
 mod browser;
 mod descriptions;
 mod disk;

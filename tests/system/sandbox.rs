@@ -36,6 +36,6 @@ fn a_write_outside_the_tasks_folder_is_caught() {
 #[test]
 fn the_compiler_works_inside_it() {
     let project = Project::new("[llm.m]\nmodel = 'model'\nseq_length = 128\nquantize = 'w4bf16'");
-    Model::tiny("llama").write(&project.path("model"));
+    Model::tiny("llama").write(project.path("model"));
     assert!(project.build(&["--sandbox"]).ran().contains(&"m:combine"));
 }

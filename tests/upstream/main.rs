@@ -1,5 +1,7 @@
 //! Comparisons with Sophgo's own tools, which need their Python environment.
 
+#![allow(clippy::unwrap_used)]
+
 mod act_order;
 mod bridge;
 mod cnn;

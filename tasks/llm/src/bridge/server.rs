@@ -39,12 +39,14 @@ pub struct Server {
     process: Mutex<Option<Process>>,
 }
 
+/// Who waits for which reply. None once the process has ended.
+type Waiting = Mutex<Option<HashMap<u64, Sender<i32>>>>;
+
 struct Process {
     group: Group,
     folder: Folder,
     next_id: u64,
-    /// Who waits for which reply. None once the process has ended.
-    waiting: Arc<Mutex<Option<HashMap<u64, Sender<i32>>>>>,
+    waiting: Arc<Waiting>,
 }
 
 /// What to ask for.

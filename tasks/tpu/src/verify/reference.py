@@ -7,12 +7,12 @@ import importlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 
 KEEPS_VALUES = {"top.Reshape", "top.Permute", "top.Slice", "top.Squeeze", "top.Tile"}
 NOT_COMPUTED = {"top.None", "top.Input", "top.Weight", "func.return"}
