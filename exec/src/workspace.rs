@@ -18,6 +18,16 @@ use mlkiln_cache::{Content, Mode, Scratch, Store, Tree, TreePath};
 use crate::tool::find_on;
 use crate::{Command, Job, Part, SYSTEM_PATH, Staged, Text, check_interrupt, is_shell_safe};
 
+/// A wrapper such as ccache's `gcc` looks for the real program on PATH, finds the launcher, and
+/// would go round for ever.
+const LAUNCHER: &str = r#"#!/bin/sh
+export MLKILN_LAUNCHES=$((${MLKILN_LAUNCHES:-0} + 1))
+if [ "$MLKILN_LAUNCHES" -gt 100 ]; then
+  echo "mlkiln: ${0##*/} keeps calling itself; if it is a wrapper, name the program behind it" >&2
+  exit 1
+fi
+"#;
+
 /// The folder that a job ran in. It is removed when this is dropped.
 #[derive(Debug)]
 pub struct Workspace {
@@ -77,7 +87,7 @@ impl Workspace {
             }
             fs_err::create_dir_all(self.root.join("bin"))?;
             let real = quote(self.tools[program.name()].as_os_str().as_bytes());
-            let script = [b"#!/bin/sh\nexec ", &real[..], b" \"$@\"\n"].concat();
+            let script = [LAUNCHER.as_bytes(), b"exec ", &real[..], b" \"$@\"\n"].concat();
             create(&self.root.join("bin").join(program.name()), Mode::Executable)?
                 .write_all(&script)?;
         }

@@ -214,7 +214,8 @@ impl Type {
     /// The option that `data` is written as; failing that, a list of which it is the only item.
     fn fitting(options: &[Self], data: &Data) -> Option<Self> {
         let exact = options.iter().find(|option| option.has_form_of(data));
-        exact.or_else(|| options.iter().find(|option| matches!(option, Self::List(_)))).copied()
+        let holds = |option: &&Self| matches!(option, Self::List(item) if item.has_form_of(data));
+        exact.or_else(|| options.iter().find(holds)).copied()
     }
 
     fn has_form_of(self, data: &Data) -> bool {

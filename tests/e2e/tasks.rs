@@ -194,3 +194,10 @@ fn twins_run_once_within_a_build() {
     assert_eq!(project.build(&["-j4"]).ran().len(), 1);
     assert_eq!(project.read("out/a/o"), project.read("out/a.b/o"));
 }
+
+#[test]
+fn a_wrapper_that_finds_itself_on_path_fails_instead_of_hanging() {
+    let project = Project::new("[task.t]\nrun = ': && sort'\ntools = ['tools/sort']");
+    project.write_script("tools/sort", "exec sort \"$@\"");
+    project.run(&["build"]).exits(1).says("sort keeps calling itself");
+}

@@ -41,11 +41,17 @@ impl Profile {
     }
 }
 
+struct Part {
+    tool: Tool,
+    /// It is called by its bare name, so a job must have it on PATH.
+    on_path: bool,
+}
+
 /// A compiler with a target's flags.
 #[derive(Clone)]
 pub struct Compiler {
     /// The driver, then those of its parts that exist.
-    tools: Arc<Vec<Tool>>,
+    tools: Arc<Vec<Part>>,
     flags: Vec<String>,
 }
 
@@ -70,35 +76,44 @@ impl Compiler {
 
     /// Keys `node` on the compiler and the flags.
     pub fn declare(&self, node: Node) -> Node {
-        self.tools.iter().fold(node, Node::tool).setting("flags", shell_words::join(&self.flags))
+        self.tools
+            .iter()
+            .map(|part| &part.tool)
+            .fold(node, Node::tool)
+            .setting("flags", shell_words::join(&self.flags))
     }
 
     pub fn job(&self) -> Job<'static> {
-        let (driver, parts) = self.tools.split_at(1);
-        Job { tools: driver.to_vec(), programs: parts.to_vec(), ..Job::default() }
+        let mut job = Job::default();
+        for Part { tool, on_path } in self.tools.iter() {
+            if *on_path { &mut job.programs } else { &mut job.tools }.push(tool.clone());
+        }
+        job
     }
 
     pub fn command(&self) -> Command {
-        Command::new(self.tools[0].path("")).args(&self.flags)
+        Command::new(self.tools[0].tool.path("")).args(&self.flags)
     }
 }
 
 /// The driver alone changes too rarely to stand for the compiler, so it is asked for its parts.
-fn identify(planner: &Planner, driver: &Path) -> Result<Vec<Tool>> {
-    let mut tools = vec![Tool::program("cc", driver, planner.files())?];
+fn identify(planner: &Planner, driver: &Path) -> Result<Vec<Part>> {
+    let mut tools =
+        vec![Part { tool: Tool::program("cc", driver, planner.files())?, on_path: false }];
     let ask = |part: &str| {
         let mut command = std::process::Command::new(driver);
         let output = command.arg(format!("-print-prog-name={part}")).output();
         let output = output.with_context(|| format!("cannot run {}", driver.display()))?;
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     };
-    let key = Key::of("c compiler parts 1", &(driver.to_string_lossy(), tools[0].digest()));
+    let key = Key::of("c compiler parts 1", &(driver.to_string_lossy(), tools[0].tool.digest()));
     let places: Vec<String> = planner.store().memo(key, || PARTS.into_iter().map(ask).collect())?;
     for (part, place) in PARTS.into_iter().zip(places) {
         let path =
-            if place.contains('/') { Some(PathBuf::from(place)) } else { find_program(&place) };
+            if place.contains('/') { Some(PathBuf::from(&place)) } else { find_program(&place) };
         if let Some(path) = path.filter(|path| path.is_file()) {
-            tools.push(Tool::program(part, &path, planner.files())?);
+            let on_path = part == "ar" || !place.contains('/');
+            tools.push(Part { tool: Tool::program(part, &path, planner.files())?, on_path });
         }
     }
     Ok(tools)
