@@ -12,6 +12,7 @@ use mlkiln_cache::{Size, Tree};
 use mlkiln_exec::{Runner, check_interrupt, status};
 use mlkiln_graph::{NodeRef, Options, Outcome, Status, Visit};
 use mlkiln_plan::{OUT, Problem, parse_duration};
+use rayon::prelude::*;
 
 use crate::budget;
 use crate::console::{self, count, seconds};
@@ -213,7 +214,8 @@ fn describe(
         let outputs = output_paths(&request.folder, tree, main.map(|path| path.as_str()));
         Ok((request.name.clone(), TargetReport { ok: true, outputs, error: None }))
     };
-    let reports: Result<Vec<_>> = requests.iter().zip(goals).map(describe_one).collect();
+    let reports: Result<Vec<_>> =
+        requests.par_iter().zip(goals).with_min_len(256).map(describe_one).collect();
     built.targets.extend(reports?);
     Ok(())
 }

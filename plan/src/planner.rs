@@ -1,6 +1,7 @@
 //! What a kind plans with, and the planning of all chosen targets.
 
 use std::any::{Any, TypeId};
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -289,9 +290,13 @@ impl BuildFile {
     }
 
     /// The part of a written path after `out/`, if it lies there.
-    pub fn below_out(&self, written: &str) -> Option<String> {
+    pub fn below_out<'a>(&self, written: &'a str) -> Option<Cow<'a, str>> {
         if !written.contains(OUT) {
             return None;
+        }
+        if written.split('/').all(|part| !matches!(part, "" | "." | ".." | "~")) {
+            let (first, rest) = written.split_once('/').unwrap_or((written, ""));
+            return (first == OUT).then_some(rest.into());
         }
         let mut plain = PathBuf::new();
         for component in resolve(self.root(), written).components() {
@@ -300,7 +305,7 @@ impl BuildFile {
                 other => plain.push(other),
             }
         }
-        Some(plain.strip_prefix(self.root().join(OUT)).ok()?.to_str()?.to_owned())
+        Some(plain.strip_prefix(self.root().join(OUT)).ok()?.to_str()?.to_owned().into())
     }
 
     /// The targets in whose output folders a written path or pattern lies.
