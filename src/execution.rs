@@ -2,28 +2,29 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::Args;
 use mlkiln_cache::{Size, Tree};
-use mlkiln_exec::{Runner, check_interrupt, status};
+use mlkiln_exec::{Runner, check_interrupt};
 use mlkiln_graph::{NodeRef, Options, Outcome, Status, Visit};
 use mlkiln_plan::{OUT, Problem, parse_duration};
 use rayon::prelude::*;
 
 use crate::budget;
-use crate::console::{self, count, seconds};
 use crate::deliver::Deliveries;
 use crate::exit::{self, Shown};
 use crate::manifest::Ingredients;
 use crate::progress::Progress;
 use crate::project::Project;
+use crate::receipt::Receipt;
 use crate::report::TargetReport;
 use crate::request::Request;
 use crate::resources::available_memory;
+use crate::summary::{subject, summarise};
 
 /// The folder in `out/` for what `--keep-failed` keeps. No target's name starts with a dot.
 pub const FAILED: &str = ".failed";
@@ -57,6 +58,8 @@ pub struct Built {
     pub targets: BTreeMap<String, TargetReport>,
     pub visits: Vec<Visit>,
     pub traffic: Option<mlkiln_remote::Traffic>,
+    /// Whether to leave a [`Receipt`].
+    pub wants_receipt: bool,
 }
 
 /// The job count for `-j`.
@@ -129,7 +132,7 @@ impl Execution {
         };
         let goals: Vec<_> = requests.iter().map(goal).collect();
         let outcome = self.run_without_waiting(project, &goals)?;
-        let described = describe(project, &deliveries, out, &requests, &goals, &outcome, built);
+        let described = describe(project, &deliveries, &out, &requests, &goals, &outcome, built);
         built.visits = outcome.visits;
         if let Err(error) = deliveries.save() {
             mlkiln_exec::detail("Ignoring", format_args!("{error:#}"));
@@ -146,7 +149,18 @@ impl Execution {
         {
             mlkiln_exec::warn(format_args!("cannot clean up the cache: {error:#}"));
         }
-        summarise(built, began)
+        summarise(built, began)?;
+        if built.wants_receipt {
+            let stamps =
+                |request: &Request| deliveries.stamps(&request.folder, &out.join(&request.folder));
+            let delivered =
+                || Some(requests.iter().map(stamps).collect::<Option<Vec<_>>>()?.concat());
+            let receipt = Receipt::of(project, &built.visits, delivered, subject(built));
+            if let Some(Err(error)) = receipt.map(|receipt| receipt.save(&project.state)) {
+                mlkiln_exec::detail("Ignoring", format_args!("{error:#}"));
+            }
+        }
+        Ok(())
     }
 
     fn plan(
@@ -186,7 +200,7 @@ impl Execution {
 fn describe(
     project: &Project,
     deliveries: &Deliveries,
-    out: PathBuf,
+    out: &Path,
     requests: &[Request],
     goals: &[NodeRef],
     outcome: &Outcome,
@@ -224,41 +238,4 @@ fn output_paths(folder: &str, tree: &Tree, main: Option<&str>) -> Vec<String> {
     let mut paths: Vec<_> = tree.keys().collect();
     paths.sort_by_key(|path| !main.is_some_and(|main| path.is_within(main)));
     paths.into_iter().map(|path| format!("{OUT}/{folder}/{path}")).collect()
-}
-
-/// Prints the last line, and fails if any target did.
-pub fn summarise(built: &Built, began: Instant) -> Result<()> {
-    const TALLIES: [(Status, &str); 5] = [
-        (Status::Ran, "ran"),
-        (Status::Cached, "cached"),
-        (Status::Downloaded, "downloaded"),
-        (Status::Failed, "failed"),
-        (Status::Skipped, "skipped"),
-    ];
-    let tally = |(status, word)| {
-        let number = built.visits.iter().filter(|visit| visit.status == status).count();
-        (number > 0 || status == Status::Ran).then(|| format!("{number} {word}"))
-    };
-    let tallies = TALLIES.into_iter().filter_map(tally).collect::<Vec<_>>().join(", ");
-    if let Some(traffic) = &built.traffic
-        && traffic.downloaded_bytes + traffic.uploaded_bytes > 0
-    {
-        let (down, up) = (Size(traffic.downloaded_bytes), Size(traffic.uploaded_bytes));
-        status("Remote", format_args!("{down} downloaded, {up} uploaded"));
-    }
-    let time = seconds(began.elapsed().as_secs_f32());
-    let failed = built.targets.values().filter(|target| !target.ok).count();
-    if failed > 0 {
-        let total = count(built.targets.len(), "target");
-        console::error(format_args!(
-            "{failed} of {total} not built after {time} ({tallies}); building again resumes"
-        ));
-        bail!(Shown(exit::FAILED));
-    }
-    let what = match built.targets.values().collect::<Vec<_>>()[..] {
-        [only] if !only.outputs.is_empty() => only.outputs[0].clone(),
-        _ => count(built.targets.len(), "target"),
-    };
-    status("Finished", format_args!("{what} in {time} ({tallies})"));
-    Ok(())
 }

@@ -14,11 +14,13 @@ mod llm_flags;
 mod manifest;
 mod progress;
 mod project;
+mod receipt;
 mod remote;
 mod report;
 mod request;
 mod resources;
 mod room;
+mod summary;
 mod survey;
 mod timings;
 

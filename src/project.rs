@@ -1,6 +1,7 @@
 //! Opening a project, and planning what a command line names.
 
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use anyhow::{Result, bail};
 use mlkiln_cache::{Store, user_dir};
@@ -20,10 +21,14 @@ pub struct Project {
     pub state: PathBuf,
 }
 
+/// The folder of the Build.toml.
+pub fn find(global: &Global) -> Result<PathBuf> {
+    Ok(BuildFile::find(global.directory.as_deref().unwrap_or(Path::new(".")))?)
+}
+
 /// Finds and reads the Build.toml.
 pub fn load(global: &Global) -> Result<BuildFile> {
-    let root = BuildFile::find(global.directory.as_deref().unwrap_or(Path::new(".")))?;
-    BuildFile::load(&root, GRAMMAR, &global.overrides)
+    BuildFile::load(&find(global)?, GRAMMAR, &global.overrides)
 }
 
 /// Reads the Build.toml for a command that also works outside a project.
@@ -33,11 +38,13 @@ pub fn load_if_any(global: &Global) -> Option<Result<BuildFile>> {
 
 /// Opens the cache.
 pub fn open_store() -> Result<Store> {
+    static WARNED: Once = Once::new();
     let folder = user_dir("MLKILN_CACHE_DIR", "cache")?;
     let store = Store::open(&folder)?;
     if store.is_read_only() {
         let (asked, used) = (folder.display(), store.folder().display());
-        mlkiln_exec::warn(format_args!("the cache {asked} is read-only; new results go to {used}"));
+        let warning = format!("the cache {asked} is read-only; new results go to {used}");
+        WARNED.call_once(|| mlkiln_exec::warn(warning));
     }
     Ok(store)
 }

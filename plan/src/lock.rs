@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::Problem;
 use crate::document::Document;
 
-const FILE_NAME: &str = "Build.lock";
+pub(crate) const FILE_NAME: &str = "Build.lock";
 const VERSION: u32 = 1;
 const HEADER: &str = "# Written by mlkiln. Commit it; `mlkiln update` renews it.\n";
 

@@ -17,9 +17,10 @@ use mlkiln_plan::{Planner, Problem, Settings};
 use self::layout::Layout;
 use crate::cli::Global;
 use crate::console::answer;
-use crate::execution::{Built, Execution, summarise};
+use crate::execution::{Built, Execution};
 use crate::llm_flags::{self, Flags, model_name, target_name};
 use crate::report::TargetReport;
+use crate::summary::summarise;
 
 /// What `model_tool --info` says of the bmodel.
 const LOG: &str = "model.log";

@@ -1,0 +1,59 @@
+//! The last line of a build.
+
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use mlkiln_cache::Size;
+use mlkiln_exec::status;
+use mlkiln_graph::Status;
+
+use crate::console::{self, count, seconds};
+use crate::execution::Built;
+use crate::exit::{self, Shown};
+
+/// Prints the last line, and fails if any target did.
+pub fn summarise(built: &Built, began: Instant) -> Result<()> {
+    const TALLIES: [(Status, &str); 5] = [
+        (Status::Ran, "ran"),
+        (Status::Cached, "cached"),
+        (Status::Downloaded, "downloaded"),
+        (Status::Failed, "failed"),
+        (Status::Skipped, "skipped"),
+    ];
+    let tally = |(status, word)| {
+        let number = built.visits.iter().filter(|visit| visit.status == status).count();
+        (number > 0 || status == Status::Ran).then(|| format!("{number} {word}"))
+    };
+    let tallies = TALLIES.into_iter().filter_map(tally).collect::<Vec<_>>().join(", ");
+    if let Some(traffic) = &built.traffic
+        && traffic.downloaded_bytes + traffic.uploaded_bytes > 0
+    {
+        let (down, up) = (Size(traffic.downloaded_bytes), Size(traffic.uploaded_bytes));
+        status("Remote", format_args!("{down} downloaded, {up} uploaded"));
+    }
+    let failed = built.targets.values().filter(|target| !target.ok).count();
+    if failed > 0 {
+        let time = seconds(began.elapsed().as_secs_f32());
+        let total = count(built.targets.len(), "target");
+        console::error(format_args!(
+            "{failed} of {total} not built after {time} ({tallies}); building again resumes"
+        ));
+        bail!(Shown(exit::FAILED));
+    }
+    finished(&subject(built), &tallies, began);
+    Ok(())
+}
+
+/// Prints the last line of a build that succeeded.
+pub fn finished(subject: &str, tallies: &str, began: Instant) {
+    let time = seconds(began.elapsed().as_secs_f32());
+    status("Finished", format_args!("{subject} in {time} ({tallies})"));
+}
+
+/// The main output of the only target, or the number of targets.
+pub fn subject(built: &Built) -> String {
+    match built.targets.values().collect::<Vec<_>>()[..] {
+        [only] if !only.outputs.is_empty() => only.outputs[0].clone(),
+        _ => count(built.targets.len(), "target"),
+    }
+}
