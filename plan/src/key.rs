@@ -214,7 +214,10 @@ impl Type {
     /// The option that `data` is written as; failing that, a list of which it is the only item.
     fn fitting(options: &[Self], data: &Data) -> Option<Self> {
         let exact = options.iter().find(|option| option.has_form_of(data));
-        let holds = |option: &&Self| matches!(option, Self::List(item) if item.has_form_of(data));
+        let holds = |option: &&Self| match option {
+            Self::List(item) => Self::fitting(std::slice::from_ref(item), data).is_some(),
+            _ => false,
+        };
         exact.or_else(|| options.iter().find(holds)).copied()
     }
 

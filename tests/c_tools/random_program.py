@@ -30,7 +30,7 @@ class Program(random.Random):
         if self.random() < 0.4:
             return jnp.asarray(self.numbers(shape))
         fitting = [value for value in self.values if value.shape == tuple(shape)]
-        return self.choice(fitting) if fitting else jnp.resize(self.choice(self.values), shape)
+        return self.choice(fitting) if fitting else jnp.resize(self.choice(self.values), tuple(shape))
 
     def starts(self, x):
         return list(self.other((x.ndim,)).astype(self.choice([np.int8, np.int32, np.uint32])))

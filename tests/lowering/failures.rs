@@ -32,7 +32,8 @@ fn unfinished_ir_fails_each_contract_with_the_ops_that_are_left() {
 fn each_contract_check_refuses_torch_c_ops_that_were_not_finalised() {
     for contract in ["linalg-on-tensors", "stablehlo", "tosa"] {
         let passes = format!(
-            "['torch-func-backend-type-conversion', 'torch-verify-{contract}-backend-contract']"
+            "{{ import = 'torch-func-backend-type-conversion', \
+               torch = 'torch-verify-{contract}-backend-contract' }}"
         );
         let project = Project::new(&format!(
             "[lower.m]\nmodel = 'net.mlir'\nto = 'torch'\npasses = {passes}"
