@@ -1,6 +1,7 @@
 //! Commands on buildbox-casd.
 
 use mlkiln_testkit::servers::Server;
+use mlkiln_testkit::upstream::assert_same_model;
 use mlkiln_testkit::{Project, Run};
 
 use crate::*;
@@ -12,7 +13,7 @@ fn ran_remotely(run: &Run, id: &str) -> bool {
 }
 
 #[test]
-fn a_tiny_llm_compiles_on_the_farm_to_the_same_bmodel() {
+fn a_tiny_llm_compiles_on_the_farm_to_the_same_model() {
     let server = Server::casd();
     let (here, there) = (llm_machine(), server.attach(llm_machine(), EXECUTOR));
     let arguments = ["--no-link", "--remote-required"];
@@ -21,7 +22,7 @@ fn a_tiny_llm_compiles_on_the_farm_to_the_same_bmodel() {
     let pieces: Vec<_> =
         run.ran().into_iter().filter(|id| id.contains('/') && id.ends_with(":bmodel")).collect();
     assert!(pieces.len() >= 7 && pieces.iter().all(|id| ran_remotely(&run, id)), "{}", run.report);
-    assert!(bytes(&here, BMODEL) == bytes(&there, BMODEL));
+    assert_same_model(&here.path(BMODEL), &there.path(BMODEL));
     // The toolchain went once, however many jobs began together.
     assert!(moved(&run, "uploaded") < 1_000_000_000);
 }

@@ -53,7 +53,7 @@ fn the_example_shares_one_transform_and_one_calibration_and_an_image_reruns_only
     strict
         .exits(1)
         .says("the accuracy comparison on `test_input` failed")
-        .says("cosine_similarity");
+        .says("min_similarity");
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn batch_sizes_become_stages_of_one_net_and_share_one_calibration() {
 
     // The toolchain's own tool combines the two into the same model.
     project.build(&["c/batch_1:deploy", "c/batch_4:deploy"]).ran_only(&[]);
-    let parts = [1, 4].map(|size| format!("out/c/pieces/batch_{size}.deploy/model.bmodel"));
+    let parts = [1, 4].map(|size| format!("out/c/pieces/batch_{size}/deploy/model.bmodel"));
     let mut tool = command("model_tool");
     succeed(
         tool.current_dir(&project.root).arg("--combine").args(parts).args(["-o", "theirs.bmodel"]),
