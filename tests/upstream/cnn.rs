@@ -50,10 +50,7 @@ fn the_example_shares_one_transform_and_one_calibration_and_an_image_reruns_only
     assert!(run.ran().iter().all(|id| id.contains("int8")), "{:?}", run.ran());
 
     let strict = project.try_build(&[&int8[0], "--set", "tolerance=[0.9999999, 0.9999]"]);
-    strict
-        .exits(1)
-        .says("the accuracy comparison on `test_input` failed")
-        .says("min_similarity");
+    strict.exits(1).says("the accuracy comparison on `test_input` failed").says("min_similarity");
 }
 
 #[test]

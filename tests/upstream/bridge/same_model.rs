@@ -1,39 +1,73 @@
 //! The bridge gives the same model as `llm_convert.py`. qwen3_vl and phi3 are compared where they are
 //! built anyway, in `rebuilds` and `faults`.
 
-use mlkiln_testkit::upstream;
+use std::fs;
+use std::process::Command;
+
+use mlkiln_testkit::upstream::{self, Reference};
+use mlkiln_testkit::{Project, repository, toolchain_dir};
 use serde_json::{Value, json};
 
-use super::{assert_as_upstream, bmodel, project, table};
+use super::{assert_as_upstream, bmodel, flags, project, table};
 
 /// Builds all cases in one project, which pays for Python and for each kernel once.
-fn same_as_upstream(cases: &[(&str, Value)]) {
+fn build(cases: &[(&str, Value)]) -> Project {
     let names: Vec<_> = cases.iter().map(|case| case.0).collect();
     let tables: String = cases.iter().map(|(name, keys)| table(name, name, keys)).collect();
     let project = project(&names, &tables);
     let run = project.build(&[]);
     assert_eq!(run.stderr.matches(super::PYTHON).count(), 1);
     assert!(!run.stderr.contains("Correcting"), "{}", run.stderr);
+    project
+}
+
+fn same_as_upstream(cases: &[(&str, Value)]) {
+    let project = build(cases);
     for (name, keys) in cases {
         assert_as_upstream(&project, name, name, keys);
     }
 }
 
+/// The same for a model with a dynamic vit. without_noise.py says why that needs more.
+fn assert_as_upstream_without_noise(project: &Project, (name, keys): &(&str, Value)) {
+    let reference = Reference::of(&project.path(name), &flags(keys));
+    let compiles = (0..6).map(|number| {
+        let (vit, copy) = (format!("{name}/vit:bmodel"), project.outside(&format!("{number}")));
+        project.run(&["cache", "evict", &vit]).ok();
+        assert!(project.build(&[name]).ran().contains(&&*vit));
+        fs::copy(bmodel(project, name), &copy).unwrap();
+        copy
+    });
+    upstream::succeed(
+        Command::new("python3")
+            .env("PYTHONPATH", repository().join("tools"))
+            .args(["-B", "-c", include_str!("without_noise.py")])
+            .args([toolchain_dir(), reference.file("bmodel")])
+            .args(compiles),
+    );
+    let config = project.path(format!("out/{name}/config"));
+    upstream::assert_same_files(&config, &reference.dir.join("config"));
+}
+
 #[test]
 fn vision_families() {
-    same_as_upstream(&[
+    let cases = [
         ("qwen2_5_vl", json!({"quantize": "w4bf16", "max_pixels": "112,112"})),
         (
             "qwen2_vl",
             json!({"quantize": "w8bf16", "max_pixels": "112,112", "chip": "bm1688", "dynamic": true, "embedding_disk": true}),
         ),
-    ]);
+    ];
+    let project = build(&cases);
+    assert_as_upstream(&project, "qwen2_5_vl", "qwen2_5_vl", &cases[0].1);
+    assert_as_upstream_without_noise(&project, &cases[1]);
 }
 
 #[test]
 fn linear_attention_with_a_history() {
     let keys = json!({"quantize": "w4bf16", "max_pixels": "128,128", "use_history_kv": true, "chunk_length": 64});
-    same_as_upstream(&[("qwen3_5", keys)]);
+    let cases = [("qwen3_5", keys)];
+    assert_as_upstream_without_noise(&build(&cases), &cases[0]);
 }
 
 #[test]
