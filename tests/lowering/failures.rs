@@ -111,3 +111,13 @@ fn mistakes_in_build_toml_are_named() {
     let project = with_conv("[c.m]\nmodel = 'conv.onnx'");
     project.try_build(&[]).exits(2).says("dynamic shapes").says("input_shapes");
 }
+
+#[test]
+fn a_shape_for_an_input_that_is_no_tensor_is_refused() {
+    let project =
+        Project::new("[lower.m]\nmodel = 'net.onnx'\nto = 'linalg'\ninput_shapes = { x = [2] }");
+    let graph = "g (optional(float[2]) x) => (bool y) { y = OptionalHasElement(x) }";
+    write_onnx(&project, "net.onnx", 18, graph);
+    let run = project.try_build(&[]).says("`x`").says("not a tensor");
+    assert!(run.ran().is_empty() && !project.path("out/m").exists());
+}

@@ -27,8 +27,10 @@ def prepare(model: ModelProto, shapes: dict[str, list[int]], rewrite: bool, fold
         raise Refused("sparse initializers are not supported; export the model with dense ones")
     weights = _detach_weights(model, folder)
     for declared in model.graph.input:
+        element = declared.type.tensor_type.elem_type
+        if not element and (declared.name in shapes or declared.type.HasField("tensor_type")):
+            raise Refused(f"the input `{declared.name}` is not a tensor with an element type")
         if declared.name in shapes:
-            element = declared.type.tensor_type.elem_type
             declared.type.CopyFrom(helper.make_tensor_type_proto(element, shapes[declared.name]))
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
