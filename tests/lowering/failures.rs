@@ -121,3 +121,13 @@ fn a_shape_for_an_input_that_is_no_tensor_is_refused() {
     let run = project.try_build(&[]).says("`x`").says("not a tensor");
     assert!(run.ran().is_empty() && !project.path("out/m").exists());
 }
+
+#[test]
+fn a_pool_whose_meaning_is_disputed_is_refused() {
+    let project = Project::new("[lower.m]\nmodel = 'net.onnx'\nto = 'linalg'");
+    let pool = "AveragePool <kernel_shape = [2], dilations = [2], strides = [2], ceil_mode = 1, \
+                count_include_pad = 1>";
+    let graph = format!("g (float[1,1,6] x) => (float[1,1,3] y) {{ y = {pool} (x) }}");
+    write_onnx(&project, "net.onnx", 19, &graph);
+    project.try_build(&[]).exits(1).says("disagree on the last window");
+}

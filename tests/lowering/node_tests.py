@@ -53,6 +53,7 @@ REFUSED, GENERATOR, TORCH_MLIR = (
 )
 UNCHECKED = "built, but .npy cannot hold its values"
 UNATTAINABLE = "equal to ONNX's reference evaluator, which misses the expected values too"
+FINER = "within the tolerance of the same graph in f32, but not of the expected f16 values"
 
 
 @dataclass
@@ -145,8 +146,22 @@ def attempt(tests: list[Test], mlkiln: str, folder: Path) -> tuple[str, str] | N
     for test in tests:
         got = [next(results) for _ in test.expected]
         test.reason = differences(got, test.expected, test.case)
-        test.verdict = PASSED if not test.reason else UNATTAINABLE if is_unattainable(test, got) else WRONG
+        test.verdict = explain(test, got) if test.reason else PASSED
     return None
+
+
+def explain(test: Test, got: list[Any]) -> str:
+    return UNATTAINABLE if is_unattainable(test, got) else FINER if is_finer(test, got) else WRONG
+
+
+def is_finer(test: Test, got: list[Any]) -> bool:
+    """Expected f16 values carry the rounding of each step of numpy's, where we keep some in f32."""
+    if any(x.dtype != np.float16 for x in test.inputs + test.expected):
+        return False
+    text = onnx.printer.to_text(test.case.model).replace("float16[", "float[")
+    model = onnx.parser.parse_model(text.replace("<to: int = 10>", "<to: int = 1>"))
+    inputs = {x.name: value.astype("f4") for x, value in zip(model.graph.input, test.inputs, strict=True)}
+    return not differences([x.astype("f4") for x in got], ReferenceEvaluator(model).run(None, inputs), test.case)
 
 
 def is_unattainable(test: Test, got: list[Any]) -> bool:

@@ -41,6 +41,30 @@ fn old_opsets_keep_their_meaning() {
 }
 
 #[test]
+fn float_remainders_are_exact() {
+    let project = Project::new(CHECKED);
+    project.edit("Build.toml", "true", "{ tolerance = 0.0, inputs = ['a.npy', 'b.npy'] }");
+    let graph = "g (float[5] a, float[5] b) => (float[5] y) { y = Mod <fmod = 1> (a, b) }";
+    write_onnx(&project, "net.onnx", 18, graph);
+    python(&project, "np.save('a.npy', np.float32([1e10, -3e38, 3e38, 2, 0.7]))");
+    python(&project, "np.save('b.npy', np.float32([3, 0.7, 1e-38, np.inf, -0.1]))");
+    assert_eq!(project.build(&[]).node("m:check")["status"], "ran");
+}
+
+#[test]
+fn gelu_keeps_its_digits_far_below_zero() {
+    let project = Project::new("[c.m]\nmodel = 'net.onnx'");
+    write_onnx(&project, "net.onnx", 20, "g (float[99] x) => (float[99] y) { y = Gelu(x) }");
+    python(&project, "np.save('x.npy', np.linspace(-10, 4, 99, dtype='f4'))");
+    project.run(&["run", "m", "--input", "x.npy", "--output", "y.npy"]).ok();
+    python(
+        &project,
+        "import math; exact = [x / 2 * math.erfc(-x / 2**0.5) for x in np.load('x.npy').tolist()]\n\
+         np.testing.assert_allclose(np.load('y.npy'), exact, 2e-4, 1e-30)",
+    );
+}
+
+#[test]
 fn the_reference_runs_on_given_or_seeded_inputs_and_can_fail_a_check() {
     let project = with_conv(
         "[c.m]\nmodel = 'conv.onnx'\ninput_shapes = [[2, 3, 5, 5]]\nflags = ['-O0']\ncheck = { seed = 1 }",

@@ -59,7 +59,8 @@ def pool() -> Variant:
     if "pads" in attributes:
         attributes["ceil_mode"] = number(0, 1)
     if op == "AveragePool":
-        attributes["count_include_pad"] = number(0, 1)
+        is_disputed = attributes.get("ceil_mode") and 2 in attributes["dilations"]
+        attributes["count_include_pad"] = int(number(0, 1) and not is_disputed)
     return op, [(*some(2, 1, 2), *some(rank, 5, 8))], attributes
 
 

@@ -18,10 +18,19 @@ def pointwise(call: Call) -> Value:
     return call.graph.primitive(call.op, *call.inputs)
 
 
+def _float_remainder(a: Value, b: Value) -> Value:
+    """torch-mlir computes `a - trunc(a / b) * b`. In f64 that is exact for narrower operands while
+    the quotient has at most 29 bits, so their 277 bits of range are taken 28 at a time."""
+    rest, divisor = a.cast(np.float64), b.cast(np.float64)
+    for step in reversed(range(1 if a.dtype == np.float64 else 10)):
+        rest = a.graph.primitive("Mod", rest, divisor * 2.0 ** (28 * step), fmod=1)
+    return (a.op("Abs") < b.op("Abs")).where(a, rest.cast(a.dtype))
+
+
 @rule("Mod")
 def modulo(call: Call) -> Value:
     a, b = call[0], call[1]
-    rest = call.graph.primitive("Mod", a, b, fmod=1)
+    rest = _float_remainder(a, b) if a.is_float else call.graph.primitive("Mod", a, b, fmod=1)
     if call.get("fmod") or a.dtype.kind == "u":
         return rest
     differs = (rest < 0).op("Xor", b < 0) & ~rest.equals(0)
@@ -114,7 +123,12 @@ def _softplus(x: Value) -> Value:
 def _gelu(x: Value, call: Call) -> Value:
     if call.get("approximate", "none") == "tanh":
         return x * 0.5 * (((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).op("Tanh") + 1)
-    return x * 0.5 * ((x * math.sqrt(0.5)).op("Erf") + 1)
+    # Far below zero, 1 + erf has few digits left. There a continued fraction of the tail is better.
+    square = x * x
+    u = 1 / square
+    fraction = ((u * 33 + 14) * u + 1) / (((u * 15 + 45) * u + 15) * u + 1)
+    tail = (square * -0.5).op("Exp") * fraction * (-1 / math.sqrt(2 * math.pi))
+    return (x < -3).where(tail, x * 0.5 * ((x * math.sqrt(0.5)).op("Erf") + 1))
 
 
 def _selu(x: Value, call: Call) -> Value:

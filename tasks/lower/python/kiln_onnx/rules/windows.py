@@ -162,6 +162,12 @@ def _window_means(x: Value, window: Window) -> Value:
 @rule("AveragePool")
 def average_pool(call: Call) -> Value:
     window, with_padding = Window(call, call.get("kernel_shape")), call.get("count_include_pad", 0)
+    # PyTorch, which has no dilations here, settles the other cases as onnxruntime does.
+    if with_padding and any(window.overhang) and set(window.dilations) != {1}:
+        raise Refused(
+            "with dilations, ceil_mode and count_include_pad, ONNX's reference and onnxruntime "
+            "disagree on the last window; pad its input instead of using ceil_mode"
+        )
     means = _window_means(call[0].widened(), window)
     if any(window.overhang) or not with_padding and any(window.before + window.after):
         means *= math.prod(window.kernel) / np.maximum(window.counts(with_padding), 1)
