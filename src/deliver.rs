@@ -4,7 +4,7 @@
 //! withdrawn before its first file is replaced and rewritten after the last. Files that an earlier
 //! delivery made and this one does not are removed; other people's files are left alone.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
@@ -163,6 +163,11 @@ impl Deliveries {
         Ok(())
     }
 
+    /// The folders that earlier builds delivered.
+    pub fn earlier(&self) -> impl Iterator<Item = (&str, &Delivered)> {
+        self.before.iter().map(|(name, delivered)| (name.as_str(), delivered))
+    }
+
     /// The files in a delivered folder, its manifest too, unless one has no stamp.
     pub fn stamps(&self, name: &str, folder: &Path) -> Option<Vec<(PathBuf, Stamp)>> {
         let changed = self.changed.lock().expect("no panic holds the lock");
@@ -185,6 +190,13 @@ impl Deliveries {
 
     fn note(&self, name: &str, delivered: Delivered) {
         self.changed.lock().expect("no panic holds the lock").insert(name.to_owned(), delivered);
+    }
+}
+
+impl Delivered {
+    /// Whether each file was made from one of these contents.
+    pub fn is_made_of(&self, contents: &HashSet<Digest>) -> bool {
+        self.files.values().all(|written| contents.contains(&written.origin))
     }
 }
 

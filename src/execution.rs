@@ -22,7 +22,7 @@ use crate::progress::Progress;
 use crate::project::Project;
 use crate::receipt::Receipt;
 use crate::report::TargetReport;
-use crate::request::Request;
+use crate::request::{Request, remove_stale_pieces};
 use crate::resources::available_memory;
 use crate::summary::{subject, summarise};
 
@@ -134,6 +134,8 @@ impl Execution {
         let outcome = self.run_without_waiting(project, &goals)?;
         let described = describe(project, &deliveries, &out, &requests, &goals, &outcome, built);
         built.visits = outcome.visits;
+        let described =
+            described.and_then(|()| remove_stale_pieces(&out, &deliveries, &requests, built));
         if let Err(error) = deliveries.save() {
             mlkiln_exec::detail("Ignoring", format_args!("{error:#}"));
         }

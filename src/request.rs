@@ -1,10 +1,15 @@
 //! What a word on the command line asks for: a target, a piece of one, or a single node.
 
-use anyhow::{Result, bail};
-use mlkiln_cache::{Tree, TreePath};
-use mlkiln_graph::{NodeId, NodeRef};
-use mlkiln_plan::Problem;
+use std::path::Path;
 
+use anyhow::{Result, bail};
+use mlkiln_cache::{Content, Tree, TreePath};
+use mlkiln_graph::{NodeId, NodeRef};
+use mlkiln_plan::{MANIFEST, Problem};
+
+use crate::deliver::{Deliveries, remove_listed};
+use crate::execution::Built;
+use crate::manifest;
 use crate::project::Project;
 
 /// The folder within a target's for nodes that are built alone.
@@ -85,6 +90,35 @@ impl Request {
         });
         Ok(Self { name: id.to_string(), target, root, folder })
     }
+}
+
+/// Removes the pieces that earlier builds left in a target's folder, if this build has delivered that
+/// target and made other pieces, or none.
+pub fn remove_stale_pieces(
+    out: &Path,
+    deliveries: &Deliveries,
+    requests: &[Request],
+    built: &Built,
+) -> Result<()> {
+    let marker = format!("/{PIECES}/");
+    for (folder, delivered) in deliveries.earlier() {
+        let Some((target, _)) = folder.split_once(&marker) else { continue };
+        if !built.targets.get(target).is_some_and(|report| report.ok)
+            || requests.iter().any(|request| request.folder == folder)
+        {
+            continue;
+        }
+        let visits = built.visits.iter().filter(|visit| visit.id.target() == target);
+        let records = visits.filter_map(|visit| visit.record.as_ref());
+        let current = records.flat_map(|record| record.outputs.values()).map(Content::digest);
+        if !delivered.is_made_of(&current.collect()) {
+            let listed = manifest::files_listed_in(&out.join(folder));
+            let names = listed.iter().map(TreePath::as_str).chain([MANIFEST]);
+            let paths = names.map(|name| TreePath::new(format!("{folder}/{name}")));
+            remove_listed(out, &paths.collect::<Result<Vec<_>>>()?)?;
+        }
+    }
+    Ok(())
 }
 
 /// A word as its target and the rest.

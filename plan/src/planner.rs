@@ -202,7 +202,7 @@ impl Planner {
             names.iter().map(String::as_str),
         ) {
             Some(near) => problem.help(format_args!("did you mean `{near}`?")),
-            None => problem.help("paths are relative to Build.toml"),
+            None => problem.help(format_args!("paths are relative to {}", self.root().display())),
         }
     }
 

@@ -192,3 +192,16 @@ fn a_build_that_is_killed_again_and_again_keeps_its_work_and_ends_right() {
     project.build(&[]).ran_only(&[]);
     assert_same_model(&project.path(BMODEL), &built().path(BMODEL));
 }
+
+#[test]
+fn a_target_keeps_no_stale_piece_in_its_folder() {
+    let project = built();
+    project.build(&["m/block_0", "m/block_1"]);
+    edit_tensor(project.path(WEIGHTS), "model.layers.1.mlp.up_proj.weight");
+    project.build(&[]);
+    assert!(project.path("out/m/pieces/block_0/bmodel/block_0.bmodel").exists());
+    assert!(!project.path("out/m/pieces/block_1").exists());
+    project.build(&["m", "m/block_1"]).ran_only(&[]);
+    project.build(&[]);
+    assert!(project.path("out/m/pieces/block_1/bmodel/block_1.bmodel").exists());
+}

@@ -226,3 +226,31 @@ fn a_model_that_is_not_there() {
     project.edit("Build.toml", "Qwen/Qwen3-4B", WEIGHTS);
     refused(&project, 2).says("name the folder");
 }
+
+#[test]
+fn rope_settings_in_two_styles_must_agree() {
+    let mut checkpoint = llama();
+    checkpoint.config["rope_scaling"] = json!({"type": "linear", "factor": 2});
+    refused(&with_mode(&checkpoint), 1).says("disagree on `rope_type`");
+    checkpoint.config["rope_parameters"] = json!({"rope_type": "linear", "factor": 4.0});
+    refused(&with_mode(&checkpoint), 1).says("disagree on `factor`");
+    checkpoint.config["rope_parameters"]["factor"] = json!(2.0);
+    accepted(&with_mode(&checkpoint));
+}
+
+#[test]
+fn four_bit_keys_must_divide_among_the_devices() {
+    refused(&project(&llama(), "quantize = 'w4bf16'\nnum_device = 3"), 2).says("over 3 devices");
+}
+
+#[test]
+fn settings_without_their_effect_are_warned_of() {
+    let keys = "quantize = 'w4bf16'\nq_group_size = 48\nmax_input_length = 99\nmmproj = 'x'";
+    let run = project(&llama(), keys).run(&["plan"]).ok();
+    run.says("stay unquantised")
+        .says("128 fits all")
+        .says("built as 64")
+        .says("mmproj is not used");
+    let run = project(&llama(), "quantize = 'bf16'\nq_group_size = 48").run(&["plan"]).ok();
+    assert!(!run.stderr.contains("warning"), "{}", run.stderr);
+}

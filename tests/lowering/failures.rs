@@ -2,7 +2,7 @@
 
 use mlkiln_testkit::Project;
 
-use crate::models::{with_conv, write_onnx};
+use crate::models::{example, with_conv, write_onnx};
 
 const UNFINISHED: &str = r#"func.func @f(%x: !torch.vtensor<[2],f32>) -> !torch.vtensor<[2],f32> {
   %0 = torch.operator "acme.twist"(%x) : (!torch.vtensor<[2],f32>) -> !torch.vtensor<[2],f32>
@@ -130,4 +130,10 @@ fn a_pool_whose_meaning_is_disputed_is_refused() {
     let graph = format!("g (float[1,1,6] x) => (float[1,1,3] y) {{ y = {pool} (x) }}");
     write_onnx(&project, "net.onnx", 19, &graph);
     project.try_build(&[]).exits(1).says("disagree on the last window");
+}
+
+#[test]
+fn random_numbers_do_not_become_constants() {
+    let run = example("lower").try_build(&["noise", "--set", "noise.to=tosa"]);
+    run.exits(1).says("draws random numbers").says("1 x torch.aten.uniform");
 }

@@ -56,14 +56,16 @@ fn the_example_shares_one_transform_and_one_calibration_and_an_image_reruns_only
 #[test]
 fn batch_sizes_become_stages_of_one_net_and_share_one_calibration() {
     let project = example();
-    project.write("formats.txt", "scores_MatMul F16\n");
+    project.write("formats.txt", "# op format\nscores_MatMul F16\nscroes F16\n");
     project.write(
         "Build.toml",
         "[cnn.c]\nmodel = 'classifier.onnx'\nscale = 0.01\nquantize = 'int8'\ndataset = 'images'\n\
          batch_sizes = [4, 1]\nquantize_table = 'formats.txt'\nquant_input = true\n\
          deploy_args = ['--quant_output_list', '1']\nquant_output = true",
     );
-    project.build(&[]).says("accuracy was not compared").ran_only(&[
+    let run = project.build(&[]).says("names `scroes`, which is no layer");
+    assert!(!run.stderr.contains("scores_MatMul"), "{}", run.stderr);
+    run.says("accuracy was not compared").ran_only(&[
         "c/batch_1:transform",
         "c/batch_4:transform",
         "c:calibrate",

@@ -179,6 +179,15 @@ impl Steps<'_> {
             }
             words.extend(arguments.words());
             let workspace = scripts.run(run, job, &DEPLOY, words)?;
+            if let Ok(table) = fs_err::read(workspace.path(QUANTIZE_TABLE)) {
+                let module = run.read(transformed, TOP)?;
+                let [table, module] = [&table, &module].map(|text| String::from_utf8_lossy(text));
+                for layer in unknown_layers(&table, &module) {
+                    run.note(format_args!(
+                        "`quantize_table` names `{layer}`, which is no layer of the model"
+                    ));
+                }
+            }
             match lowest_cosine(&run.read_log()?) {
                 Some(cosine) => {
                     run.note(format_args!("passed the accuracy comparison, cosine {cosine:.5}"))
@@ -228,6 +237,13 @@ fn estimate(seconds: f32) -> Estimate {
 fn without_time(table: &str) -> String {
     let is_time = |line: &str| line.starts_with("# gene") && line.contains(" time: ");
     table.split_inclusive('\n').filter(|line| !is_time(line)).collect()
+}
+
+/// The layers of a quantize table that `module` lacks. The compiler passes over them in silence.
+fn unknown_layers<'a>(table: &'a str, module: &str) -> Vec<&'a str> {
+    let layers = table.lines().filter_map(|line| line.split_whitespace().next());
+    let is_known = |layer: &str| module.contains(&format!("loc(\"{layer}\")"));
+    layers.filter(|layer| !layer.starts_with('#') && !is_known(layer)).collect()
 }
 
 /// The lowest cosine that the comparisons in `log` report.

@@ -23,6 +23,7 @@ mod nets;
 mod options;
 mod packing;
 mod pieces;
+mod pitfalls;
 mod rotary;
 mod route;
 mod summary;
@@ -57,13 +58,10 @@ pub const KIND: Kind = Kind {
 fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     let (target, graph) = (settings.name(), planner.graph());
     let options = Options::read(settings)?;
-    if settings.flag("gen_test_input") {
-        mlkiln_exec::warn(format_args!(
-            "{target}: gen_test_input checks nothing here; run `mlkiln verify {target}`"
-        ));
-    }
+
     let location = Location::find(planner, settings, &options.model)?;
     let checkpoint = location.open(planner, &options.model)?;
+    pitfalls::check(settings, &options, checkpoint.as_deref())?;
     let toolchain = mlkiln_toolchain::tpu_mlir(planner)?;
     let bridged = route::is_bridged(settings, &options, checkpoint.as_deref(), &toolchain.version)?;
     let compiler = planner.shared("", || {

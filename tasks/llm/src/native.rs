@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use mlkiln_cache::{Digest, Key, TreePath};
 use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef};
 use mlkiln_plan::{Planner, Settings};
@@ -58,6 +58,7 @@ pub fn convert(
     let model = Model { checkpoint, config: &config, options };
     let quantize = model.quantize().map_err(|error| settings.problem("quantize", error))?;
     warn_of_overrides(settings, &config, options, quantize);
+    check_split(settings, &config, options, quantize)?;
     let pieces = model.pieces(quantize)?;
     let half = if quantize.half() == Some(Quantize::Bf16) { Dtype::BF16 } else { Dtype::F16 };
     let embedding = options.embedding_disk.then(|| model.embedding_table()).transpose()?;
@@ -126,6 +127,29 @@ fn warn_of_overrides(settings: &Settings, config: &Config, options: &Options, qu
             packing.group
         ));
     }
+}
+
+/// Each device gets whole bytes of the keys' and values' matrices, and a byte has two 4-bit codes.
+fn check_split(
+    settings: &Settings,
+    config: &Config,
+    options: &Options,
+    quantize: Quantize,
+) -> Result<()> {
+    let (width, devices) = (config.kv_heads * config.head_dim, options.devices_per_net());
+    if matches!(quantize, Quantize::W4Bf16 | Quantize::W4F16)
+        && !width.is_multiple_of(2 * u64::from(devices))
+    {
+        let message = format_args!(
+            "{quantize} cannot split the {width} values of a token's keys over {devices} devices"
+        );
+        bail!(
+            settings
+                .problem("num_device", message)
+                .help(format_args!("use a divisor of {}", width / 2))
+        );
+    }
+    Ok(())
 }
 
 fn check_all_read(model: Model, pieces: &[Piece]) -> Result<()> {

@@ -110,6 +110,9 @@ impl<'a> Lowering<'a> {
         ] {
             let node = self.node(stage.name(), "lower-passes").setting("passes", pipeline);
             last = self.add(node, last, move |steps, run, input| {
+                if stage == Stage::Convert && backend.name == "tosa" {
+                    steps.refuse_random(run, input)?;
+                }
                 match steps.opt.advance(run, input, pipeline) {
                     Ok(()) => Ok(()),
                     Err(error) => Err(steps.explain(run, input, backend, stage, error)?),
@@ -181,6 +184,17 @@ impl Steps {
                 TORCH_ADVICE.replace("it in", "them in")
             ),
         }
+    }
+
+    /// TOSA has no random numbers, and torch-mlir puts one fixed draw in their place.
+    fn refuse_random(&self, run: &mut Run<'_>, input: NodeRef) -> Result<()> {
+        let random = self.opt.census_of(run, input)?.only(|name, _| name == "torch.aten.uniform");
+        let Some(table) = random.table(&self.model) else { return Ok(()) };
+        bail!(
+            "`{}` draws random numbers, which would become constants in tosa:{table}\n\
+             pass them as an input, or lower to linalg",
+            self.model
+        )
     }
 
     /// Turns the failure of a backend's stage into the list of ops that caused it.
