@@ -16,27 +16,30 @@ fn main() {
     let given: Vec<usize> = std::env::args().filter_map(|argument| argument.parse().ok()).collect();
     let sizes = if given.is_empty() { vec![10_000, 100_000] } else { given };
     println!(
-        "| tasks | mlkiln | ninja | mlkiln / ninja | mlkiln / first row |\n|---|---|---|---|---|"
+        "| tasks | mlkiln | ninja | mlkiln / ninja | mlkiln / first row | with --report |\n\
+         |---|---|---|---|---|---|"
     );
     let mut first = None;
     for size in sizes {
-        let [ours, ninja] = measure(size);
+        let [ours, ninja, reported] = measure(size);
         let growth = ours / *first.get_or_insert(ours);
         println!(
-            "| {size} | {:.1} ms | {:.1} ms | {:.2}x | {growth:.1}x |",
+            "| {size} | {:.1} ms | {:.1} ms | {:.2}x | {growth:.1}x | {:.2}x ninja |",
             ours * 1e3,
             ninja * 1e3,
-            ours / ninja
+            ours / ninja,
+            reported / ninja
         );
     }
 }
 
-/// The median seconds of mlkiln and of ninja, run in turns.
-fn measure(size: usize) -> [f64; 2] {
+/// The median seconds of mlkiln, of ninja, and of mlkiln made to plan in full, run in turns.
+fn measure(size: usize) -> [f64; 3] {
     let project = generate(size);
     let mut ninja = Command::new("ninja");
     ninja.current_dir(&project.root);
-    let mut commands = [project.command(&["build", "-q"]), ninja];
+    let reported = project.command(&["build", "-q", "--report", "../report.json"]);
+    let mut commands = [project.command(&["build", "-q"]), ninja, reported];
     let time = |command: &mut Command| {
         let began = Instant::now();
         let status = command.stdout(Stdio::null()).status().expect("ninja is installed");
@@ -48,7 +51,7 @@ fn measure(size: usize) -> [f64; 2] {
     std::thread::sleep(Duration::from_secs(2));
     project.build(&["-q"]).ran_only(&[]);
     let runs: Vec<_> = (0..RUNS).map(|_| commands.each_mut().map(time)).collect();
-    [0, 1].map(|tool| {
+    [0, 1, 2].map(|tool| {
         let mut times: Vec<_> = runs.iter().map(|run| run[tool]).collect();
         times.sort_by(f64::total_cmp);
         times[RUNS / 2]
