@@ -58,7 +58,6 @@ pub const KIND: Kind = Kind {
 fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     let (target, graph) = (settings.name(), planner.graph());
     let options = Options::read(settings)?;
-
     let location = Location::find(planner, settings, &options.model)?;
     let checkpoint = location.open(planner, &options.model)?;
     pitfalls::check(settings, &options, checkpoint.as_deref())?;

@@ -137,9 +137,7 @@ fn check_split(
     quantize: Quantize,
 ) -> Result<()> {
     let (width, devices) = (config.kv_heads * config.head_dim, options.devices_per_net());
-    if matches!(quantize, Quantize::W4Bf16 | Quantize::W4F16)
-        && !width.is_multiple_of(2 * u64::from(devices))
-    {
+    if quantize.weight_bits() == Some(4) && !width.is_multiple_of(2 * u64::from(devices)) {
         let message = format_args!(
             "{quantize} cannot split the {width} values of a token's keys over {devices} devices"
         );

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use mlkiln_exec::warn;
 use mlkiln_plan::Settings;
+use mlkiln_tpu::Quantize;
 use serde_json::{Map, Value};
 
 use crate::checkpoint::Checkpoint;
@@ -62,7 +63,7 @@ fn disputed_rope_key(config: &Map<String, Value>) -> Option<&str> {
 
 /// The compiler leaves a matrix in 16 bits if its rows are no whole number of groups.
 fn warn_of_unquantised(target: &str, options: &Options, checkpoint: &Checkpoint) {
-    let has_groups = options.quantize.is_some_and(|mode| mode.half() != Some(mode));
+    let has_groups = options.quantize.is_some_and(Quantize::has_groups);
     let group = options.q_group_size;
     if !has_groups || group == 0 || checkpoint.config.contains_key("quantization_config") {
         return;

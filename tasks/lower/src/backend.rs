@@ -69,6 +69,8 @@ pub struct Backend {
     pub convert: &'static str,
     pub finalize: &'static str,
     pub verify: &'static str,
+    /// Whether its conversion puts one fixed draw in the place of random numbers.
+    pub freezes_random: bool,
     /// What to try when ops are left.
     pub advice: &'static str,
 }
@@ -83,6 +85,7 @@ static LINALG: Backend = Backend {
         torch-func-backend-type-conversion",
     finalize: "func.func(canonicalize,torch-finalizing-backend-type-conversion)",
     verify: "torch-verify-linalg-on-tensors-backend-contract",
+    freezes_random: false,
     advice: "replace them in the model, or name a pass that converts them in `passes`",
 };
 
@@ -94,6 +97,7 @@ pub static STABLEHLO: Backend = Backend {
     // The passes that legalise chlo and refine shapes can be had only as part of the pipeline, whose
     // other passes find nothing left to do.
     verify: "torch-verify-stablehlo-backend-contract,torch-backend-to-stablehlo-backend-pipeline",
+    freezes_random: false,
     advice: "replace them in the model, or fix its `input_shapes`; linalg is the backend that \
         takes the most ops",
 };
@@ -106,5 +110,6 @@ static TOSA: Backend = Backend {
     finalize: "func.func(canonicalize,torch-finalizing-backend-type-conversion)",
     // The same goes for the passes that fold constants and transposes.
     verify: "torch-verify-tosa-backend-contract,torch-backend-to-tosa-backend-pipeline",
+    freezes_random: true,
     advice: STABLEHLO.advice,
 };

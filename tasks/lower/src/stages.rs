@@ -110,8 +110,8 @@ impl<'a> Lowering<'a> {
         ] {
             let node = self.node(stage.name(), "lower-passes").setting("passes", pipeline);
             last = self.add(node, last, move |steps, run, input| {
-                if stage == Stage::Convert && backend.name == "tosa" {
-                    steps.refuse_random(run, input)?;
+                if stage == Stage::Convert && backend.freezes_random {
+                    steps.refuse_random(run, input, backend)?;
                 }
                 match steps.opt.advance(run, input, pipeline) {
                     Ok(()) => Ok(()),
@@ -186,14 +186,14 @@ impl Steps {
         }
     }
 
-    /// TOSA has no random numbers, and torch-mlir puts one fixed draw in their place.
-    fn refuse_random(&self, run: &mut Run<'_>, input: NodeRef) -> Result<()> {
+    fn refuse_random(&self, run: &mut Run<'_>, input: NodeRef, backend: &Backend) -> Result<()> {
         let random = self.opt.census_of(run, input)?.only(|name, _| name == "torch.aten.uniform");
         let Some(table) = random.table(&self.model) else { return Ok(()) };
         bail!(
-            "`{}` draws random numbers, which would become constants in tosa:{table}\n\
+            "`{}` draws random numbers, which would become constants in {}:{table}\n\
              pass them as an input, or lower to linalg",
-            self.model
+            self.model,
+            backend.name
         )
     }
 
