@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use mlkiln_cache::{Size, Store, write_atomically};
-use mlkiln_plan::{BuildFile, Key, Problem, Section, Type};
+use mlkiln_plan::{BuildFile, Setting, Problem, Section, Type};
 
 const VARIABLE: &str = "MLKILN_CACHE_MAX_SIZE";
 
@@ -17,7 +17,7 @@ const DEFAULT_INTERVAL: Duration = Duration::from_secs(3600);
 pub const SECTION: Section = Section {
     name: "cache",
     about: "The cache on this machine.",
-    keys: &[Key::new(
+    keys: &[Setting::new(
         "max_size",
         Type::Size,
         "The size that the cache is shrunk to after a build. MLKILN_CACHE_MAX_SIZE overrides it.",

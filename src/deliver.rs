@@ -11,7 +11,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use mlkiln_cache::{
-    Content, Digest, Key, Mode, Scratch, Stamp, Store, Tree, TreePath, ensure_space, load_table,
+    Content, Digest, CacheKey, Mode, Scratch, Stamp, Store, Tree, TreePath, ensure_space, load_table,
     save_table,
 };
 use mlkiln_plan::MANIFEST;
@@ -71,7 +71,7 @@ impl Deliveries {
         {
             return Ok(());
         }
-        let _only_writer = self.store.lock(Key::of("delivery", &folder.to_string_lossy()))?;
+        let _only_writer = self.store.lock(CacheKey::of("delivery", &folder.to_string_lossy()))?;
         let (mut files, mut due) = (BTreeMap::new(), Vec::new());
         for (path, content) in tree {
             match intact(path, content) {
@@ -149,7 +149,7 @@ impl Deliveries {
         if delivered.manifest.is_some_and(|written| written.is_intact(fingerprint, &path)) {
             return Ok(());
         }
-        let _only_writer = self.store.lock(Key::of("delivery", &folder.to_string_lossy()))?;
+        let _only_writer = self.store.lock(CacheKey::of("delivery", &folder.to_string_lossy()))?;
         let (text, aside) = (text(delivered)?, folder.join(PARTIAL));
         Scratch::remove(&aside);
         fs_err::create_dir_all(folder)?;

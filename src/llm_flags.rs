@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use mlkiln_llm::KIND;
-use mlkiln_plan::{BuildFile, Key, LockMode, Problem, Type};
+use mlkiln_plan::{BuildFile, Setting, LockMode, Problem, Type};
 use serde_json::Value;
 
 use crate::cli::Global;
@@ -40,7 +40,7 @@ const LINK: &str = "link";
 
 /// The flags that are keys.
 #[derive(Default)]
-pub struct Keys(Vec<(&'static Key, Value)>);
+pub struct Keys(Vec<(&'static Setting, Value)>);
 
 /// The whole command line.
 #[derive(Args)]
@@ -70,14 +70,14 @@ pub struct Flags {
 }
 
 /// The keys that have a flag, in the table's order.
-pub fn keys() -> impl Iterator<Item = &'static Key> {
-    let is_alias = |key: &Key| ALIASES.iter().any(|(_, alias)| *alias == key.name);
+pub fn keys() -> impl Iterator<Item = &'static Setting> {
+    let is_alias = |key: &Setting| ALIASES.iter().any(|(_, alias)| *alias == key.name);
     KIND.keys
         .iter()
         .filter(move |key| (key.is_offered() || DEPRECATED.contains(&key.name)) && !is_alias(key))
 }
 
-fn argument(key: &'static Key) -> Arg {
+fn argument(key: &'static Setting) -> Arg {
     let short = SHORT.iter().find(|row| row.0 == key.name).map(|row| row.1);
     let alias = ALIASES.iter().find(|row| row.0 == key.name).map(|row| row.1);
     let about = key.about.trim_end_matches('.');
@@ -110,7 +110,7 @@ fn argument(key: &'static Key) -> Arg {
     }
 }
 
-fn value_of(key: &Key, matches: &ArgMatches) -> Option<Value> {
+fn value_of(key: &Setting, matches: &ArgMatches) -> Option<Value> {
     Some(match key.accepts {
         Type::Flag | Type::Refused(_) => {
             matches.get_flag(key.name).then_some(key.name != LINK)?.into()
@@ -165,7 +165,7 @@ impl Keys {
     /// These keys, and those of `other` that were not given.
     pub fn with(&self, other: &Self) -> Self {
         let given =
-            |key: &'static Key| Some((key, self.get(key.name).or(other.get(key.name))?.clone()));
+            |key: &'static Setting| Some((key, self.get(key.name).or(other.get(key.name))?.clone()));
         Self(keys().filter_map(given).collect())
     }
 

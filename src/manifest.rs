@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use mlkiln_cache::{Digest, Key, Tree, TreePath};
+use mlkiln_cache::{Digest, CacheKey, Tree, TreePath};
 use mlkiln_graph::Visit;
 use mlkiln_plan::{MANIFEST, Target, TargetPlan};
 use serde::{Deserialize, Serialize};
@@ -44,7 +44,7 @@ pub struct Output {
 
 #[derive(Serialize, Deserialize)]
 pub struct Node {
-    pub key: Key,
+    pub key: CacheKey,
     pub result: Digest,
     pub settings: BTreeMap<Arc<str>, Arc<str>>,
     /// Files, tensors and tools.

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use mlkiln_cache::{Digest, Key, Sight, Stamp, Store, load_table, save_table};
+use mlkiln_cache::{Digest, CacheKey, Sight, Stamp, Store, load_table, save_table};
 use mlkiln_graph::Visit;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,7 @@ pub struct Receipt {
     variables: Vec<String>,
     paths: Vec<(String, Sight)>,
     /// Each node's key, and the digest of its result.
-    results: Vec<(Key, Digest)>,
+    results: Vec<(CacheKey, Digest)>,
     /// What the last line of the build named.
     pub subject: String,
 }
@@ -72,7 +72,7 @@ impl Receipt {
         let receipt: Self = load_table(&state.join("receipt"), FORMAT)?;
         let unchanged = |(path, sight): &(String, Sight)| Sight::at(path.as_ref()) == Some(*sight);
         // Reading a result also marks it as used, which keeps it from clean-up.
-        let stored = |&(key, digest): &(Key, Digest)| {
+        let stored = |&(key, digest): &(CacheKey, Digest)| {
             store.local_record(key).is_ok_and(|record| record.digest() == digest)
         };
         (Some(receipt.invocation) == invocation(&receipt.variables)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use mlkiln_cache::Key;
+use mlkiln_cache::CacheKey;
 use mlkiln_exec::CommandFailed;
 use mlkiln_graph::{NodeId, Status, Visit};
 use serde::Serialize;
@@ -41,7 +41,7 @@ pub struct NodeReport<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     kind: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<Key>,
+    key: Option<CacheKey>,
     #[serde(skip_serializing_if = "Option::is_none")]
     method: Option<&'a str>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]

@@ -110,16 +110,16 @@ impl de::Visitor<'_> for DigestVisitor {
 /// The name of a result: the digest of everything that went into it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Key(pub Digest);
+pub struct CacheKey(pub Digest);
 
-impl Key {
+impl CacheKey {
     /// The key of `value`. Put a version in `domain`, and raise it when the result's meaning changes.
     pub fn of(domain: &str, value: &impl Serialize) -> Self {
         Self(Digest::of_value(domain, value))
     }
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for CacheKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }

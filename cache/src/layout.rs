@@ -15,7 +15,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::{Digest, Key};
+use crate::{Digest, CacheKey};
 
 pub(crate) const BLOBS: &str = "blobs";
 pub(crate) const RESULTS: &str = "results";
@@ -57,11 +57,11 @@ impl Layout {
         self.entry(BLOBS, digest)
     }
 
-    pub(crate) fn result(&self, key: Key) -> PathBuf {
+    pub(crate) fn result(&self, key: CacheKey) -> PathBuf {
         self.entry(RESULTS, key.0)
     }
 
-    pub(crate) fn eviction(&self, key: Key) -> PathBuf {
+    pub(crate) fn eviction(&self, key: CacheKey) -> PathBuf {
         self.entry(EVICTED, key.0)
     }
 

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 
-use crate::Key;
+use crate::CacheKey;
 
 /// Holds a key until dropped.
 #[derive(Debug)]
@@ -18,7 +18,7 @@ pub struct KeyLock {
 
 impl KeyLock {
     /// Locks `key` in `file`. Without `wait`, gives `None` if someone else holds it.
-    pub(crate) fn acquire(file: File, key: Key, wait: bool) -> io::Result<Option<Self>> {
+    pub(crate) fn acquire(file: File, key: CacheKey, wait: bool) -> io::Result<Option<Self>> {
         let prefix = *key.0.as_bytes().first_chunk().expect("a digest has 32 bytes");
         let range = libc::flock {
             l_type: libc::F_WRLCK as _,

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, Digest, Key, Tree, tree_digest};
+use crate::{Blob, Digest, CacheKey, Tree, tree_digest};
 
 const MAGIC: &[u8] = b"mlkiln-result 1 ";
 const HEADER_LENGTH: usize = MAGIC.len() + 64 + 1;
@@ -90,13 +90,13 @@ impl Record {
     }
 
     /// The bytes to store under `key`.
-    pub fn encode(&self, key: Key) -> Vec<u8> {
+    pub fn encode(&self, key: CacheKey) -> Vec<u8> {
         let body = serde_json::to_vec(self).expect("a record has only string keys");
         [MAGIC, check(key, &body).hex().as_bytes(), b"\n", &body].concat()
     }
 
     /// Reads what [`encode`](Self::encode) wrote for the same key.
-    pub fn decode(key: Key, bytes: &[u8]) -> Result<Self, Miss> {
+    pub fn decode(key: CacheKey, bytes: &[u8]) -> Result<Self, Miss> {
         let (header, body) = bytes.split_at_checked(HEADER_LENGTH).ok_or(Miss::Damaged)?;
         let stated = header.strip_prefix(MAGIC).and_then(|rest| rest.strip_suffix(b"\n"));
         if bytes.len() as u64 > Self::MAX_SIZE || stated != Some(check(key, body).hex().as_bytes())
@@ -113,7 +113,7 @@ impl Record {
     }
 }
 
-fn check(key: Key, body: &[u8]) -> Digest {
+fn check(key: CacheKey, body: &[u8]) -> Digest {
     blake3::keyed_hash(key.0.as_bytes(), body).into()
 }
 
@@ -122,9 +122,9 @@ mod tests {
     use super::*;
     use crate::TreePath;
 
-    fn sample() -> (Key, Record) {
+    fn sample() -> (CacheKey, Record) {
         let outputs = Tree::from([(TreePath::new("a/b").unwrap(), Blob::of(b"x").into())]);
-        (Key::of("test", &1), Record { outputs, facts: 7.into(), ..Record::default() })
+        (CacheKey::of("test", &1), Record { outputs, facts: 7.into(), ..Record::default() })
     }
 
     #[test]
@@ -143,7 +143,7 @@ mod tests {
     #[test]
     fn a_record_under_another_key_is_a_miss() {
         let (key, record) = sample();
-        assert_eq!(Record::decode(Key::of("test", &2), &record.encode(key)), Err(Miss::Damaged));
+        assert_eq!(Record::decode(CacheKey::of("test", &2), &record.encode(key)), Err(Miss::Damaged));
     }
 
     #[test]

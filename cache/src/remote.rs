@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::{Blob, Key, Record, Store};
+use crate::{Blob, CacheKey, Record, Store};
 
 /// A shared cache. It is never trusted: records pass [`Record::decode`] and blobs pass
 /// [`BlobWriter::finish_as`](crate::BlobWriter::finish_as).
@@ -11,16 +11,16 @@ use crate::{Blob, Key, Record, Store};
 /// when the build must stop.
 pub trait Remote: Send + Sync {
     /// The result stored under `key`, without its blobs.
-    fn record(&self, key: Key) -> Result<Option<Record>>;
+    fn record(&self, key: CacheKey) -> Result<Option<Record>>;
 
     /// Brings `blobs` into `store`. Those that cannot be had are left out.
     fn download(&self, store: &Store, blobs: &[Blob]) -> Result<()>;
 
     /// Queues a result for upload, its blobs first.
-    fn upload(&self, store: &Store, key: Key, record: &Record);
+    fn upload(&self, store: &Store, key: CacheKey, record: &Record);
 
     /// Tells of a result that was found locally, which the remote may lack.
-    fn offer(&self, _store: &Store, _key: Key, _record: &Record) {}
+    fn offer(&self, _store: &Store, _key: CacheKey, _record: &Record) {}
 
     /// Whether the person has been told of a fault, which then explains any lost blob.
     fn has_warned(&self) -> bool {

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::layout::{DIGESTS, Layout, PROJECTS, TMP};
-use crate::{Digest, Files, Key, KeyLock, Miss, Record, Remote, Scratch, private_temp_dir};
+use crate::{Digest, Files, CacheKey, KeyLock, Miss, Record, Remote, Scratch, private_temp_dir};
 
 /// Marking a use writes an inode, which would double the time of a very large no-op build. So only
 /// a process's first hits always mark it; later ones do when the mark is [`USE_INTERVAL`] old.
@@ -42,7 +42,7 @@ struct Session {
     scratch: Scratch,
     remote: OnceLock<Arc<dyn Remote>>,
     hits: AtomicU32,
-    memos: Mutex<Vec<Key>>,
+    memos: Mutex<Vec<CacheKey>>,
     /// Blobs that failed their check in the read-only folder, where they cannot be deleted.
     shunned: Mutex<HashSet<PathBuf>>,
 }
@@ -122,7 +122,7 @@ impl Store {
     }
 
     /// The result for `key` on this machine. Its blobs may be missing.
-    pub fn local_record(&self, key: Key) -> Result<Record, Miss> {
+    pub fn local_record(&self, key: CacheKey) -> Result<Record, Miss> {
         match (self.read_record(&self.0.layout, key), &self.0.read_only) {
             (Err(Miss::Absent), Some(layout)) if !self.is_evicted(key) => {
                 self.read_record(layout, key)
@@ -132,7 +132,7 @@ impl Store {
     }
 
     /// The result for `key`, here or in the shared cache. Its blobs are fetched when they are read.
-    pub fn record(&self, key: Key) -> Result<Result<(Record, Origin), Miss>> {
+    pub fn record(&self, key: CacheKey) -> Result<Result<(Record, Origin), Miss>> {
         let local = self.local_record(key);
         match (&local, self.remote()) {
             (Ok(record), Some(remote)) => remote.offer(self, key, record),
@@ -148,7 +148,7 @@ impl Store {
     }
 
     /// Publishes a result whose blobs have been stored, here and in the shared cache.
-    pub fn put_record(&self, key: Key, record: &Record) -> Result<()> {
+    pub fn put_record(&self, key: CacheKey, record: &Record) -> Result<()> {
         self.put_local_record(key, record)?;
         if let Some(remote) = self.remote() {
             remote.upload(self, key, record);
@@ -157,7 +157,7 @@ impl Store {
     }
 
     /// Publishes a result on this machine only.
-    pub fn put_local_record(&self, key: Key, record: &Record) -> Result<()> {
+    pub fn put_local_record(&self, key: CacheKey, record: &Record) -> Result<()> {
         let (path, mut file) = self.new_file()?;
         file.write_all(&record.encode(key))?;
         self.0.layout.publish(&path, &self.0.layout.result(key))?;
@@ -166,7 +166,7 @@ impl Store {
     }
 
     /// A small value cached under `key`, here or in the shared cache; `make` runs if neither has it.
-    pub fn memo<T>(&self, key: Key, make: impl FnOnce() -> Result<T>) -> Result<T>
+    pub fn memo<T>(&self, key: CacheKey, make: impl FnOnce() -> Result<T>) -> Result<T>
     where
         T: Serialize + DeserializeOwned,
     {
@@ -179,33 +179,33 @@ impl Store {
     }
 
     /// The reading half of [`memo`](Self::memo).
-    pub fn recall<T: DeserializeOwned>(&self, key: Key) -> Result<Option<T>> {
+    pub fn recall<T: DeserializeOwned>(&self, key: CacheKey) -> Result<Option<T>> {
         let value = self.record(key)?.ok().and_then(|(record, _)| record.facts().ok());
         Ok(value.inspect(|_| self.0.note_memo(key)))
     }
 
     /// The writing half of [`memo`](Self::memo).
-    pub fn remember(&self, key: Key, value: &impl Serialize) -> Result<()> {
+    pub fn remember(&self, key: CacheKey, value: &impl Serialize) -> Result<()> {
         self.0.note_memo(key);
         self.put_record(key, &Record { facts: serde_json::to_value(value)?, ..Record::default() })
     }
 
     /// The keys that [`memo`](Self::memo) has been asked for, which an export needs besides nodes.
-    pub fn memo_keys(&self) -> Vec<Key> {
+    pub fn memo_keys(&self) -> Vec<CacheKey> {
         self.0.memos.lock().expect("no panic holds the lock").clone()
     }
 
     /// Takes `key` for this thread, unless another thread or process has it.
-    pub fn try_lock(&self, key: Key) -> Result<Option<KeyLock>> {
+    pub fn try_lock(&self, key: CacheKey) -> Result<Option<KeyLock>> {
         self.acquire(key, false)
     }
 
     /// Takes `key` for this thread, waiting for whoever has it.
-    pub fn lock(&self, key: Key) -> Result<KeyLock> {
+    pub fn lock(&self, key: CacheKey) -> Result<KeyLock> {
         self.acquire(key, true)?.context("the kernel refused a lock that it should wait for")
     }
 
-    fn acquire(&self, key: Key, wait: bool) -> Result<Option<KeyLock>> {
+    fn acquire(&self, key: CacheKey, wait: bool) -> Result<Option<KeyLock>> {
         KeyLock::acquire(self.0.layout.open_locks()?, key, wait).with_context(|| {
             format!(
                 "cannot lock files in {}; put the cache on a local disk",
@@ -215,11 +215,11 @@ impl Store {
     }
 
     /// Whether `key` was [evicted](Self::evict) by hand and has not been made since.
-    pub fn is_evicted(&self, key: Key) -> bool {
+    pub fn is_evicted(&self, key: CacheKey) -> bool {
         self.0.layout.eviction(key).exists()
     }
 
-    fn read_record(&self, layout: &Layout, key: Key) -> Result<Record, Miss> {
+    fn read_record(&self, layout: &Layout, key: CacheKey) -> Result<Record, Miss> {
         let mut file = std::fs::File::open(layout.result(key)).map_err(|_| Miss::Absent)?;
         let found = file.metadata().ok().filter(|found| found.len() <= Record::MAX_SIZE);
         let found = found.ok_or(Miss::Damaged)?;
@@ -262,7 +262,7 @@ impl Store {
 }
 
 impl Session {
-    fn note_memo(&self, key: Key) {
+    fn note_memo(&self, key: CacheKey) {
         self.memos.lock().expect("no panic holds the lock").push(key);
     }
 }

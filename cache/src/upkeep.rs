@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::layout::{BLOBS, DIGESTS, PROJECTS, RESULTS};
-use crate::{Blob, Digest, Key, Lost, Record, Scratch, Store};
+use crate::{Blob, Digest, CacheKey, Lost, Record, Scratch, Store};
 
 /// Indexes of files and projects that were not written for this long are dropped.
 const INDEX_LIFETIME: Duration = Duration::from_secs(90 * 24 * 3600);
@@ -60,7 +60,7 @@ impl Entry {
     /// Reads a result without counting that as a use.
     fn record(&self) -> Option<Record> {
         let bytes = (self.size <= Record::MAX_SIZE).then(|| std::fs::read(&self.path).ok())??;
-        Record::decode(Key(self.name), &bytes).ok()
+        Record::decode(CacheKey(self.name), &bytes).ok()
     }
 
     /// Removes the file, unless it has been used or replaced since it was listed.
@@ -91,7 +91,7 @@ impl Store {
 
     /// Forgets the result for `key`, and says whether there was one. The next build makes it anew
     /// even if a shared cache has it, and replaces it there. Its blobs go with the next clean-up.
-    pub fn evict(&self, key: Key) -> Result<bool> {
+    pub fn evict(&self, key: CacheKey) -> Result<bool> {
         let existed = self.local_record(key).is_ok();
         let (marker, _) = self.new_file()?;
         self.layout().publish(&marker, &self.layout().eviction(key))?;
@@ -103,7 +103,7 @@ impl Store {
 
     /// Shrinks the cache to `budget` bytes, and drops results that were unused for `max_age`.
     pub fn collect(&self, budget: u64, max_age: Option<Duration>) -> Result<Collected> {
-        let _only_collector = self.lock(Key::of("clean-up", &()))?;
+        let _only_collector = self.lock(CacheKey::of("clean-up", &()))?;
         // A build that starts from here on is younger than this session.
         let began = self.scratch().started()?;
         let in_use_since =

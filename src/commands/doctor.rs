@@ -134,7 +134,7 @@ fn memory() -> Result<String> {
 
 fn cache() -> Result<String> {
     let store = open_store()?;
-    drop(store.try_lock(mlkiln_cache::Key::of("doctor", &()))?);
+    drop(store.try_lock(mlkiln_cache::CacheKey::of("doctor", &()))?);
     Ok(format!("{}, {} used", store.folder().display(), Size(store.usage().bytes)))
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use mlkiln_cache::{Key, Store};
+use mlkiln_cache::{CacheKey, Store};
 use mlkiln_testkit::checkpoint::Model;
 use mlkiln_testkit::upstream::{command, environment, succeed};
 use mlkiln_testkit::{Project, Run, repository};
@@ -14,7 +14,7 @@ fn project(keys: &str) -> Project {
     project.with_env("MLKILN_PYTHON", environment())
 }
 
-fn key(build: &Run, id: &str) -> Key {
+fn key(build: &Run, id: &str) -> CacheKey {
     serde_json::from_value(build.node(id)["key"].clone()).expect("a node has a key")
 }
 

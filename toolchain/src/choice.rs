@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use mlkiln_cache::{Digest, Key as ResultKey};
+use mlkiln_cache::{Digest, CacheKey};
 use mlkiln_exec::Tool;
-use mlkiln_plan::{Key, Planner, Problem, Section, Type};
+use mlkiln_plan::{Setting, Planner, Problem, Section, Type};
 use serde::{Deserialize, Serialize};
 
 use crate::lazy::lazy;
@@ -18,32 +18,32 @@ pub const SECTION: Section = Section {
     name: "toolchain",
     about: "The outside tools to build with, where the defaults will not do.",
     keys: &[
-        Key::new(
+        Setting::new(
             "tpu_mlir",
             Type::Text,
             "A version of tpu_mlir, a wheel of it, or the folder of an install.",
         ),
-        Key::new(
+        Setting::new(
             "cmake",
             Type::Text,
             "A version of CMake, a wheel of it, or the prefix of an install.",
         ),
-        Key::new(
+        Setting::new(
             "python",
             Type::Text,
             "An existing Python environment that has tpu_mlir and its dependencies.",
         ),
-        Key::new(
+        Setting::new(
             "torch_mlir",
             Type::Text,
             "A version of torch-mlir, a wheel of it, or the Python environment that holds it.",
         ),
-        Key::new(
+        Setting::new(
             "onnx_python",
             Type::Text,
             "An existing Python environment that has onnx and onnxruntime.",
         ),
-        Key::new(
+        Setting::new(
             "torch_python",
             Type::Text,
             "An existing Python environment that has torch, to read .pt2 files with.",
@@ -93,7 +93,7 @@ pub fn wheel(planner: &Planner, package: &'static Package) -> Result<Installed> 
             Choice::Path(path) if path.extension().is_some_and(|end| end == "whl") => {
                 name_and_version(&path).map_err(problem)?;
                 let content = planner.files().file(&path).map_err(problem)?.digest();
-                let key = ResultKey::of("wheel 1", &(content, path.file_name()));
+                let key = CacheKey::of("wheel 1", &(content, path.file_name()));
                 let origin = planner
                     .store()
                     .memo(key, || Ok(Wheel::open(package, &path).map_err(problem)?.origin))?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use mlkiln_cache::{Digest, Key, tree_digest};
+use mlkiln_cache::{Digest, CacheKey, tree_digest};
 use serde::{Deserialize, Serialize};
 
 use crate::node::Dependency;
@@ -36,8 +36,8 @@ impl Description {
     }
 
     /// The key of the result.
-    pub fn key(&self) -> Key {
-        Key::of("node 1", self)
+    pub fn key(&self) -> CacheKey {
+        CacheKey::of("node 1", self)
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
-use mlkiln_cache::{Cost, Digest, Key, Miss, Store, load_table, save_table};
+use mlkiln_cache::{Cost, Digest, CacheKey, Miss, Store, load_table, save_table};
 use serde::{Deserialize, Serialize};
 
 use crate::{Description, NodeId, Reason, Status, Visit};
@@ -87,7 +87,7 @@ impl History {
         if quiet && load_table(&summary_path, SUMMARY_FORMAT) == Some(summary) {
             return Ok(());
         }
-        let _only_writer = store.lock(Key::of("history", &self.folder.to_string_lossy()))?;
+        let _only_writer = store.lock(CacheKey::of("history", &self.folder.to_string_lossy()))?;
         let mut table = self.read();
         let build = table.values().map(|past| past.build + 1).max().unwrap_or_default();
         for visit in visits {

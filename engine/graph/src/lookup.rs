@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
-use mlkiln_cache::{Blob, Key, Miss, Origin, Record, Source, Store};
+use mlkiln_cache::{Blob, CacheKey, Miss, Origin, Record, Source, Store};
 
 use crate::{Description, Node};
 
@@ -35,7 +35,7 @@ pub(crate) struct Distrust<'a> {
 
 /// The end of a look-up.
 pub(crate) struct Found {
-    pub(crate) key: Key,
+    pub(crate) key: CacheKey,
     pub(crate) description: Description,
     pub(crate) result: Result<(Record, Origin), Unusable>,
 }
@@ -66,7 +66,7 @@ fn find_with(
     node: &Node,
     declared: Description,
     distrust: Distrust<'_>,
-    read: impl Fn(Key) -> Result<Result<(Record, Origin), Miss>>,
+    read: impl Fn(CacheKey) -> Result<Result<(Record, Origin), Miss>>,
 ) -> Result<Found> {
     let look = |description: Description| -> Result<Found> {
         let key = description.key();
@@ -128,6 +128,6 @@ fn read_lists(store: &Store, declared: &Description) -> Result<ReadLists> {
     Ok(store.recall(lists_key(declared))?.unwrap_or_default())
 }
 
-fn lists_key(declared: &Description) -> Key {
-    Key::of("read lists 1", declared)
+fn lists_key(declared: &Description) -> CacheKey {
+    CacheKey::of("read lists 1", declared)
 }

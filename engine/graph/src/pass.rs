@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use mlkiln_cache::{Blob, Digest, Key, Lost, Origin, Record, Store};
+use mlkiln_cache::{Blob, Digest, CacheKey, Lost, Origin, Record, Store};
 use mlkiln_exec::{CommandFailed, check_interrupt};
 
 use crate::attempt::{self, without_panic};
@@ -38,7 +38,7 @@ enum Step {
 struct State<'a> {
     queue: Queue<'a>,
     visits: BTreeMap<NodeRef, Visit>,
-    failed_keys: HashSet<Key>,
+    failed_keys: HashSet<CacheKey>,
     claimed: HashSet<Digest>,
     lost: Vec<Lost>,
     busy: usize,

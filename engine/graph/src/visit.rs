@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use mlkiln_cache::{Key, Record};
+use mlkiln_cache::{CacheKey, Record};
 use serde::{Deserialize, Serialize};
 
 use crate::{Description, NodeId, NodeRef, Reason};
@@ -55,7 +55,7 @@ pub struct Visit {
     /// What became of it.
     pub status: Status,
     /// Its key and what went into that, once its dependencies had finished.
-    pub keyed: Option<(Key, Description)>,
+    pub keyed: Option<(CacheKey, Description)>,
     /// Its result.
     pub record: Option<Arc<Record>>,
     /// The nodes that it depends on, each with the label of the input, if it is keyed on it.
@@ -106,7 +106,7 @@ impl Visit {
     }
 
     /// Its key.
-    pub fn key(&self) -> Option<Key> {
+    pub fn key(&self) -> Option<CacheKey> {
         self.keyed.as_ref().map(|(key, _)| *key)
     }
 }

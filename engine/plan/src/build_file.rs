@@ -10,7 +10,7 @@ use mlkiln_cache::Witness;
 use crate::document::Document;
 use crate::matrix::{Expander, table_of};
 use crate::value::{Entry, Value, take};
-use crate::{Key, Kind, Problem, Problems, Settings, Type, key};
+use crate::{Setting, Kind, Problem, Problems, Settings, Type, setting};
 
 /// The name of a project's file.
 pub const FILE_NAME: &str = "Build.toml";
@@ -25,7 +25,7 @@ pub struct Section {
     /// One sentence.
     pub about: &'static str,
     /// Its keys.
-    pub keys: &'static [Key],
+    pub keys: &'static [Setting],
 }
 
 /// All that a Build.toml may hold.
@@ -220,7 +220,7 @@ impl BuildFile {
             section.entries =
                 problems.take(table_of(&format!("`{name}`"), value)).unwrap_or_default();
             section.span = Some(name_span);
-            key::check_all(&[section.keys], &mut section.entries, problems);
+            setting::check_all(&[section.keys], &mut section.entries, problems);
         } else {
             let known = (grammar.kinds.iter().map(|kind| kind.name))
                 .chain(grammar.sections.iter().map(|section| section.name))
@@ -236,7 +236,7 @@ impl BuildFile {
         self.by_name.reserve(self.targets.len());
         for (at, Target { kind, settings, .. }) in self.targets.iter().enumerate() {
             let name = settings.name();
-            if let Some(key) = key::missing(kind.keys, &settings.entries) {
+            if let Some(key) = setting::missing(kind.keys, &settings.entries) {
                 problems.push(
                     settings
                         .problem("", format_args!("`{name}` needs `{}`", key.name))

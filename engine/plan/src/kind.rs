@@ -4,14 +4,14 @@ use anyhow::{Result, ensure};
 use mlkiln_cache::{Tree, TreePath};
 use mlkiln_graph::{Finished, NodeRef};
 
-use crate::{Key, Planner, Settings, Type};
+use crate::{Setting, Planner, Settings, Type};
 
 /// The file in each output folder that says how the outputs were made.
 pub const MANIFEST: &str = "mlkiln-manifest.json";
 
 /// Keys that every kind has.
-pub(crate) const COMMON_KEYS: &[Key] =
-    &[Key::new("timeout", Type::Duration, "How long the commands of each node may take.")];
+pub(crate) const COMMON_KEYS: &[Setting] =
+    &[Setting::new("timeout", Type::Duration, "How long the commands of each node may take.")];
 
 /// A kind of target, such as `llm` in `[llm.NAME]`.
 #[derive(Debug)]
@@ -21,7 +21,7 @@ pub struct Kind {
     /// One sentence.
     pub about: &'static str,
     /// Its keys, besides `timeout`, `variant` and `matrix`.
-    pub keys: &'static [Key],
+    pub keys: &'static [Setting],
     /// Adds a target's nodes to the graph, and says which outputs are the target's. It checks all
     /// that can be checked, and runs in every build, so it must be quick when nothing has changed.
     /// Each node's id starts with [`Settings::name`].

@@ -6,7 +6,7 @@
 
 mod build_file;
 mod document;
-mod key;
+mod setting;
 mod kind;
 mod lock;
 mod matrix;
@@ -20,7 +20,7 @@ mod settings;
 mod value;
 
 pub use build_file::{BuildFile, FILE_NAME, Grammar, Section, Target};
-pub use key::{Fallback, Key, Type, parse_duration};
+pub use setting::{Fallback, Setting, Type, parse_duration};
 pub use kind::{Kind, MANIFEST, Planned};
 pub use lock::{Lock, LockMode};
 pub use planner::{OUT, Planner, TargetPlan};

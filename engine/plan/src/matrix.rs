@@ -1,6 +1,6 @@
 //! One table of Build.toml as its targets: itself, its variants and its matrix.
 
-use crate::key::{self, Key};
+use crate::setting::{self, Setting};
 use crate::kind::COMMON_KEYS;
 use crate::value::{Data, Entry, Span, Value, replace, take};
 use crate::{Kind, Problem, Problems, Settings, Target, Type};
@@ -38,11 +38,11 @@ impl Expander<'_> {
             return self.add(entry.name, &entry.name_span, base, matrix);
         };
         // A table that only its variants complete is no target itself.
-        if matrix.is_some() || key::missing(self.kind.keys, &base).is_none() {
+        if matrix.is_some() || setting::missing(self.kind.keys, &base).is_none() {
             self.add(entry.name.clone(), &entry.name_span, base.clone(), matrix);
         }
         let variants = self.problems.take(table_of("variant", variants.value)).unwrap_or_default();
-        if variants.is_empty() && key::missing(self.kind.keys, &base).is_some() {
+        if variants.is_empty() && setting::missing(self.kind.keys, &base).is_some() {
             self.add(entry.name.clone(), &entry.name_span, base.clone(), None);
         }
         for variant in variants {
@@ -64,7 +64,7 @@ impl Expander<'_> {
 
     /// Checks `entries` and puts them over `below`.
     pub(crate) fn layer(&mut self, below: &[Entry], mut entries: Vec<Entry>) -> Vec<Entry> {
-        key::check_all(&self.keys(), &mut entries, self.problems);
+        setting::check_all(&self.keys(), &mut entries, self.problems);
         if below.is_empty() {
             return entries;
         }
@@ -129,7 +129,7 @@ impl Expander<'_> {
                 name = format!("{name}.{}", axis.label(pick));
                 set(&mut entries, &axis.path, axis.values[pick].clone());
             }
-            key::check_all(&self.keys(), &mut entries, self.problems);
+            setting::check_all(&self.keys(), &mut entries, self.problems);
             self.push(
                 name,
                 span,
@@ -144,7 +144,7 @@ impl Expander<'_> {
     }
 
     fn axes(&self, entry: Entry) -> Result<Vec<Axis>, Problem> {
-        let key = key::find(&self.keys(), &entry).map_err(|problem| {
+        let key = setting::find(&self.keys(), &entry).map_err(|problem| {
             match crate::nearest(&entry.name, ["exclude"]) {
                 Some(_) => problem.help("did you mean `exclude`?"),
                 None => problem,
@@ -197,7 +197,7 @@ impl Expander<'_> {
                 (Some((_, axis)), Data::Table(inner)) if axis.path.len() > 1 => inner.clone(),
                 _ => {
                     let mut entry = entry;
-                    key::find(&self.keys(), &entry)?
+                    setting::find(&self.keys(), &entry)?
                         .accepts
                         .check(&entry.name, &mut entry.value)?;
                     vec![entry]
@@ -226,7 +226,7 @@ impl Expander<'_> {
         Ok(pairs)
     }
 
-    fn keys(&self) -> [&'static [Key]; 2] {
+    fn keys(&self) -> [&'static [Setting]; 2] {
         [self.kind.keys, COMMON_KEYS]
     }
 }

@@ -6,7 +6,7 @@ use petgraph::algo::{kosaraju_scc, toposort};
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use crate::value::Value;
-use crate::{BuildFile, Problem, Target, key};
+use crate::{BuildFile, Problem, Target, setting};
 
 /// `chosen` and all the targets that they depend on, dependencies first.
 pub(crate) fn order(file: &BuildFile, chosen: &[usize]) -> Result<Vec<usize>, Problem> {
@@ -33,7 +33,7 @@ pub(crate) fn order(file: &BuildFile, chosen: &[usize]) -> Result<Vec<usize>, Pr
 /// The paths in a target's settings that lie in another's output folder, with that target.
 fn reads<'a>(file: &BuildFile, target: &'a Target) -> Vec<(&'a Value, usize)> {
     let mut found = Vec::new();
-    key::paths_in(target.kind.keys, &target.settings.entries, &mut |path| {
+    setting::paths_in(target.kind.keys, &target.settings.entries, &mut |path| {
         let producers = file.producers_of(path.as_text().unwrap_or_default());
         // A pattern such as out/*/x means the other targets.
         let is_own =

@@ -8,7 +8,7 @@ use crate::kind::COMMON_KEYS;
 use crate::matrix::set;
 use crate::select::is_in_family;
 use crate::value::{Data, Entry, Span, Value};
-use crate::{BuildFile, Key, Problem, Problems, Settings, Target};
+use crate::{BuildFile, Setting, Problem, Problems, Settings, Target};
 
 impl BuildFile {
     /// Applies `[[KIND.]TARGET.]KEY=VALUE` or `SECTION.KEY=VALUE`. Without a target it goes to all
@@ -109,7 +109,7 @@ fn has_key(target: &Target, name: &str) -> bool {
 /// Sets `key` to the first of `values` that it accepts.
 fn assign(
     settings: &mut Settings,
-    keys: &[&'static [Key]],
+    keys: &[&'static [Setting]],
     key: &str,
     span: &Span,
     values: &[Value; 2],
@@ -119,7 +119,7 @@ fn assign(
     let with = |value: &Value| -> Result<Vec<Entry>, Problems> {
         let (mut entries, mut found) = (settings.entries.clone(), Problems::default());
         set(&mut entries, &path, value.clone());
-        key::check_all(keys, &mut entries, &mut found);
+        setting::check_all(keys, &mut entries, &mut found);
         found.into_result().map(|()| entries)
     };
     match with(&values[0]).or_else(|first| with(&values[1]).map_err(|_| first)) {

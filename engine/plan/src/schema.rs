@@ -6,7 +6,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::kind::COMMON_KEYS;
-use crate::{Fallback, Grammar, Key, Kind, Type};
+use crate::{Fallback, Grammar, Setting, Kind, Type};
 
 /// The schema for `grammar`.
 pub fn json_schema(grammar: Grammar) -> Value {
@@ -40,7 +40,7 @@ pub fn json_schema(grammar: Grammar) -> Value {
 
 /// Required keys are not marked, since defaults, variants or a matrix may supply them.
 fn target(kind: &Kind) -> Value {
-    let axis = |key: &Key| {
+    let axis = |key: &Setting| {
         let values = json!({"type": "array", "minItems": 1, "items": of_type(key.accepts)});
         let inner = json!({"type": "object", "additionalProperties": {"type": "array"}});
         (
@@ -65,12 +65,12 @@ fn target(kind: &Kind) -> Value {
     closed(keys)
 }
 
-fn keys_of(kind: &Kind) -> impl Iterator<Item = &'static Key> {
+fn keys_of(kind: &Kind) -> impl Iterator<Item = &'static Setting> {
     kind.keys.iter().chain(COMMON_KEYS).filter(|key| key.is_offered())
 }
 
-fn properties<'a>(keys: impl Iterator<Item = &'a Key>) -> Map<String, Value> {
-    let property = |key: &Key| {
+fn properties<'a>(keys: impl Iterator<Item = &'a Setting>) -> Map<String, Value> {
+    let property = |key: &Setting| {
         let mut schema = described(of_type(key.accepts), key.about);
         if let Some(default) = key.default_json() {
             schema["default"] = default;

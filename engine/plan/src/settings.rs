@@ -6,9 +6,9 @@ use std::time::Duration;
 use mlkiln_cache::Digest;
 
 use crate::value::{Data, Entry, Span, Value};
-use crate::{Fallback, Key, Problem, Type};
+use crate::{Fallback, Setting, Problem, Type};
 
-/// The settings of one target or section, checked against its [`Key`]s.
+/// The settings of one target or section, checked against its [`Setting`]s.
 ///
 /// A getter gives the written value, else the key's default. It gives `None` or nothing if there is
 /// neither, or if a key of [several types](Type::Either) was written in another form.
@@ -16,7 +16,7 @@ use crate::{Fallback, Key, Problem, Type};
 pub struct Settings {
     pub(crate) name: String,
     pub(crate) span: Option<Span>,
-    pub(crate) keys: &'static [Key],
+    pub(crate) keys: &'static [Setting],
     pub(crate) entries: Vec<Entry>,
 }
 
@@ -156,12 +156,12 @@ impl Settings {
         self.key(key).map_or(Fallback::Unset, |key| key.fallback)
     }
 
-    fn key(&self, name: &str) -> Option<&'static Key> {
+    fn key(&self, name: &str) -> Option<&'static Setting> {
         self.keys.iter().find(|key| key.name == name)
     }
 }
 
-impl Key {
+impl Setting {
     /// Its default, if it has one.
     pub fn default_json(&self) -> Option<serde_json::Value> {
         Some(match (self.fallback, self.accepts) {
@@ -175,7 +175,7 @@ impl Key {
     }
 }
 
-fn table_keys(accepts: Type) -> Option<&'static [Key]> {
+fn table_keys(accepts: Type) -> Option<&'static [Setting]> {
     match accepts {
         Type::Table(keys) => Some(keys),
         Type::Either(options) => options.iter().find_map(|&option| table_keys(option)),

@@ -4,18 +4,18 @@
 use std::path::Path;
 
 use fastrand::Rng;
-use mlkiln_plan::{BuildFile, Grammar, Key, Kind, Problem, Problems, Section, Type};
+use mlkiln_plan::{BuildFile, Grammar, Setting, Kind, Problem, Problems, Section, Type};
 
-const KEYS: &[Key] = &[
-    Key::new("model", Type::Path, "").required(),
-    Key::new("n", Type::Integer(1, 99), ""),
-    Key::new("chip", Type::Choice(&["a", "b"]), ""),
-    Key::new("pixels", Type::Pair, ""),
-    Key::new("size", Type::Size, ""),
-    Key::new("env", Type::Either(&[Type::Map(&Type::Text), Type::List(&Type::Text)]), ""),
-    Key::new(
+const KEYS: &[Setting] = &[
+    Setting::new("model", Type::Path, "").required(),
+    Setting::new("n", Type::Integer(1, 99), ""),
+    Setting::new("chip", Type::Choice(&["a", "b"]), ""),
+    Setting::new("pixels", Type::Pair, ""),
+    Setting::new("size", Type::Size, ""),
+    Setting::new("env", Type::Either(&[Type::Map(&Type::Text), Type::List(&Type::Text)]), ""),
+    Setting::new(
         "check",
-        Type::Either(&[Type::Flag, Type::Table(&[Key::new("x", Type::Float, "").required()])]),
+        Type::Either(&[Type::Flag, Type::Table(&[Setting::new("x", Type::Float, "").required()])]),
         "",
     ),
 ];

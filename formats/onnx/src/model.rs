@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use mlkiln_cache::{Key, Source, Store, TreePath};
+use mlkiln_cache::{CacheKey, Source, Store, TreePath};
 use mlkiln_exec::Job;
 use mlkiln_graph::{Finished, Input, Node, NodeRef};
 use mlkiln_hub::Spec;
@@ -119,7 +119,7 @@ fn on_hub(planner: &Planner, settings: &Settings, key: &str, name: &str) -> Resu
     let source = |path: &str| {
         let Some(file) = snapshot.file(path) else { return Ok(None) };
         let hash = || Ok(planner.files().file(&file.fetch()?)?.blob());
-        let blob = planner.store().memo(Key::of("hub file 1", &file.id()), hash)?;
+        let blob = planner.store().memo(CacheKey::of("hub file 1", &file.id()), hash)?;
         anyhow::Ok(Some(Source::pinned(file.clone(), 0, blob)))
     };
     let model = source(file)?.ok_or_else(|| {
@@ -137,7 +137,7 @@ fn known(
     find: impl Fn(&TreePath) -> Result<Option<Source>>,
 ) -> Result<Files> {
     ensure!(model.size() < MAX_SIZE, "`{written}` is no ONNX model: none can be over 2 GB");
-    let key = Key::of("onnx summary 1", &model.digest());
+    let key = CacheKey::of("onnx summary 1", &model.digest());
     let summary = store.memo(key, || read(written, &model.read()?))?;
     let mut data = BTreeMap::new();
     for (name, &least) in &summary.data_files {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fs_err as fs;
-use mlkiln_cache::{Fetch, Key, Record, Stamp, Store};
+use mlkiln_cache::{Fetch, CacheKey, Record, Stamp, Store};
 
 use crate::client::Client;
 use crate::listing::Entry;
@@ -57,7 +57,7 @@ impl HubFile {
         // People do edit files in their cache, and disks fill up, so a name proves nothing.
         let now = std::time::SystemTime::now();
         let stamp = Stamp::of(&fs::metadata(&path)?);
-        let checked = Key::of("hub file matches 1", &(self.id(), stamp));
+        let checked = CacheKey::of("hub file matches 1", &(self.id(), stamp));
         if store.local_record(checked).is_ok() {
             return Ok(path);
         }

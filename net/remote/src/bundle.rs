@@ -8,7 +8,7 @@ use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use mlkiln_cache::{Blob, Key, Lost, Record, Size, Store};
+use mlkiln_cache::{Blob, CacheKey, Lost, Record, Size, Store};
 
 const MARK: &str = "mlkiln-bundle-1";
 const BLOCK: u64 = 512;
@@ -30,7 +30,7 @@ pub struct Moved {
 /// of `outputs` that fits whole, and then the other results', those that save most time a byte first.
 pub fn export(
     store: &Store,
-    keys: &[Key],
+    keys: &[CacheKey],
     outputs: &[Vec<Blob>],
     limit: u64,
     path: &Path,
@@ -83,7 +83,7 @@ pub fn export(
 fn write(
     store: &Store,
     blobs: &BTreeSet<Blob>,
-    records: &[(Key, Vec<u8>)],
+    records: &[(CacheKey, Vec<u8>)],
     path: &Path,
 ) -> Result<()> {
     fs_err::create_dir_all(path.parent().unwrap_or(path))?;
@@ -141,7 +141,7 @@ fn read(store: &Store, mut entry: tar::Entry<'_, impl Read>) -> Result<usize> {
             Ok(0)
         }
         Some(("results", digest)) if size <= Record::MAX_SIZE => {
-            let (key, mut bytes) = (Key(digest), Vec::new());
+            let (key, mut bytes) = (CacheKey(digest), Vec::new());
             entry.read_to_end(&mut bytes)?;
             let record = Record::decode(key, &bytes)?;
             // A result of this machine's may have other bytes, on which its dependents are keyed.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use mlkiln_cache::{Remote, Store};
 use mlkiln_exec::Executor;
-use mlkiln_plan::{BuildFile, Fallback, Key, Problem, Section, Settings, Type};
+use mlkiln_plan::{BuildFile, Fallback, Setting, Problem, Section, Settings, Type};
 use serde::Serialize;
 
 use crate::address::{Address, Scheme};
@@ -27,21 +27,21 @@ pub const SECTION: Section = Section {
     name: "remote",
     about: "A cache shared between machines, and a farm to run commands on.",
     keys: &[
-        Key::new(
+        Setting::new(
             "cache",
             Type::Text,
             "A shared cache: a file://, http(s)://, s3:// or grpc(s):// URL.",
         ),
         Key::new("executor", Type::Text, "A Remote Execution API server: a grpc(s):// URL."),
-        Key::new("read_only", Type::Flag, "Upload no results to the shared cache."),
-        Key::new(
+        Setting::new("read_only", Type::Flag, "Upload no results to the shared cache."),
+        Setting::new(
             "required",
             Type::Flag,
             "Fail on a server's fault, instead of building without it.",
         ),
-        Key::new("timeout", Type::Duration, "How long a server may be silent.")
+        Setting::new("timeout", Type::Duration, "How long a server may be silent.")
             .or(Fallback::Integer(PATIENCE)),
-        Key::new(
+        Setting::new(
             "platform",
             Type::Map(&Type::Text),
             "The properties by which the farm picks a worker.",

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
-use mlkiln_cache::{Digest, Key, Record, Store, TreePath};
+use mlkiln_cache::{Digest, CacheKey, Record, Store, TreePath};
 use mlkiln_exec::{Command, Job, Staged, Text, Tool};
 use mlkiln_graph::Run;
 use serde::Deserialize;
@@ -84,7 +84,7 @@ pub(crate) struct Kernels {
     cmake: Tool,
     host: Vec<PathBuf>,
     known: Mutex<BTreeMap<u64, (Chip, Answer)>>,
-    keys: Mutex<Vec<Key>>,
+    keys: Mutex<Vec<CacheKey>>,
 }
 
 impl Kernels {
@@ -135,7 +135,7 @@ impl Kernels {
         let tools: Vec<_> =
             host.iter().chain([&self.tpu_mlir, &self.cmake]).map(Tool::digest).collect();
         let key =
-            Key::of("tpu kernel 1", &(tools, &request.source, &request.function, &request.options));
+            CacheKey::of("tpu kernel 1", &(tools, &request.source, &request.function, &request.options));
 
         let store = run.store().clone();
         self.keys.lock().expect("no panic holds the lock").push(key);
@@ -157,7 +157,7 @@ impl Kernels {
     }
 
     /// The keys of all that [`provide`](Self::provide) was asked for.
-    pub fn keys(&self) -> Vec<Key> {
+    pub fn keys(&self) -> Vec<CacheKey> {
         self.keys.lock().expect("no panic holds the lock").clone()
     }
 

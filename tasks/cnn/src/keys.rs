@@ -1,7 +1,7 @@
 //! The keys of `[cnn.NAME]`. Most are flags of tpu_mlir's three scripts, with their defaults.
 
 use mlkiln_plan::Fallback::{Integer, Text};
-use mlkiln_plan::{Key, Type};
+use mlkiln_plan::{Setting, Type};
 
 use crate::chip::CHIP_NAMES;
 
@@ -13,53 +13,53 @@ const PIXEL_FORMATS: &[&str] = &["rgb", "bgr", "gray", "rgba", "gbrg", "grbg", "
 const METHODS: &[&str] = &["kl", "mse", "max", "percentile9999", "aciq_gauss", "aciq_laplace"];
 
 #[rustfmt::skip]
-pub const KEYS: &[Key] = &[
-    Key::new("model", Type::Path, "An .onnx file, or hf:ORG/NAME/FILE.onnx.").required(),
-    Key::new("model_name", Type::Text, "The net's name in the bmodel; by default the file's."),
-    Key::new("input_shapes", Type::Either(&[Type::List(&SHAPE), Type::Map(&SHAPE)]), "The shape of each input, in order or by name."),
-    Key::new("output_names", TEXTS, "Tensors to give instead of the model's outputs."),
-    Key::new("batch_sizes", Type::List(&Type::Integer(1, 1 << 16)), "Batch sizes to combine into one bmodel."),
+pub const KEYS: &[Setting] = &[
+    Setting::new("model", Type::Path, "An .onnx file, or hf:ORG/NAME/FILE.onnx.").required(),
+    Setting::new("model_name", Type::Text, "The net's name in the bmodel; by default the file's."),
+    Setting::new("input_shapes", Type::Either(&[Type::List(&SHAPE), Type::Map(&SHAPE)]), "The shape of each input, in order or by name."),
+    Setting::new("output_names", TEXTS, "Tensors to give instead of the model's outputs."),
+    Setting::new("batch_sizes", Type::List(&Type::Integer(1, 1 << 16)), "Batch sizes to combine into one bmodel."),
 
-    Key::new("mean", NUMBERS, "What is subtracted from each channel of an image."),
-    Key::new("scale", NUMBERS, "What each channel is multiplied by after that."),
-    Key::new("pixel_format", Type::Choice(PIXEL_FORMATS), "The order of channels that the model takes.").or(Text("bgr")),
-    Key::new("channel_format", Type::Choice(&["nchw", "nhwc", "none"]), "The order of axes; `none` if the input is no image.").or(Text("nchw")),
-    Key::new("resize_dims", Type::Pair, "The height and width that an image gets before it is cropped."),
-    Key::new("keep_aspect_ratio", Type::Flag, "Resize without stretching."),
-    Key::new("keep_ratio_mode", Type::Choice(&["letterbox", "short_side_scale"]), "Whether to pad or to crop for that.").or(Text("letterbox")),
-    Key::new("pad_value", Type::Integer(0, 255), "The value of padding.").or(Integer(0)),
-    Key::new("pad_type", Type::Choice(&["center", "normal"]), "Pad on both sides, or below and to the right.").or(Text("center")),
+    Setting::new("mean", NUMBERS, "What is subtracted from each channel of an image."),
+    Setting::new("scale", NUMBERS, "What each channel is multiplied by after that."),
+    Setting::new("pixel_format", Type::Choice(PIXEL_FORMATS), "The order of channels that the model takes.").or(Text("bgr")),
+    Setting::new("channel_format", Type::Choice(&["nchw", "nhwc", "none"]), "The order of axes; `none` if the input is no image.").or(Text("nchw")),
+    Setting::new("resize_dims", Type::Pair, "The height and width that an image gets before it is cropped."),
+    Setting::new("keep_aspect_ratio", Type::Flag, "Resize without stretching."),
+    Setting::new("keep_ratio_mode", Type::Choice(&["letterbox", "short_side_scale"]), "Whether to pad or to crop for that.").or(Text("letterbox")),
+    Setting::new("pad_value", Type::Integer(0, 255), "The value of padding.").or(Integer(0)),
+    Setting::new("pad_type", Type::Choice(&["center", "normal"]), "Pad on both sides, or below and to the right.").or(Text("center")),
 
-    Key::new("chip", Type::Choice(&CHIP_NAMES), "The processor.").or(Text("bm1684x")),
-    Key::new("quantize", Type::Choice(&["f32", "f16", "bf16", "int8"]), "The number format.").or(Text("f32")),
-    Key::new("quantize_table", Type::Path, "A file that gives single layers another format."),
-    Key::new("num_core", Type::Integer(1, 8), "How many of the chip's cores to use.").or(Integer(1)),
-    Key::new("asymmetric", Type::Flag, "Give int8 activations a zero point."),
-    Key::new("quant_input", Type::Flag, "Take inputs in the model's own format, not float32."),
-    Key::new("quant_output", Type::Flag, "Give outputs in the model's own format, not float32."),
-    Key::new("fuse_preprocess", Type::Flag, "Let the bmodel take raw images and preprocess them itself."),
-    Key::new("customization_format", Type::Text, "The format of those raw images, such as RGB_PACKED."),
+    Setting::new("chip", Type::Choice(&CHIP_NAMES), "The processor.").or(Text("bm1684x")),
+    Setting::new("quantize", Type::Choice(&["f32", "f16", "bf16", "int8"]), "The number format.").or(Text("f32")),
+    Setting::new("quantize_table", Type::Path, "A file that gives single layers another format."),
+    Setting::new("num_core", Type::Integer(1, 8), "How many of the chip's cores to use.").or(Integer(1)),
+    Setting::new("asymmetric", Type::Flag, "Give int8 activations a zero point."),
+    Setting::new("quant_input", Type::Flag, "Take inputs in the model's own format, not float32."),
+    Setting::new("quant_output", Type::Flag, "Give outputs in the model's own format, not float32."),
+    Setting::new("fuse_preprocess", Type::Flag, "Let the bmodel take raw images and preprocess them itself."),
+    Setting::new("customization_format", Type::Text, "The format of those raw images, such as RGB_PACKED."),
 
-    Key::new("dataset", Type::Path, "For int8: the folder of images, .npy or .npz files to calibrate on."),
-    Key::new("calibration", Type::Path, "Another name for `dataset`."),
-    Key::new("input_num", COUNT, "How many of those samples to use; 0 for all.").or(Integer(0)),
-    Key::new("tune_num", COUNT, "How many samples to tune the thresholds on.").or(Integer(5)),
-    Key::new("cali_method", Type::Choice(METHODS), "How a threshold is found.").or(Text("kl")),
-    Key::new("calibration_table", Type::Path, "For int8: a finished table, instead of `dataset`."),
+    Setting::new("dataset", Type::Path, "For int8: the folder of images, .npy or .npz files to calibrate on."),
+    Setting::new("calibration", Type::Path, "Another name for `dataset`."),
+    Setting::new("input_num", COUNT, "How many of those samples to use; 0 for all.").or(Integer(0)),
+    Setting::new("tune_num", COUNT, "How many samples to tune the thresholds on.").or(Integer(5)),
+    Setting::new("cali_method", Type::Choice(METHODS), "How a threshold is found.").or(Text("kl")),
+    Setting::new("calibration_table", Type::Path, "For int8: a finished table, instead of `dataset`."),
 
-    Key::new("test_input", Type::Path, "An image, .npy or .npz file on which each stage is compared with the one before."),
-    Key::new("tolerance", NUMBERS, "The least cosine and Euclidean similarity of the quantised model to the float one."),
-    Key::new("correctness", NUMBERS, "The same, of the emulated bmodel to the quantised model."),
-    Key::new("excepts", TEXTS, "Tensors that are not compared."),
-    Key::new("compare_all", Type::Flag, "Compare every layer of the quantised model, not only its outputs."),
-    Key::new("skip_validation", Type::Flag, "Do not run the bmodel on the emulator."),
+    Setting::new("test_input", Type::Path, "An image, .npy or .npz file on which each stage is compared with the one before."),
+    Setting::new("tolerance", NUMBERS, "The least cosine and Euclidean similarity of the quantised model to the float one."),
+    Setting::new("correctness", NUMBERS, "The same, of the emulated bmodel to the quantised model."),
+    Setting::new("excepts", TEXTS, "Tensors that are not compared."),
+    Setting::new("compare_all", Type::Flag, "Compare every layer of the quantised model, not only its outputs."),
+    Setting::new("skip_validation", Type::Flag, "Do not run the bmodel on the emulator."),
 
-    Key::new("transform_args", TEXTS, "Further arguments for model_transform.py."),
-    Key::new("calibration_args", TEXTS, "Further arguments for run_calibration.py."),
-    Key::new("deploy_args", TEXTS, "Further arguments for model_deploy.py."),
+    Setting::new("transform_args", TEXTS, "Further arguments for model_transform.py."),
+    Setting::new("calibration_args", TEXTS, "Further arguments for run_calibration.py."),
+    Setting::new("deploy_args", TEXTS, "Further arguments for model_deploy.py."),
 
-    Key::new("model_def", Type::Refused("write `model`"), ""),
-    Key::new("processor", Type::Refused("write `chip`"), ""),
-    Key::new("test_reference", Type::Refused("the reference is computed from `test_input`"), ""),
-    Key::new("test_result", Type::Refused("the reference is computed from `test_input`"), ""),
+    Setting::new("model_def", Type::Refused("write `model`"), ""),
+    Setting::new("processor", Type::Refused("write `chip`"), ""),
+    Setting::new("test_reference", Type::Refused("the reference is computed from `test_input`"), ""),
+    Setting::new("test_result", Type::Refused("the reference is computed from `test_input`"), ""),
 ];

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use mlkiln_cache::TreePath;
 use mlkiln_exec::{Command, CommandFailed, Ending, Job};
 use mlkiln_graph::Node;
-use mlkiln_plan::{Key, Kind, Planned, Planner, Settings, Type};
+use mlkiln_plan::{Setting, Kind, Planned, Planner, Settings, Type};
 
 use crate::inputs::Inputs;
 
@@ -22,25 +22,25 @@ const NOT_FOUND: Ending = Ending::Exited(127);
 /// The kind `task`.
 pub const KIND: Kind = Kind { name: "task", about: "Any command.", keys: KEYS, plan };
 
-const KEYS: &[Key] = &[
-    Key::new(
+const KEYS: &[Setting] = &[
+    Setting::new(
         "run",
         Type::Either(&[Type::Text, Type::List(&Type::Text)]),
         "The command: a string for `sh -c`, or a program and its arguments as a list.",
     )
     .required(),
-    Key::new(
+    Setting::new(
         "inputs",
         Type::List(&Type::Path),
         "Files, folders and globs that it reads; out/NAME/... depends on NAME.",
     ),
-    Key::new("outputs", Type::List(&Type::Text), "Files and folders that it writes."),
-    Key::new(
+    Setting::new("outputs", Type::List(&Type::Text), "Files and folders that it writes."),
+    Setting::new(
         "tools",
         Type::List(&Type::Text),
         "Programs on PATH that it uses besides its first word.",
     ),
-    Key::new(
+    Setting::new(
         "env",
         Type::Either(&[
             Type::Map(&Type::Either(&[Type::Text, Type::Integer(0, i64::MAX as u64), Type::Flag])),

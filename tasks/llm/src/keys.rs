@@ -1,7 +1,7 @@
 //! The keys of `[llm.NAME]`: `llm_convert.py`'s long flags with its defaults, then mlkiln's own.
 
 use mlkiln_plan::Fallback::{Integer, Text, True};
-use mlkiln_plan::{Key, Type};
+use mlkiln_plan::{Setting, Type};
 
 /// Far above any length that fits a device.
 const MAX_TOKENS: u64 = 1 << 22;
@@ -10,43 +10,43 @@ const CHIPS: Type = Type::Choice(&["bm1684x", "bm1688", "cv186x", "bm1690", "bm1
 const MODES: Type =
     Type::Choice(&["auto", "bf16", "w8bf16", "w4bf16", "f16", "w8f16", "w4f16", "f32"]);
 
-const fn flag(name: &'static str, about: &'static str) -> Key {
-    Key::new(name, Type::Flag, about)
+const fn flag(name: &'static str, about: &'static str) -> Setting {
+    Setting::new(name, Type::Flag, about)
 }
 
-const fn refused(name: &'static str, advice: &'static str) -> Key {
-    Key::new(name, Type::Refused(advice), advice)
+const fn refused(name: &'static str, advice: &'static str) -> Setting {
+    Setting::new(name, Type::Refused(advice), advice)
 }
 
-pub const KEYS: &[Key] = &[
-    Key::new("model", Type::Text, "A folder in the Hugging Face layout, hf:ORG/NAME[@REV], or a .gguf file.").required(),
-    Key::new("seq_length", Type::Integer(1, MAX_TOKENS), "The most tokens of a conversation.").required(),
-    Key::new("quantize", MODES, "The number formats; auto follows a pre-quantised checkpoint.").or(Text("auto")),
-    Key::new("q_group_size", Type::Integer(0, 1 << 24), "How many inputs share a scale; 0 for a whole row.").or(Integer(64)),
+pub const KEYS: &[Setting] = &[
+    Setting::new("model", Type::Text, "A folder in the Hugging Face layout, hf:ORG/NAME[@REV], or a .gguf file.").required(),
+    Setting::new("seq_length", Type::Integer(1, MAX_TOKENS), "The most tokens of a conversation.").required(),
+    Setting::new("quantize", MODES, "The number formats; auto follows a pre-quantised checkpoint.").or(Text("auto")),
+    Setting::new("q_group_size", Type::Integer(0, 1 << 24), "How many inputs share a scale; 0 for a whole row.").or(Integer(64)),
     flag("symmetric", "Quantise around zero."),
-    Key::new("chip", CHIPS, "The processor.").or(Text("bm1684x")),
-    Key::new("num_core", Type::Integer(0, 64), "How many of the chip's cores to use; 0 for all.").or(Integer(0)),
-    Key::new("num_device", Type::Integer(1, 1024), "How many devices run the model.").or(Integer(1)),
-    Key::new("distribute_strategy", Type::Choice(&["tp", "pp"]), "Put every net on all devices (tp), or give each device some layers (pp).").or(Text("tp")),
-    Key::new("max_input_length", LENGTH, "The most tokens of a prompt; 0 for seq_length.").or(Integer(0)),
+    Setting::new("chip", CHIPS, "The processor.").or(Text("bm1684x")),
+    Setting::new("num_core", Type::Integer(0, 64), "How many of the chip's cores to use; 0 for all.").or(Integer(0)),
+    Setting::new("num_device", Type::Integer(1, 1024), "How many devices run the model.").or(Integer(1)),
+    Setting::new("distribute_strategy", Type::Choice(&["tp", "pp"]), "Put every net on all devices (tp), or give each device some layers (pp).").or(Text("tp")),
+    Setting::new("max_input_length", LENGTH, "The most tokens of a prompt; 0 for seq_length.").or(Integer(0)),
     flag("dynamic", "Let a short prompt take less time than the longest."),
     flag("use_history_kv", "Add nets that read a prompt in chunks, after cached tokens. Implies dynamic."),
-    Key::new("chunk_length", LENGTH, "The shortest decode stage, and the chunk of use_history_kv; 0 for none, or for seq_length / 4 with use_history_kv.").or(Integer(0)),
+    Setting::new("chunk_length", LENGTH, "The shortest decode stage, and the chunk of use_history_kv; 0 for none, or for seq_length / 4 with use_history_kv.").or(Integer(0)),
     flag("do_sample", "Make lm_head give logits, and add greedy_head and sample_head."),
     flag("embedding_disk", "Leave the embedding to the host, as config/embedding.bin."),
-    Key::new("lora_max_rank", Type::Integer(0, 4096), "Make room for LoRA adapters up to this rank; 0 for none.").or(Integer(0)),
-    Key::new("batch", Type::Integer(1, 4096), "How many conversations are decoded at once.").or(Integer(1)),
-    Key::new("max_pixels", Type::Pair, "The largest image of a vision model, as width and height."),
-    Key::new("audio_length", LENGTH, "The length of an audio model's input; 0 for the family's default.").or(Integer(0)),
-    Key::new("mmproj", Type::Text, "The vision half of a GGUF model, if it is not the only mmproj*.gguf beside it."),
+    Setting::new("lora_max_rank", Type::Integer(0, 4096), "Make room for LoRA adapters up to this rank; 0 for none.").or(Integer(0)),
+    Setting::new("batch", Type::Integer(1, 4096), "How many conversations are decoded at once.").or(Integer(1)),
+    Setting::new("max_pixels", Type::Pair, "The largest image of a vision model, as width and height."),
+    Setting::new("audio_length", LENGTH, "The length of an audio model's input; 0 for the family's default.").or(Integer(0)),
+    Setting::new("mmproj", Type::Text, "The vision half of a GGUF model, if it is not the only mmproj*.gguf beside it."),
     flag("only_mlir", "Deliver the MLIR of the ends and of the first layer, and no bmodel."),
     flag("rvti", "Accepted as llm_convert.py accepts it; it changes no language model."),
     flag("gen_test_input", "Accepted; `mlkiln verify` is what runs pieces on the emulator."),
-    Key::new("processor", CHIPS, "Another name for chip."),
+    Setting::new("processor", CHIPS, "Another name for chip."),
     flag("use_block_with_kv", "Another name for use_history_kv."),
     flag("link", "Link weights into compiled templates; false compiles every piece.").or(True),
-    Key::new("allow_unread", Type::List(&Type::Text), "Tensors that may go unused, where * stands for any text."),
-    Key::new("frontend", Type::Choice(&["auto", "native", "upstream"]), "Which converter writes the MLIR: the Rust one, upstream's, or the first that can.").or(Text("auto")),
+    Setting::new("allow_unread", Type::List(&Type::Text), "Tensors that may go unused, where * stands for any text."),
+    Setting::new("frontend", Type::Choice(&["auto", "native", "upstream"]), "Which converter writes the MLIR: the Rust one, upstream's, or the first that can.").or(Text("auto")),
     flag("trust_remote_code", "Let upstream's converter run code that is shipped in the checkpoint."),
     refused("dynamic_vit", "it is deprecated: a vision tower is always dynamic now, so remove it"),
     refused("input_length_list", "it is deprecated: write `dynamic = true`, which serves every input length"),

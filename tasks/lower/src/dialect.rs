@@ -1,7 +1,7 @@
 //! Which dialect an MLIR file is in, found without any tool.
 
 use anyhow::Result;
-use mlkiln_cache::{Digest, Key, Store};
+use mlkiln_cache::{Digest, CacheKey, Store};
 use serde::{Deserialize, Serialize};
 
 /// What is said of [`Dialect::OnnxMlir`], after the file's name.
@@ -25,7 +25,7 @@ impl Dialect {
         digest: Digest,
         read: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<Self> {
-        store.memo(Key::of("mlir dialect 1", &digest), || Ok(Self::detect(&read()?)))
+        store.memo(CacheKey::of("mlir dialect 1", &digest), || Ok(Self::detect(&read()?)))
     }
 
     pub fn detect(file: &[u8]) -> Self {

@@ -17,7 +17,7 @@ mod stablehlo;
 mod stages;
 
 use anyhow::{Context, Result};
-use mlkiln_plan::{Fallback, Key, Kind, Planned, Planner, Settings, Type};
+use mlkiln_plan::{Fallback, Setting, Kind, Planned, Planner, Settings, Type};
 
 pub use reference::{onnxruntime_reference, reference_file};
 pub use stablehlo::to_stablehlo;
@@ -37,7 +37,7 @@ pub const KIND: Kind = Kind {
 };
 
 /// The key `input_shapes`, for every kind that calls [`to_stablehlo`].
-pub const INPUT_SHAPES: Key = Key::new(
+pub const INPUT_SHAPES: Setting = Setting::new(
     "input_shapes",
     Type::Either(&[Type::Map(&shapes::SHAPE), Type::List(&shapes::SHAPE)]),
     "Fixes the dynamic dimensions of an .onnx or .pt2 model: shapes by input name, or in order.",
@@ -45,15 +45,15 @@ pub const INPUT_SHAPES: Key = Key::new(
 
 const STAGE: Type = Type::Choice(Stage::NAMES);
 
-const KEYS: &[Key] = &[
-    Key::new("model", Type::Path, "An .onnx file, a .pt2 file of torch.export, or Torch MLIR.")
+const KEYS: &[Setting] = &[
+    Setting::new("model", Type::Path, "An .onnx file, a .pt2 file of torch.export, or Torch MLIR.")
         .required(),
-    Key::new("to", Type::Choice(Target::NAMES), "The dialect to lower to.").required(),
+    Setting::new("to", Type::Choice(Target::NAMES), "The dialect to lower to.").required(),
     INPUT_SHAPES,
-    Key::new("passes", passes::TYPE, "More passes of torch-mlir-opt: a list, or lists by stage."),
-    Key::new("until", STAGE, "The stage to stop after, if not the last."),
-    Key::new("emit", Type::List(&STAGE), "Stages whose IR is delivered too, as NAME.STAGE.mlir."),
-    Key::new(
+    Setting::new("passes", passes::TYPE, "More passes of torch-mlir-opt: a list, or lists by stage."),
+    Setting::new("until", STAGE, "The stage to stop after, if not the last."),
+    Setting::new("emit", Type::List(&STAGE), "Stages whose IR is delivered too, as NAME.STAGE.mlir."),
+    Setting::new(
         "rewrite",
         Type::Flag,
         "Whether ONNX's operators are first rewritten into those that torch-mlir lowers well.",

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use mlkiln_exec::Staged;
 use mlkiln_graph::Run;
-use mlkiln_plan::{Key, Problem, Settings, Type};
+use mlkiln_plan::{Setting, Problem, Settings, Type};
 
 use crate::backend::{Stage, Target};
 use crate::opt::{Opt, was_rejected};
@@ -15,11 +15,11 @@ const LIST: Type = Type::List(&Type::Text);
 /// What the key `passes` accepts.
 pub const TYPE: Type = Type::Either(&[
     Type::Table(&[
-        Key::new("import", LIST, "Passes to run on the imported model."),
-        Key::new("torch", LIST, "Passes to run once it meets the Torch backend contract."),
-        Key::new("convert", LIST, "Passes to run while it has torch_c ops."),
-        Key::new("finalize", LIST, "Passes to run before the backend's contract check."),
-        Key::new("verify", LIST, "Passes to run last."),
+        Setting::new("import", LIST, "Passes to run on the imported model."),
+        Setting::new("torch", LIST, "Passes to run once it meets the Torch backend contract."),
+        Setting::new("convert", LIST, "Passes to run while it has torch_c ops."),
+        Setting::new("finalize", LIST, "Passes to run before the backend's contract check."),
+        Setting::new("verify", LIST, "Passes to run last."),
     ]),
     LIST,
 ]);

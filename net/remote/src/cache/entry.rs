@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use mlkiln_cache::{Blob, Key, Record};
+use mlkiln_cache::{Blob, CacheKey, Record};
 use prost::Message;
 
 use crate::proto::{Action, ActionResult, Command, Digest, File};
@@ -23,7 +23,7 @@ pub const MAX_INLINE: usize = 256 << 10;
 pub type Chunks = Arc<[Digest]>;
 
 /// The encoded action that stands for `key`, and its command. Nobody runs it.
-pub fn action(key: Key) -> [Vec<u8>; 2] {
+pub fn action(key: CacheKey) -> [Vec<u8>; 2] {
     let command = Command { arguments: vec!["mlkiln-result-1".to_owned()], ..Command::default() };
     let command = command.encode_to_vec();
     let action = Action {

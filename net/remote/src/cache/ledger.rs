@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use mlkiln_cache::{Key, Store, load_table, save_table};
+use mlkiln_cache::{CacheKey, Store, load_table, save_table};
 
 const FORMAT: &str = "remote ledger 1";
 
@@ -14,7 +14,7 @@ const LIFETIME: u64 = 24 * 3600;
 pub struct Ledger {
     path: PathBuf,
     begun: u64,
-    keys: HashSet<Key>,
+    keys: HashSet<CacheKey>,
     changed: bool,
 }
 
@@ -27,11 +27,11 @@ impl Ledger {
         Self { path, begun, keys, changed: false }
     }
 
-    pub fn contains(&self, key: Key) -> bool {
+    pub fn contains(&self, key: CacheKey) -> bool {
         self.keys.contains(&key)
     }
 
-    pub fn insert(&mut self, key: Key) {
+    pub fn insert(&mut self, key: CacheKey) {
         self.changed |= self.keys.insert(key);
     }
 

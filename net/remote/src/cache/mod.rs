@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
-use mlkiln_cache::{Blob, Key, Record, Remote, Store};
+use mlkiln_cache::{Blob, CacheKey, Record, Remote, Store};
 use prost::Message;
 
 use self::entry::Chunks;
@@ -46,15 +46,15 @@ struct Knowledge {
     /// How the remote stores each blob, by its own account.
     chunks: HashMap<Blob, Chunks>,
     /// Local results that name each blob. The remote's copies of them list its chunks.
-    leads: HashMap<Blob, Vec<Key>>,
+    leads: HashMap<Blob, Vec<CacheKey>>,
     /// Blobs that the remote has lost or spoilt. They are not asked for again, and are uploaded
     /// whatever it claims to have.
     bad: HashSet<Blob>,
     /// Held while a blob travels, so that it does so once; afterwards, its chunks if it was sent.
     turns: HashMap<Blob, Arc<Mutex<Option<Chunks>>>>,
     /// Local results that the ledger vouches for.
-    vouched: Vec<(Store, Key)>,
-    offered: HashSet<Key>,
+    vouched: Vec<(Store, CacheKey)>,
+    offered: HashSet<CacheKey>,
 }
 
 impl SharedCache {
@@ -71,7 +71,7 @@ impl SharedCache {
 
     /// Reads an entry and, if that is allowed, writes one and reads it back.
     pub fn check(&self, store: &Store) -> Result<&'static str> {
-        let key = Key::of("remote check 1", &());
+        let key = CacheKey::of("remote check 1", &());
         self.0.fetch(key)?;
         if !self.0.writable.load(Relaxed) {
             return Ok("can be read");
@@ -90,7 +90,7 @@ impl SharedCache {
     }
 
     /// Queues a local result, to be uploaded if the remote lacks it.
-    fn supply(&self, store: &Store, key: Key) {
+    fn supply(&self, store: &Store, key: CacheKey) {
         let (session, store) = (self.0.clone(), store.clone());
         self.0.uploads.push(move || match (session.fetch(key)?, store.local_record(key)) {
             (None, Ok(record)) => session.send(&store, key, &record),
@@ -100,7 +100,7 @@ impl SharedCache {
 }
 
 impl Remote for SharedCache {
-    fn record(&self, key: Key) -> Result<Option<Record>> {
+    fn record(&self, key: CacheKey) -> Result<Option<Record>> {
         self.0.fetch(key)
     }
 
@@ -108,7 +108,7 @@ impl Remote for SharedCache {
         self.0.download(store, blobs)
     }
 
-    fn upload(&self, store: &Store, key: Key, record: &Record) {
+    fn upload(&self, store: &Store, key: CacheKey, record: &Record) {
         if self.0.writable.load(Relaxed) {
             lock(&self.0.knowledge).offered.insert(key);
             let (session, store, record) = (self.0.clone(), store.clone(), record.clone());
@@ -116,7 +116,7 @@ impl Remote for SharedCache {
         }
     }
 
-    fn offer(&self, store: &Store, key: Key, record: &Record) {
+    fn offer(&self, store: &Store, key: CacheKey, record: &Record) {
         let mut knowledge = lock(&self.0.knowledge);
         if !knowledge.offered.insert(key) {
             return;
@@ -157,7 +157,7 @@ impl Remote for SharedCache {
 
 impl Session {
     /// The record under `key`. It also tells how the record's blobs are stored.
-    fn fetch(&self, key: Key) -> Result<Option<Record>> {
+    fn fetch(&self, key: CacheKey) -> Result<Option<Record>> {
         let action = Digest::of(&entry::action(key)[0]);
         let ask = || Fault::optional(self.backend.result(&action));
         let Some(Some(bytes)) = self.link.attempt(Purpose::Read, ask)? else { return Ok(None) };
@@ -184,7 +184,7 @@ impl Session {
     }
 
     /// Uploads a result, its blobs first. One with a blob that nobody has is left out.
-    fn send(&self, store: &Store, key: Key, record: &Record) -> Result<()> {
+    fn send(&self, store: &Store, key: CacheKey, record: &Record) -> Result<()> {
         if !self.link.serves(Purpose::Write)? {
             return Ok(());
         }

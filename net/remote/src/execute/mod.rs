@@ -17,7 +17,7 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 use fs_err::os::unix::fs::OpenOptionsExt;
-use mlkiln_cache::{Key, Scratch, Size, Store, TreePath};
+use mlkiln_cache::{CacheKey, Scratch, Size, Store, TreePath};
 use mlkiln_exec::{Attempt, CommandFailed, Ending, Executor, Job, Meter, Part, Tool};
 
 use self::inputs::{Inputs, Listing, Place};
@@ -178,7 +178,7 @@ impl Farm {
         }
         let listing = self
             .store
-            .memo(Key::of("tool listing 1", &tool.digest()), || Listing::of(&tool.root()?))?;
+            .memo(CacheKey::of("tool listing 1", &tool.digest()), || Listing::of(&tool.root()?))?;
         Ok(tools.entry(tool.digest()).or_insert(Arc::new(listing)).clone())
     }
 

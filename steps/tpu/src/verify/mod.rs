@@ -10,7 +10,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use mlkiln_cache::{Digest, Key, TreePath};
+use mlkiln_cache::{Digest, CacheKey, TreePath};
 use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef};
 use mlkiln_toolchain::{Environment, Python};
 
@@ -172,7 +172,7 @@ impl Compiler {
     }
 
     /// The keys of the stored kernels that compiles have asked for so far.
-    pub fn kernel_keys(&self) -> Vec<Key> {
+    pub fn kernel_keys(&self) -> Vec<CacheKey> {
         self.kernels.keys()
     }
 }

@@ -156,7 +156,7 @@ fn whole_file(planner: &Planner, location: &Location, name: &str) -> Result<Sour
         }
         Location::Hub(snapshot) => {
             let file = snapshot.file(name).with_context(|| format!("the hub has no {name}"))?;
-            let key = mlkiln_cache::Key::of("hub file 1", &file.id());
+            let key = mlkiln_cache::CacheKey::of("hub file 1", &file.id());
             let hash = || Ok(planner.files().file(&file.fetch()?)?.blob());
             Ok(Source::pinned(file.clone(), 0, planner.store().memo(key, hash)?))
         }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use mlkiln_cache::{Blob, Files, Key, Source, Store, TreePath};
+use mlkiln_cache::{Blob, Files, CacheKey, Source, Store, TreePath};
 use mlkiln_hub::{HubFile, Snapshot};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -35,7 +35,7 @@ impl Checkpoint {
             snapshot.files.iter().map(|file| file.name.clone()).filter(|name| !name.contains('/'));
         let file_names = top_level.collect();
         let contents: Vec<_> = snapshot.files.iter().map(|file| (&file.name, file.id())).collect();
-        let index = store.memo(Key::of("checkpoint index 1", &contents), || {
+        let index = store.memo(CacheKey::of("checkpoint index 1", &contents), || {
             let checkpoint =
                 Self::index(name.to_owned(), Clone::clone(&file_names), files, |path| {
                     file(path)?.fetch()

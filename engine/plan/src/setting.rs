@@ -7,7 +7,7 @@ use crate::{Problem, Problems};
 
 /// One row of a kind's table of keys.
 #[derive(Clone, Copy, Debug)]
-pub struct Key {
+pub struct Setting {
     /// The name in Build.toml.
     pub name: &'static str,
     /// What it accepts.
@@ -59,7 +59,7 @@ pub enum Type {
     /// A list of these. One value alone is a list of one.
     List(&'static Type),
     /// A table with these keys.
-    Table(&'static [Key]),
+    Table(&'static [Setting]),
     /// A table with any keys, and values of this type.
     Map(&'static Type),
     /// The first of these that has the value's form.
@@ -68,7 +68,7 @@ pub enum Type {
     Refused(&'static str),
 }
 
-impl Key {
+impl Setting {
     /// An optional key without a default.
     pub const fn new(name: &'static str, accepts: Type, about: &'static str) -> Self {
         Self { name, accepts, fallback: Fallback::Unset, about }
@@ -91,7 +91,7 @@ impl Key {
 }
 
 /// Finds the key for an entry, or says which one was probably meant.
-pub(crate) fn find(keys: &[&'static [Key]], entry: &Entry) -> Result<&'static Key, Problem> {
+pub(crate) fn find(keys: &[&'static [Setting]], entry: &Entry) -> Result<&'static Setting, Problem> {
     let all = || keys.iter().copied().flatten();
     all().find(|key| key.name == entry.name).ok_or_else(|| {
         let problem = Problem::at(&entry.name_span, format_args!("unknown key `{}`", entry.name));
@@ -111,14 +111,14 @@ pub(crate) fn find(keys: &[&'static [Key]], entry: &Entry) -> Result<&'static Ke
 
 /// Checks and normalises `entries`, dropping those that are wrong.
 pub(crate) fn check_all(
-    keys: &[&'static [Key]],
+    keys: &[&'static [Setting]],
     entries: &mut Vec<Entry>,
     problems: &mut Problems,
 ) {
     entries.retain_mut(|entry| problems.take(check_entry(keys, entry)).is_some());
 }
 
-fn check_entry(keys: &[&'static [Key]], entry: &mut Entry) -> Result<(), Problem> {
+fn check_entry(keys: &[&'static [Setting]], entry: &mut Entry) -> Result<(), Problem> {
     match find(keys, entry)?.accepts {
         Type::Refused(advice) => {
             Err(Problem::at(&entry.name_span, format_args!("`{}` is not supported", entry.name))
@@ -282,7 +282,7 @@ impl Type {
     }
 }
 
-pub(crate) fn paths_in<'a>(keys: &[Key], entries: &'a [Entry], found: &mut impl FnMut(&'a Value)) {
+pub(crate) fn paths_in<'a>(keys: &[Setting], entries: &'a [Entry], found: &mut impl FnMut(&'a Value)) {
     for entry in entries {
         if let Some(key) = keys.iter().find(|key| key.name == entry.name) {
             key.accepts.paths(&entry.value, found);
@@ -291,7 +291,7 @@ pub(crate) fn paths_in<'a>(keys: &[Key], entries: &'a [Entry], found: &mut impl 
 }
 
 /// The first required key that `entries` lack.
-pub(crate) fn missing(keys: &'static [Key], entries: &[Entry]) -> Option<&'static Key> {
+pub(crate) fn missing(keys: &'static [Setting], entries: &[Entry]) -> Option<&'static Setting> {
     let mut required = keys.iter().filter(|key| key.fallback == Fallback::Required);
     required.find(|key| !entries.iter().any(|entry| entry.name == key.name))
 }
