@@ -168,15 +168,6 @@ impl Deliveries {
         self.before.iter().map(|(name, delivered)| (name.as_str(), delivered))
     }
 
-    /// The files in a delivered folder, its manifest too, unless one has no stamp.
-    pub fn stamps(&self, name: &str, folder: &Path) -> Option<Vec<(PathBuf, Stamp)>> {
-        let changed = self.changed.lock().expect("no panic holds the lock");
-        let delivered = changed.get(name).or(self.before.get(name))?;
-        let files = delivered.files.iter().map(|(path, written)| (path.as_str(), written));
-        let all = files.chain([(MANIFEST, delivered.manifest.as_ref()?)]);
-        all.map(|(path, written)| Some((folder.join(path), written.stamp?))).collect()
-    }
-
     pub fn save(&self) -> Result<()> {
         let changed = self.changed.lock().expect("no panic holds the lock").clone();
         if changed.is_empty() {

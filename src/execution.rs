@@ -20,7 +20,6 @@ use crate::exit::{self, Shown};
 use crate::manifest::Ingredients;
 use crate::progress::Progress;
 use crate::project::Project;
-use crate::receipt::Receipt;
 use crate::report::TargetReport;
 use crate::request::{Request, remove_stale_pieces};
 use crate::resources::available_memory;
@@ -58,8 +57,6 @@ pub struct Built {
     pub targets: BTreeMap<String, TargetReport>,
     pub visits: Vec<Visit>,
     pub traffic: Option<mlkiln_remote::Traffic>,
-    /// Whether to leave a [`Receipt`].
-    pub wants_receipt: bool,
 }
 
 /// The job count for `-j`.
@@ -151,18 +148,7 @@ impl Execution {
         {
             mlkiln_exec::warn(format_args!("cannot clean up the cache: {error:#}"));
         }
-        summarise(built, began)?;
-        if built.wants_receipt {
-            let stamps =
-                |request: &Request| deliveries.stamps(&request.folder, &out.join(&request.folder));
-            let delivered =
-                || Some(requests.iter().map(stamps).collect::<Option<Vec<_>>>()?.concat());
-            let receipt = Receipt::of(project, &built.visits, delivered, subject(built));
-            if let Some(Err(error)) = receipt.map(|receipt| receipt.save(&project.state)) {
-                mlkiln_exec::detail("Ignoring", format_args!("{error:#}"));
-            }
-        }
-        Ok(())
+        summarise(built, began)
     }
 
     fn plan(

@@ -14,7 +14,6 @@ mod llm_flags;
 mod manifest;
 mod progress;
 mod project;
-mod receipt;
 mod remote;
 mod report;
 mod request;

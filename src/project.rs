@@ -1,7 +1,6 @@
 //! Opening a project, and planning what a command line names.
 
 use std::path::{Path, PathBuf};
-use std::sync::Once;
 
 use anyhow::{Result, bail};
 use mlkiln_cache::{Store, user_dir};
@@ -38,13 +37,11 @@ pub fn load_if_any(global: &Global) -> Option<Result<BuildFile>> {
 
 /// Opens the cache.
 pub fn open_store() -> Result<Store> {
-    static WARNED: Once = Once::new();
     let folder = user_dir("MLKILN_CACHE_DIR", "cache")?;
     let store = Store::open(&folder)?;
     if store.is_read_only() {
         let (asked, used) = (folder.display(), store.folder().display());
-        let warning = format!("the cache {asked} is read-only; new results go to {used}");
-        WARNED.call_once(|| mlkiln_exec::warn(warning));
+        mlkiln_exec::warn(format_args!("the cache {asked} is read-only; new results go to {used}"));
     }
     Ok(store)
 }

@@ -19,7 +19,7 @@ use rayon::prelude::*;
 use crate::source::Seen;
 use crate::stamp::FileId;
 use crate::verified::copy_range;
-use crate::{Changed, Digest, Sight, Source, Stamp, TreePath, Witness, load_table, save_table};
+use crate::{Changed, Digest, Source, Stamp, TreePath, load_table, save_table};
 
 const LARGE: u64 = 1 << 20;
 const SMALL_FORMAT: &str = "small file digests 1";
@@ -50,7 +50,6 @@ pub struct Files {
     small_path: PathBuf,
     state: Mutex<State>,
     refuted: Arc<Mutex<Vec<FileId>>>,
-    witness: Witness,
 }
 
 impl Files {
@@ -58,13 +57,7 @@ impl Files {
         let rows: Vec<(Stamp, Digest)> = load_table(&small_path, SMALL_FORMAT).unwrap_or_default();
         let row = |(stamp, digest): (Stamp, _)| (stamp.id, Row { stamp, digest, used: false });
         let state = State { small: rows.into_iter().map(row).collect(), ..State::default() };
-        let (refuted, witness) = Default::default();
-        Self { large_folder, small_path, state: Mutex::new(state), refuted, witness }
-    }
-
-    /// It has seen every file that was read here, but no folder that was listed.
-    pub fn witness(&self) -> &Witness {
-        &self.witness
+        Self { large_folder, small_path, state: Mutex::new(state), refuted: Arc::default() }
     }
 
     /// A whole file. Links are followed.
@@ -160,7 +153,6 @@ impl Files {
     }
 
     fn seen(&self, path: PathBuf, stamp: Stamp, settled: bool) -> Arc<Seen> {
-        self.witness.saw(&path, Sight::File(stamp));
         Arc::new(Seen { path, stamp, settled, refuted: self.refuted.clone() })
     }
 

@@ -23,7 +23,6 @@ mod table;
 mod tree_path;
 mod upkeep;
 mod verified;
-mod witness;
 
 pub use blobs::{BlobWriter, Lost};
 pub use content::{Blob, Content, Mode, Tree, tree_digest};
@@ -41,4 +40,3 @@ pub use store::{Origin, Store};
 pub use table::{load_table, save_table};
 pub use tree_path::TreePath;
 pub use upkeep::{Collected, Usage, Verified};
-pub use witness::{Sight, Testimony, Witness};

@@ -10,10 +10,9 @@ use mlkiln_plan::OUT;
 use crate::cli::Global;
 use crate::execution::{Built, Execution};
 use crate::exit::{Shown, describe};
-use crate::project::{self, Project};
-use crate::receipt::Receipt;
+use crate::project::Project;
 use crate::report::{NodeReport, Report, rounded, write_json};
-use crate::{job_page, summary, timings};
+use crate::{job_page, timings};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -43,17 +42,6 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let (began, mut built) = (Instant::now(), Built::default());
     let on_github = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty());
     let page = arguments.summary.clone().or(on_github.map(PathBuf::from));
-    // A receipt cannot tell of each node.
-    built.wants_receipt = page.is_none()
-        && arguments.report.is_none()
-        && arguments.timings.is_none()
-        && global.verbose == 0;
-    if built.wants_receipt
-        && let Some(receipt) = valid_receipt(global)
-    {
-        summary::finished(&receipt.subject, &format!("0 ran, {} cached", receipt.nodes()), began);
-        return Ok(());
-    }
     let result = build(global, arguments, began, &mut built);
     if let Some(page) = page {
         let (error, time) = (unshown_error(&result), began.elapsed().as_secs_f32());
@@ -82,12 +70,6 @@ pub fn report(
         nodes: built.visits.iter().map(NodeReport::of).collect(),
     };
     result.and(write_json(path, &report))
-}
-
-/// Any fault is left for the build to report.
-fn valid_receipt(global: &Global) -> Option<Receipt> {
-    let (root, store) = (project::find(global).ok()?, project::open_store().ok()?);
-    Receipt::valid(&store, &store.project_folder(&root))
 }
 
 fn unshown_error(result: &Result<()>) -> Option<String> {

@@ -21,7 +21,7 @@ mod linking;
 mod llm_rebuilds;
 mod llm_refusals;
 mod queries;
-mod receipts;
+mod settled_files;
 mod remote_settings;
 mod scheduling;
 mod sharing;

@@ -26,5 +26,5 @@ pub use lock::lock_file;
 pub use runner::{Attempt, Executor, Runner, SYSTEM_PATH};
 pub use sandbox::sandbox_available;
 pub use text::{Part, Text, is_shell_safe};
-pub use tool::{Tool, find_program, places_of_program};
+pub use tool::{Tool, find_program};
 pub use workspace::Workspace;

@@ -79,16 +79,7 @@ impl fmt::Debug for Tool {
 
 /// The absolute path of the program `name` on the caller's PATH.
 pub fn find_program(name: &str) -> Option<PathBuf> {
-    find_on(&callers_path(), name)
-}
-
-/// Every path at which [`find_program`] may look.
-pub fn places_of_program(name: &str) -> Vec<PathBuf> {
-    std::env::split_paths(&callers_path()).map(|folder| folder.join(name)).collect()
-}
-
-fn callers_path() -> std::ffi::OsString {
-    std::env::var_os("PATH").unwrap_or_else(|| crate::SYSTEM_PATH.into())
+    find_on(&std::env::var_os("PATH").unwrap_or_else(|| crate::SYSTEM_PATH.into()), name)
 }
 
 pub(crate) fn find_on(path: &std::ffi::OsStr, name: impl AsRef<Path>) -> Option<PathBuf> {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Description, NodeId, Reason, Status, Visit};
 
-const FORMAT: &str = "history 1";
+const FORMAT: &str = "history 2";
 const SUMMARY_FORMAT: &str = "history summary 1";
 
 /// A node as the last build that reached it saw it.
@@ -73,17 +73,12 @@ impl History {
         }
     }
 
-    /// A file that is replaced whenever the history changes.
-    pub fn summary_file(&self) -> PathBuf {
-        self.folder.join("summary")
-    }
-
     /// Notes a build.
     pub fn save(&self, store: &Store, visits: &[Visit]) -> Result<()> {
         let keys: Vec<_> = visits.iter().map(|visit| (&visit.id, visit.key())).collect();
         let summary = Digest::of_value("visits", &keys);
         let quiet = visits.iter().all(|visit| visit.status == Status::Cached);
-        let summary_path = self.summary_file();
+        let summary_path = self.folder.join("summary");
         if quiet && load_table(&summary_path, SUMMARY_FORMAT) == Some(summary) {
             return Ok(());
         }

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use globset::GlobBuilder;
-use mlkiln_cache::Witness;
 
 use crate::document::Document;
 use crate::matrix::{Expander, table_of};
@@ -62,8 +61,6 @@ pub struct BuildFile {
     pub(crate) targets: Vec<Target>,
     pub(crate) sections: Vec<Settings>,
     by_name: HashMap<String, usize>,
-    /// Has seen the files that this was read from, and Build.lock.
-    pub(crate) witness: Witness,
 }
 
 impl BuildFile {
@@ -82,18 +79,14 @@ impl BuildFile {
 
     /// Reads the Build.toml in `root`, and applies each `--set` of `overrides`.
     pub fn load(root: &Path, grammar: Grammar, overrides: &[String]) -> Result<Self> {
-        let witness = Witness::default();
-        [FILE_NAME, crate::lock::FILE_NAME]
-            .iter()
-            .for_each(|name| witness.look_at(&root.join(name)));
         let document = Document::read(&root.join(FILE_NAME), FILE_NAME.to_owned())?;
-        Self::read(root, document, grammar, overrides, witness)
+        Self::read(root, document, grammar, overrides)
     }
 
     /// Reads `text` as if it were the Build.toml in `root`. Messages call it `name`.
     pub fn from_text(root: &Path, name: &str, text: &str, grammar: Grammar) -> Result<Self> {
         let document = Document { name: name.to_owned(), text: text.to_owned() };
-        Self::read(root, document.into(), grammar, &[], Witness::default())
+        Self::read(root, document.into(), grammar, &[])
     }
 
     /// The project's folder.
@@ -127,7 +120,6 @@ impl BuildFile {
         document: std::sync::Arc<Document>,
         grammar: Grammar,
         overrides: &[String],
-        witness: Witness,
     ) -> Result<Self> {
         let blank = |section: &Section| Settings {
             name: section.name.to_owned(),
@@ -141,13 +133,12 @@ impl BuildFile {
             targets: Vec::new(),
             sections,
             by_name: HashMap::new(),
-            witness,
         };
         let mut problems = Problems::default();
 
         let mut entries = document.parse()?;
         let included = take(&mut entries, "include")
-            .map(|entry| include(root, entry.value, &file.witness))
+            .map(|entry| include(root, entry.value))
             .transpose()?;
         let defaults = file.defaults(take(&mut entries, "defaults"), grammar, &mut problems)?;
         entries
@@ -260,19 +251,18 @@ impl BuildFile {
 }
 
 /// The top-level entries of the files that `include` names. A `*` may stand in a file's name.
-fn include(root: &Path, mut patterns: Value, witness: &Witness) -> Result<Vec<Entry>, Problem> {
+fn include(root: &Path, mut patterns: Value) -> Result<Vec<Entry>, Problem> {
     Type::List(&Type::Path).check("include", &mut patterns)?;
     let mut seen = HashSet::from([root.join(FILE_NAME)]);
     let mut entries = Vec::new();
     for pattern in patterns.items() {
         let written = pattern.as_text().unwrap_or_default();
-        let paths = matching_files(&crate::planner::resolve(root, written), witness);
+        let paths = matching_files(&crate::planner::resolve(root, written));
         if paths.is_empty() {
             let problem =
                 Problem::at(&pattern.span, format_args!("there is no file `{written}` to include"));
             return Err(problem.help(format_args!("paths are relative to {FILE_NAME}")));
         }
-        paths.iter().for_each(|path| witness.look_at(path));
         for path in paths
             .into_iter()
             .filter(|path| seen.insert(path.canonicalize().unwrap_or(path.clone())))
@@ -284,13 +274,12 @@ fn include(root: &Path, mut patterns: Value, witness: &Witness) -> Result<Vec<En
     Ok(entries)
 }
 
-fn matching_files(pattern: &Path, witness: &Witness) -> Vec<PathBuf> {
+fn matching_files(pattern: &Path) -> Vec<PathBuf> {
     if pattern.exists() {
         return vec![pattern.to_owned()];
     }
     let glob = pattern.file_name().and_then(|name| GlobBuilder::new(name.to_str()?).build().ok());
     let Some((folder, glob)) = pattern.parent().zip(glob) else { return Vec::new() };
-    witness.look_at(folder);
     let (matcher, entries) =
         (glob.compile_matcher(), folder.read_dir().into_iter().flatten().flatten());
     let visible = entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));

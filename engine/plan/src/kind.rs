@@ -34,7 +34,6 @@ pub struct Planned {
     pub(crate) parts: Vec<Part>,
     pub(crate) checks: Vec<NodeRef>,
     pub(crate) least_size: u64,
-    pub(crate) witnessed: bool,
     pub(crate) provenance: serde_json::Map<String, serde_json::Value>,
 }
 
@@ -79,13 +78,6 @@ impl Planned {
     /// does not start.
     pub fn at_least(self, bytes: u64) -> Self {
         Self { least_size: bytes, ..self }
-    }
-
-    /// Promises that [`Planner::witness`] has seen all that the plan depends on besides its
-    /// settings, and that its nodes are known now. A build of such targets alone is not planned
-    /// again until something changes.
-    pub fn witnessed(self) -> Self {
-        Self { witnessed: true, ..self }
     }
 
     /// Adds to the manifest what the nodes' digests do not tell a person, such as a model's

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
-use mlkiln_cache::{Files, Store, Testimony, TreePath, Witness};
+use mlkiln_cache::{Files, Store, TreePath};
 use mlkiln_graph::{Graph, Input, NodeRef};
 
 use crate::kind::{Part, compose};
@@ -81,16 +81,6 @@ impl Planner {
     /// The remembered file digests.
     pub fn files(&self) -> &Arc<Files> {
         &self.files
-    }
-
-    /// Has seen the files read through [`files`](Self::files). See [`Planned::witnessed`].
-    pub fn witness(&self) -> &Witness {
-        self.files.witness()
-    }
-
-    /// All that the project's description and its plans depend on, if that is known.
-    pub fn testify(&self) -> Option<[Testimony; 2]> {
-        Some([self.file.witness.testify()?, self.witness().testify()?])
     }
 
     /// Build.lock.
@@ -263,10 +253,7 @@ impl Planner {
                 format!("two outputs would be delivered to {OUT}/{}/{path}", settings.name());
             bail!(settings.item_problem("outputs", path, message).help("remove or rename one"));
         }
-        let Planned { parts, checks, least_size, witnessed, provenance } = planned;
-        if !witnessed {
-            self.witness().spoil();
-        }
+        let Planned { parts, checks, least_size, provenance } = planned;
         let root = match &parts[..] {
             [] => bail!("the target has no outputs"),
             [Part::All(node, _)] if checks.is_empty() => *node,

@@ -100,7 +100,6 @@ impl Inputs {
                 self.files.insert(path, Some(source.map_err(unusable)?));
             }
             Err(_) if path.as_str().contains(WILDCARDS) => {
-                planner.witness().look_at(&absolute);
                 let pattern = Pattern::new(settings, written, &path)?;
                 let folder = planner.root().join(&pattern.folder);
                 if !folder.is_dir() || self.walk(planner, &folder, Some(&pattern))? == 0 {
@@ -130,15 +129,9 @@ impl Inputs {
             [root.join(OUT), root.join("Build.lock"), planner.store().folder().to_owned()];
         let wanted = |entry: &walkdir::DirEntry| {
             let relative = entry.path().strip_prefix(root).unwrap_or(entry.path());
-            let wanted = !own.iter().any(|path| path == entry.path())
-                && pattern.is_none_or(|pattern| pattern.may_reach(relative));
-            // A link can come to lead to a folder without a change to the folder that holds it.
-            if wanted && (entry.file_type().is_dir() || entry.path_is_symlink()) {
-                planner.witness().look_at(entry.path());
-            }
-            wanted
+            !own.iter().any(|path| path == entry.path())
+                && pattern.is_none_or(|pattern| pattern.may_reach(relative))
         };
-        planner.witness().look_at(folder);
         let mut count = 0;
         for entry in
             walkdir::WalkDir::new(folder).follow_links(true).into_iter().filter_entry(wanted)
@@ -152,7 +145,6 @@ impl Inputs {
                         path.is_symlink() && !path.exists() && !matches(path)
                     }) =>
                 {
-                    error.path().into_iter().for_each(|path| planner.witness().look_at(path));
                     continue;
                 }
                 entry => entry.with_context(|| format!("cannot list {}", folder.display()))?,

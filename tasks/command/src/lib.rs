@@ -57,7 +57,7 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
     let mut inputs = Inputs::find(planner, settings)?;
     let (arguments, programs) = program::find(planner, settings, &mut inputs)?;
-    let variables = variables::read(settings, planner.witness())?;
+    let variables = variables::read(settings)?;
 
     let mut sorted: Vec<_> = outputs.iter().map(TreePath::as_str).collect();
     sorted.sort_unstable();
@@ -87,5 +87,5 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
             _ => error,
         })
     });
-    Ok(Planned::default().add_all(node, Some(promised)).witnessed())
+    Ok(Planned::default().add_all(node, Some(promised)))
 }

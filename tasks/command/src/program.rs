@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use mlkiln_exec::{Tool, find_program, places_of_program};
+use mlkiln_exec::{Tool, find_program};
 use mlkiln_plan::{Planner, Settings};
 
 use crate::inputs::Inputs;
@@ -59,7 +59,6 @@ fn locate(planner: &Planner, settings: &Settings, key: &str, word: &str) -> Resu
     let path = if word.contains('/') {
         Some(planner.path(settings, key, word)?)
     } else {
-        places_of_program(word).iter().for_each(|place| planner.witness().look_at(place));
         find_program(word)
     };
     let name = Path::new(word).file_name().and_then(|name| name.to_str());

@@ -1,6 +1,6 @@
 //! A task's environment.
 
-use mlkiln_cache::{Digest, Witness};
+use mlkiln_cache::Digest;
 use mlkiln_exec::Text;
 use mlkiln_graph::Node;
 use mlkiln_plan::{Problem, Settings};
@@ -13,7 +13,7 @@ pub(crate) struct Variable {
 }
 
 /// The variables of `env`, by name.
-pub(crate) fn read(settings: &Settings, witness: &Witness) -> Result<Vec<Variable>, Problem> {
+pub(crate) fn read(settings: &Settings) -> Result<Vec<Variable>, Problem> {
     let written =
         |name: &str, value| Variable { name: name.to_owned(), value: Some(value), passed: false };
     let mut variables = Vec::new();
@@ -37,7 +37,6 @@ pub(crate) fn read(settings: &Settings, witness: &Witness) -> Result<Vec<Variabl
             (None, value) => Variable { name: item.to_owned(), value: value.ok(), passed: true },
         });
     }
-    variables.iter().filter(|v| v.passed).for_each(|v| witness.variable(&v.name));
     variables.sort_by(|a, b| a.name.cmp(&b.name));
     if let Some(bad) = variables.iter().find(|v| v.name.is_empty() || v.name.contains(['=', '\0']))
     {

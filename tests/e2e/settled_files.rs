@@ -1,7 +1,7 @@
-//! A build that is answered by its receipt is one that would have done nothing.
+//! Every change is seen, also once the digests of all files are remembered.
 
 use std::fs;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::time::Duration;
 
 use mlkiln_testkit::{Project, files_below};
@@ -73,49 +73,25 @@ fn project() -> Project {
     with_path(project, &["bin/first", "bin/middle", "bin/last"])
 }
 
-/// Every build that is planned writes a new file.
-fn receipt(project: &Project) -> (u64, i64, i64) {
-    let file = files_below(&project.cache).into_iter().find(|file| file.ends_with("receipt"));
-    let found = file.expect("there is a receipt").metadata().unwrap();
-    (found.ino(), found.ctime(), found.ctime_nsec())
-}
-
 fn delivered(project: &Project) -> Vec<Vec<u8>> {
     files_below(&project.path("out")).iter().map(|file| fs::read(file).unwrap()).collect()
 }
 
 #[test]
-fn no_change_hides_behind_a_receipt() {
+fn no_change_hides_behind_remembered_digests() {
     let projects: Vec<_> = CHANGES.iter().map(|_| project()).collect();
     // A file is trusted by its stamp only once it is two seconds old.
     std::thread::sleep(Duration::from_millis(2100));
     for (mut project, (what, change)) in projects.into_iter().zip(CHANGES) {
         project.run(&["build"]).ok().says("2 ran");
-        let first = receipt(&project);
         project.run(&["build"]).ok().says("2 targets in").says("(0 ran, 2 cached)");
-        assert_eq!(receipt(&project), first, "the build was planned again");
 
         change(&mut project);
         let before = delivered(&project);
         let ran = !project.run(&["build"]).ok().stderr.contains("(0 ran");
         let after = delivered(&project);
         assert!(ran || after != before, "{what} changed nothing");
-        // A build that writes a report is always planned.
         project.build(&[]).ran_only(&[]);
         assert_eq!(delivered(&project), after, "{what}");
-    }
-}
-
-#[test]
-fn a_receipt_is_for_one_command_line_and_not_for_a_shared_cache() {
-    let project = project();
-    std::thread::sleep(Duration::from_millis(2100));
-    project.run(&["build", "a"]).ok().says("1 ran");
-    project.run(&["build"]).ok().says("1 ran");
-    let shared = project.outside("shared");
-    let project = project.with_env("MLKILN_REMOTE_CACHE", format!("file://{}", shared.display()));
-    for _ in 0..2 {
-        project.run(&["build"]).ok().says("uploaded");
-        fs::remove_dir_all(&shared).unwrap();
     }
 }
