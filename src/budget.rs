@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use mlkiln_cache::{Size, Store, write_atomically};
-use mlkiln_plan::{BuildFile, Setting, Problem, Section, Type};
+use mlkiln_plan::{BuildFile, Problem, Section, Setting, Type};
 
 const VARIABLE: &str = "MLKILN_CACHE_MAX_SIZE";
 

@@ -11,8 +11,8 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use mlkiln_cache::{
-    Content, Digest, CacheKey, Mode, Scratch, Stamp, Store, Tree, TreePath, ensure_space, load_table,
-    save_table,
+    CacheKey, Content, Digest, Mode, Scratch, Stamp, Store, Tree, TreePath, ensure_space,
+    load_table, save_table,
 };
 use mlkiln_plan::MANIFEST;
 use serde::{Deserialize, Serialize};

@@ -23,7 +23,7 @@ use crate::project::Project;
 use crate::report::TargetReport;
 use crate::request::{Request, remove_stale_pieces};
 use crate::resources::available_memory;
-use crate::summary::{subject, summarise};
+use crate::summary::summarise;
 
 /// The folder in `out/` for what `--keep-failed` keeps. No target's name starts with a dot.
 pub const FAILED: &str = ".failed";

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use mlkiln_llm::KIND;
-use mlkiln_plan::{BuildFile, Setting, LockMode, Problem, Type};
+use mlkiln_plan::{BuildFile, LockMode, Problem, Setting, Type};
 use serde_json::Value;
 
 use crate::cli::Global;
@@ -164,8 +164,9 @@ impl Keys {
 
     /// These keys, and those of `other` that were not given.
     pub fn with(&self, other: &Self) -> Self {
-        let given =
-            |key: &'static Setting| Some((key, self.get(key.name).or(other.get(key.name))?.clone()));
+        let given = |key: &'static Setting| {
+            Some((key, self.get(key.name).or(other.get(key.name))?.clone()))
+        };
         Self(keys().filter_map(given).collect())
     }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use mlkiln_cache::{Digest, CacheKey, Tree, TreePath};
+use mlkiln_cache::{CacheKey, Digest, Tree, TreePath};
 use mlkiln_graph::Visit;
 use mlkiln_plan::{MANIFEST, Target, TargetPlan};
 use serde::{Deserialize, Serialize};

@@ -113,7 +113,8 @@ impl de::Visitor<'_> for DigestVisitor {
 pub struct CacheKey(pub Digest);
 
 impl CacheKey {
-    /// The key of `value`. Put a version in `domain`, and raise it when the result's meaning changes.
+    /// The key of `value`. `domain` keeps values of different meaning apart. For something that
+    /// mlkiln works out, put the digest of that code into `value`: see the crate `mlkiln-logic`.
     pub fn of(domain: &str, value: &impl Serialize) -> Self {
         Self(Digest::of_value(domain, value))
     }

@@ -15,7 +15,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::{Digest, CacheKey};
+use crate::{CacheKey, Digest};
 
 pub(crate) const BLOBS: &str = "blobs";
 pub(crate) const RESULTS: &str = "results";

@@ -26,7 +26,7 @@ mod verified;
 
 pub use blobs::{BlobWriter, Lost};
 pub use content::{Blob, Content, Mode, Tree, tree_digest};
-pub use digest::{Digest, CacheKey};
+pub use digest::{CacheKey, Digest};
 pub use files::{Files, OpenFile};
 pub use folders::{private_temp_dir, user_dir, write_atomically};
 pub use lock::KeyLock;

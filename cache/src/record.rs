@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, Digest, CacheKey, Tree, tree_digest};
+use crate::{Blob, CacheKey, Digest, Tree, tree_digest};
 
 const MAGIC: &[u8] = b"mlkiln-result 1 ";
 const HEADER_LENGTH: usize = MAGIC.len() + 64 + 1;
@@ -143,7 +143,10 @@ mod tests {
     #[test]
     fn a_record_under_another_key_is_a_miss() {
         let (key, record) = sample();
-        assert_eq!(Record::decode(CacheKey::of("test", &2), &record.encode(key)), Err(Miss::Damaged));
+        assert_eq!(
+            Record::decode(CacheKey::of("test", &2), &record.encode(key)),
+            Err(Miss::Damaged)
+        );
     }
 
     #[test]

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::layout::{DIGESTS, Layout, PROJECTS, TMP};
-use crate::{Digest, Files, CacheKey, KeyLock, Miss, Record, Remote, Scratch, private_temp_dir};
+use crate::{CacheKey, Digest, Files, KeyLock, Miss, Record, Remote, Scratch, private_temp_dir};
 
 /// Marking a use writes an inode, which would double the time of a very large no-op build. So only
 /// a process's first hits always mark it; later ones do when the mark is [`USE_INTERVAL`] old.

@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::layout::{BLOBS, DIGESTS, PROJECTS, RESULTS};
-use crate::{Blob, Digest, CacheKey, Lost, Record, Scratch, Store};
+use crate::{Blob, CacheKey, Digest, Lost, Record, Scratch, Store};
 
 /// Indexes of files and projects that were not written for this long are dropped.
 const INDEX_LIFETIME: Duration = Duration::from_secs(90 * 24 * 3600);

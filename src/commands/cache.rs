@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Subcommand;
-use mlkiln_cache::{Digest, CacheKey, Size, Usage, free_space};
+use mlkiln_cache::{CacheKey, Digest, Size, Usage, free_space};
 use mlkiln_plan::parse_duration;
 use serde_json::json;
 
@@ -156,8 +156,10 @@ fn verify(json: bool) -> Result<()> {
 }
 
 fn evict(global: &Global, words: &[String], json: bool) -> Result<()> {
-    let mut chosen: Vec<_> =
-        words.iter().filter_map(|word| Some((word.clone(), CacheKey(word.parse().ok()?)))).collect();
+    let mut chosen: Vec<_> = words
+        .iter()
+        .filter_map(|word| Some((word.clone(), CacheKey(word.parse().ok()?))))
+        .collect();
     if chosen.len() < words.len() {
         let project = Project::open(global)?;
         let history = project.history.nodes();

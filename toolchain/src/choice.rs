@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use mlkiln_cache::{Digest, CacheKey};
+use mlkiln_cache::{CacheKey, Digest};
 use mlkiln_exec::Tool;
-use mlkiln_plan::{Setting, Planner, Problem, Section, Type};
+use mlkiln_plan::{Planner, Problem, Section, Setting, Type};
 use serde::{Deserialize, Serialize};
 
 use crate::lazy::lazy;

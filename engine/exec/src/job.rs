@@ -1,18 +1,23 @@
 //! Work that runs tools, as plain data: commands, an input tree and output paths.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::sync::Arc;
 
 use anyhow::Result;
-use mlkiln_cache::{Content, Source, TreePath};
+use mlkiln_cache::{Content, Digest, Source, TreePath};
+use serde::Serialize;
 
 use crate::{Text, Tool};
 
 /// Writes a file that is too big to hold and not worth storing.
-type Generate<'a> = Box<dyn Fn(&mut File) -> Result<()> + Sync + 'a>;
+type Generate<'a> = Arc<dyn Fn(&mut File) -> Result<()> + Send + Sync + 'a>;
 
 /// What a file in a job's folder is made from.
+#[derive(Clone)]
 pub enum Staged<'a> {
+    /// A program of mlkiln's own. It is executable, and part of the job's [digest](Job::digest).
+    Script(&'static str),
     /// An output of another node.
     Stored(Content),
     /// A verified copy of a user's file.
@@ -24,7 +29,7 @@ pub enum Staged<'a> {
 }
 
 /// One program with its arguments. No shell reads them.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Command {
     /// The program, then its arguments. A program without a slash is looked up on the job's PATH.
     pub arguments: Vec<Text>,
@@ -60,7 +65,7 @@ impl Command {
 ///
 /// Their environment is `env`, a private `HOME` and `TMPDIR`, `PWD`, and a `PATH` of `programs`,
 /// then `path`, then the system's folders. Nothing is inherited.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Job<'a> {
     /// What to run.
     pub commands: Vec<Command>,
@@ -88,6 +93,25 @@ pub struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
+    /// The identity of what it does: its commands, variables, scripts and output paths.
+    ///
+    /// Tools count by name only, and other inputs than scripts not at all. A node declares those
+    /// itself, under labels that explain a change.
+    pub fn digest(&self) -> Digest {
+        let scripts: Vec<_> = self
+            .inputs
+            .iter()
+            .filter_map(|(path, staged)| match staged {
+                Staged::Script(text) => Some((path, text)),
+                _ => None,
+            })
+            .collect();
+        let programs: BTreeSet<_> = self.programs.iter().map(Tool::name).collect();
+        let outputs = [&self.outputs, &self.optional_outputs].map(BTreeSet::from_iter);
+        let job = (&self.commands, &self.env, &self.path, programs, scripts, outputs);
+        Digest::of_value("job", &job)
+    }
+
     /// Adds an input.
     pub fn input(&mut self, path: &str, staged: Staged<'a>) -> Result<&mut Self> {
         self.inputs.insert(TreePath::new(path)?, staged);

@@ -6,9 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::Result;
+use serde::Serialize;
 
 /// One part of a [`Text`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub enum Part {
     /// Itself. No character in it has a special meaning.
     Literal(String),
@@ -19,7 +20,7 @@ pub enum Part {
 }
 
 /// An argument or a variable's value. Build one with `+`: `tool.path("lib") + ":" + Text::work()`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Text(pub Vec<Part>);
 
 impl Text {

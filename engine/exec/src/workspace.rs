@@ -160,6 +160,7 @@ impl Drop for Workspace {
 fn write(staged: &Staged<'_>, store: &Store, path: &Path) -> Result<()> {
     match staged {
         Staged::Stored(content) => store.write_file(content, path).map(drop),
+        Staged::Script(text) => Ok(create(path, Mode::Executable)?.write_all(text.as_bytes())?),
         Staged::Source(source) => source.copy_to(&mut create(path, source.mode())?),
         Staged::Bytes(bytes) => Ok(create(path, Mode::Plain)?.write_all(bytes)?),
         Staged::Generated(generate) => generate(create(path, Mode::Plain)?.file_mut())

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use mlkiln_cache::{Digest, CacheKey, tree_digest};
+use mlkiln_cache::{CacheKey, Digest, tree_digest};
 use serde::{Deserialize, Serialize};
 
 use crate::node::Dependency;
@@ -14,8 +14,10 @@ use crate::{Finished, Input, Node};
 pub struct Description {
     /// The kind of work.
     pub kind: Arc<str>,
-    /// The version of its logic.
-    pub version: u32,
+    /// The digest of the Rust code that shapes its result, if any does.
+    pub logic: Option<Digest>,
+    /// The digests of the jobs that it may run.
+    pub jobs: Vec<Digest>,
     /// Settings by name.
     pub settings: Vec<(Arc<str>, Arc<str>)>,
     /// Inputs by label, in the order that they were declared. `None` is an absence.
@@ -29,7 +31,8 @@ impl Description {
         };
         Ok(Self {
             kind: node.kind.into(),
-            version: node.version,
+            logic: node.logic,
+            jobs: node.jobs.clone(),
             settings: node.settings.clone(),
             inputs: node.inputs.iter().map(input).collect::<Result<_>>()?,
         })
@@ -37,7 +40,7 @@ impl Description {
 
     /// The key of the result.
     pub fn key(&self) -> CacheKey {
-        CacheKey::of("node 1", self)
+        CacheKey::of("node", self)
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
-use mlkiln_cache::{Cost, Digest, CacheKey, Miss, Store, load_table, save_table};
+use mlkiln_cache::{CacheKey, Cost, Digest, Miss, Store, load_table, save_table};
 use serde::{Deserialize, Serialize};
 
 use crate::{Description, NodeId, Reason, Status, Visit};

@@ -129,5 +129,5 @@ fn read_lists(store: &Store, declared: &Description) -> Result<ReadLists> {
 }
 
 fn lists_key(declared: &Description) -> CacheKey {
-    CacheKey::of("read lists 1", declared)
+    CacheKey::of("read lists", declared)
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use mlkiln_cache::{Digest, Source, TreePath};
-use mlkiln_exec::Tool;
+use mlkiln_exec::{Job, Tool};
+use mlkiln_logic::Logic;
 use serde::{Deserialize, Serialize};
 
 use crate::NodeRef;
@@ -80,14 +81,16 @@ pub(crate) enum Dependency {
 
 pub(crate) type Resolver = Box<dyn Fn(&str) -> Result<Option<Source>> + Send + Sync>;
 
-/// Everything that decides a result, except the code that makes it.
+/// Everything that decides a result: the code or job that makes it, its settings and its inputs.
 ///
 /// Settings and labels enter the key, so they must not hold target names or absolute paths. A
 /// label also appears in explanations, as in "LABEL changed".
 pub struct Node {
     pub(crate) id: NodeId,
     pub(crate) kind: &'static str,
-    pub(crate) version: u32,
+    pub(crate) logic: Option<Digest>,
+    /// The digests of the jobs that its work may run.
+    pub(crate) jobs: Vec<Digest>,
     pub(crate) settings: Vec<(Arc<str>, Arc<str>)>,
     pub(crate) inputs: Vec<(Arc<str>, Dependency)>,
     pub(crate) needs: Vec<NodeRef>,
@@ -96,10 +99,37 @@ pub struct Node {
 }
 
 impl Node {
-    /// A node of `kind`. Raise `version` whenever its work would give another result than before.
-    pub fn new(id: impl Into<NodeId>, kind: &'static str, version: u32) -> Self {
-        let (settings, inputs, needs, resolver, estimate) = Default::default();
-        Self { id: id.into(), kind, version, settings, inputs, needs, resolver, estimate }
+    /// A node of `kind` whose result is shaped by the Rust code that `logic` identifies.
+    pub fn new(id: impl Into<NodeId>, kind: &'static str, logic: Logic) -> Self {
+        Self { logic: Some(Digest::of_value("logic", &logic)), ..Self::without_logic(id, kind) }
+    }
+
+    /// A node of `kind` whose result is what its [job](Self::job) leaves, and no more. None of
+    /// mlkiln's code is in its key, so no upgrade of mlkiln makes it run again.
+    pub fn without_logic(id: impl Into<NodeId>, kind: &'static str) -> Self {
+        Self {
+            id: id.into(),
+            kind,
+            logic: None,
+            jobs: Vec::new(),
+            settings: Vec::new(),
+            inputs: Vec::new(),
+            needs: Vec::new(),
+            resolver: None,
+            estimate: Estimate::default(),
+        }
+    }
+
+    /// Keys it on `job` as [data](Job::digest), and lets its work run that job. The work adds the
+    /// files that the job reads, which the node must be keyed on too.
+    pub fn job(mut self, job: &Job<'_>) -> Self {
+        self.jobs.push(job.digest());
+        self
+    }
+
+    /// Keys it on further code of mlkiln, such as that of a node which it [needs](Self::needs).
+    pub fn logic(self, label: impl Into<Arc<str>>, logic: Logic) -> Self {
+        self.digest(label, Digest::of_value("logic", &logic))
     }
 
     /// Keys it on a setting that the work really uses.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use mlkiln_cache::{Blob, Digest, CacheKey, Lost, Origin, Record, Store};
+use mlkiln_cache::{Blob, CacheKey, Digest, Lost, Origin, Record, Store};
 use mlkiln_exec::{CommandFailed, check_interrupt};
 
 use crate::attempt::{self, without_panic};

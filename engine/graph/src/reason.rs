@@ -22,13 +22,10 @@ pub enum Reason {
     Damaged,
     /// A file of the stored result was needed, and was missing or damaged.
     BlobLost,
-    /// The kind of work, or mlkiln's logic for it, is another one.
-    Logic {
-        /// The kind and version before.
-        old: String,
-        /// The kind and version now.
-        new: String,
-    },
+    /// The kind of work, or mlkiln's code for it, is another one.
+    Logic,
+    /// A command, variable or script of its jobs is another one, though no setting or input is.
+    Job,
     /// A setting has another value. `None` is "not used".
     Setting {
         /// Its name.
@@ -56,9 +53,11 @@ impl Reason {
     /// How two descriptions differ. It is empty only if they have the same key.
     pub fn between(old: &Description, new: &Description) -> Vec<Self> {
         let mut reasons = Vec::new();
-        if (&old.kind, old.version) != (&new.kind, new.version) {
-            let name = |of: &Description| format!("{} {}", of.kind, of.version);
-            return vec![Self::Logic { old: name(old), new: name(new) }];
+        if old.kind != new.kind {
+            return vec![Self::Logic];
+        }
+        if old.logic != new.logic {
+            reasons.push(Self::Logic);
         }
         for (name, old, new) in differences(&old.settings, &new.settings) {
             reasons.push(Self::Setting { name, old: old.cloned(), new: new.cloned() });
@@ -72,7 +71,7 @@ impl Reason {
             });
         }
         if reasons.is_empty() && old != new {
-            reasons.push(Self::InputsReordered);
+            reasons.push(if old.jobs == new.jobs { Self::InputsReordered } else { Self::Job });
         }
         reasons
     }
@@ -106,7 +105,8 @@ impl fmt::Display for Reason {
             Self::Evicted => f.write_str("evicted from the cache"),
             Self::Damaged => f.write_str("its cached result was damaged"),
             Self::BlobLost => f.write_str("a cached file of it was missing or damaged"),
-            Self::Logic { old, new } => write!(f, "built-in logic {old} -> {new}"),
+            Self::Logic => f.write_str("mlkiln's code for this step changed"),
+            Self::Job => f.write_str("the commands of this step changed"),
             Self::Setting { name, old, new } => {
                 let [old, new] = [old, new].map(|value| value.as_deref().unwrap_or("(not set)"));
                 write!(f, "{name} {old} -> {new}")

@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use mlkiln_cache::{Content, Record, Source, TreePath};
 use mlkiln_exec::{Attempt, Job, Runner, Workspace};
 use serde::Serialize;
@@ -45,9 +45,13 @@ impl<'a> Run<'a> {
         self.finished
     }
 
-    /// Runs a job. What it prints goes to the node's log. Nothing is stored until it is
-    /// [kept](Self::keep).
+    /// Runs a job that the node [declared](Node::job). What it prints goes to the node's log.
+    /// Nothing is stored until it is [kept](Self::keep).
     pub fn execute(&mut self, job: &Job<'_>) -> Result<Workspace> {
+        ensure!(
+            self.node.jobs.is_empty() || self.node.jobs.contains(&job.digest()),
+            "internal error: the node is not keyed on the job that it runs"
+        );
         self.runner.run(job, &mut self.attempt)
     }
 

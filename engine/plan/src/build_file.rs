@@ -9,7 +9,7 @@ use globset::GlobBuilder;
 use crate::document::Document;
 use crate::matrix::{Expander, table_of};
 use crate::value::{Entry, Value, take};
-use crate::{Setting, Kind, Problem, Problems, Settings, Type, setting};
+use crate::{Kind, Problem, Problems, Setting, Settings, Type, setting};
 
 /// The name of a project's file.
 pub const FILE_NAME: &str = "Build.toml";
@@ -128,18 +128,13 @@ impl BuildFile {
             entries: Vec::new(),
         };
         let sections = grammar.sections.iter().map(blank).collect();
-        let mut file = Self {
-            root: root.to_owned(),
-            targets: Vec::new(),
-            sections,
-            by_name: HashMap::new(),
-        };
+        let mut file =
+            Self { root: root.to_owned(), targets: Vec::new(), sections, by_name: HashMap::new() };
         let mut problems = Problems::default();
 
         let mut entries = document.parse()?;
-        let included = take(&mut entries, "include")
-            .map(|entry| include(root, entry.value))
-            .transpose()?;
+        let included =
+            take(&mut entries, "include").map(|entry| include(root, entry.value)).transpose()?;
         let defaults = file.defaults(take(&mut entries, "defaults"), grammar, &mut problems)?;
         entries
             .into_iter()

@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 use mlkiln_cache::{Tree, TreePath};
 use mlkiln_graph::{Finished, NodeRef};
 
-use crate::{Setting, Planner, Settings, Type};
+use crate::commands::Commands;
+use crate::{Planner, Setting, Settings, Type};
 
 /// The file in each output folder that says how the outputs were made.
 pub const MANIFEST: &str = "mlkiln-manifest.json";
@@ -26,6 +27,8 @@ pub struct Kind {
     /// that can be checked, and runs in every build, so it must be quick when nothing has changed.
     /// Each node's id starts with [`Settings::name`].
     pub plan: fn(&Planner, &Settings) -> Result<Planned>,
+    /// Its part of commands such as `run` and `verify`.
+    pub commands: Commands,
 }
 
 /// What appears in `out/NAME/`.
@@ -34,6 +37,7 @@ pub struct Planned {
     pub(crate) parts: Vec<Part>,
     pub(crate) checks: Vec<NodeRef>,
     pub(crate) least_size: u64,
+    pub(crate) pieces_after: Option<NodeRef>,
     pub(crate) provenance: serde_json::Map<String, serde_json::Value>,
 }
 
@@ -78,6 +82,13 @@ impl Planned {
     /// does not start.
     pub fn at_least(self, bytes: u64) -> Self {
         Self { least_size: bytes, ..self }
+    }
+
+    /// Says that the target's nodes are not all known while planning: the rest are added to the
+    /// graph by the time that `node`, a [`Graph::then`](mlkiln_graph::Graph::then), has finished.
+    /// `node` must do no more than is needed to know them.
+    pub fn pieces_after(self, node: NodeRef) -> Self {
+        Self { pieces_after: Some(node), ..self }
     }
 
     /// Adds to the manifest what the nodes' digests do not tell a person, such as a model's

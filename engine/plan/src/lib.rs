@@ -5,8 +5,8 @@
 //! [`Problem`] that points at its line, and is found before any node runs.
 
 mod build_file;
+pub mod commands;
 mod document;
-mod setting;
 mod kind;
 mod lock;
 mod matrix;
@@ -16,14 +16,15 @@ mod planner;
 mod problem;
 mod schema;
 mod select;
+mod setting;
 mod settings;
 mod value;
 
 pub use build_file::{BuildFile, FILE_NAME, Grammar, Section, Target};
-pub use setting::{Fallback, Setting, Type, parse_duration};
 pub use kind::{Kind, MANIFEST, Planned};
 pub use lock::{Lock, LockMode};
 pub use planner::{OUT, Planner, TargetPlan};
 pub use problem::{Problem, Problems, nearest};
 pub use schema::json_schema;
+pub use setting::{Fallback, Setting, Type, parse_duration};
 pub use settings::Settings;

@@ -1,7 +1,7 @@
 //! One table of Build.toml as its targets: itself, its variants and its matrix.
 
-use crate::setting::{self, Setting};
 use crate::kind::COMMON_KEYS;
+use crate::setting::{self, Setting};
 use crate::value::{Data, Entry, Span, Value, replace, take};
 use crate::{Kind, Problem, Problems, Settings, Target, Type};
 

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use crate::document::Document;
-use crate::key;
 use crate::kind::COMMON_KEYS;
 use crate::matrix::set;
 use crate::select::is_in_family;
+use crate::setting;
 use crate::value::{Data, Entry, Span, Value};
-use crate::{BuildFile, Setting, Problem, Problems, Settings, Target};
+use crate::{BuildFile, Problem, Problems, Setting, Settings, Target};
 
 impl BuildFile {
     /// Applies `[[KIND.]TARGET.]KEY=VALUE` or `SECTION.KEY=VALUE`. Without a target it goes to all

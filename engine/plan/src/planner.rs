@@ -25,6 +25,8 @@ pub struct TargetPlan {
     pub promised: Option<Vec<TreePath>>,
     /// A lower bound of their size in bytes.
     pub least_size: u64,
+    /// See [`Planned::pieces_after`].
+    pub pieces_after: Option<NodeRef>,
     /// What the kind adds to the manifest.
     pub provenance: serde_json::Map<String, serde_json::Value>,
 }
@@ -253,7 +255,7 @@ impl Planner {
                 format!("two outputs would be delivered to {OUT}/{}/{path}", settings.name());
             bail!(settings.item_problem("outputs", path, message).help("remove or rename one"));
         }
-        let Planned { parts, checks, least_size, provenance } = planned;
+        let Planned { parts, checks, least_size, pieces_after, provenance } = planned;
         let root = match &parts[..] {
             [] => bail!("the target has no outputs"),
             [Part::All(node, _)] if checks.is_empty() => *node,
@@ -270,7 +272,7 @@ impl Planner {
                 )
             }
         };
-        Ok(TargetPlan { root, promised, least_size, provenance })
+        Ok(TargetPlan { root, promised, least_size, pieces_after, provenance })
     }
 }
 

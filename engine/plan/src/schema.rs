@@ -6,7 +6,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::kind::COMMON_KEYS;
-use crate::{Fallback, Grammar, Setting, Kind, Type};
+use crate::{Fallback, Grammar, Kind, Setting, Type};
 
 /// The schema for `grammar`.
 pub fn json_schema(grammar: Grammar) -> Value {

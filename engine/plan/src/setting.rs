@@ -91,7 +91,10 @@ impl Setting {
 }
 
 /// Finds the key for an entry, or says which one was probably meant.
-pub(crate) fn find(keys: &[&'static [Setting]], entry: &Entry) -> Result<&'static Setting, Problem> {
+pub(crate) fn find(
+    keys: &[&'static [Setting]],
+    entry: &Entry,
+) -> Result<&'static Setting, Problem> {
     let all = || keys.iter().copied().flatten();
     all().find(|key| key.name == entry.name).ok_or_else(|| {
         let problem = Problem::at(&entry.name_span, format_args!("unknown key `{}`", entry.name));
@@ -282,7 +285,11 @@ impl Type {
     }
 }
 
-pub(crate) fn paths_in<'a>(keys: &[Setting], entries: &'a [Entry], found: &mut impl FnMut(&'a Value)) {
+pub(crate) fn paths_in<'a>(
+    keys: &[Setting],
+    entries: &'a [Entry],
+    found: &mut impl FnMut(&'a Value),
+) {
     for entry in entries {
         if let Some(key) = keys.iter().find(|key| key.name == entry.name) {
             key.accepts.paths(&entry.value, found);

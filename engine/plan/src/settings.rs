@@ -6,7 +6,7 @@ use std::time::Duration;
 use mlkiln_cache::Digest;
 
 use crate::value::{Data, Entry, Span, Value};
-use crate::{Fallback, Setting, Problem, Type};
+use crate::{Fallback, Problem, Setting, Type};
 
 /// The settings of one target or section, checked against its [`Setting`]s.
 ///

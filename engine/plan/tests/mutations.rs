@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use fastrand::Rng;
-use mlkiln_plan::{BuildFile, Grammar, Setting, Kind, Problem, Problems, Section, Type};
+use mlkiln_plan::{BuildFile, Grammar, Kind, Problem, Problems, Section, Setting, Type};
 
 const KEYS: &[Setting] = &[
     Setting::new("model", Type::Path, "").required(),
@@ -22,6 +22,7 @@ const KEYS: &[Setting] = &[
 
 const GRAMMAR: Grammar = Grammar {
     kinds: &[Kind {
+        commands: mlkiln_plan::commands::Commands::NONE,
         name: "k",
         about: "",
         keys: KEYS,

@@ -7,5 +7,7 @@ mod model;
 mod summary;
 mod wire;
 
+mlkiln_logic::include_digests!();
+
 pub use model::{MODEL_FILE, OnnxModel};
 pub use summary::{Dimension, Summary, Value};

@@ -13,6 +13,8 @@ mod pretty;
 mod tensor;
 mod types;
 
+mlkiln_logic::include_digests!();
+
 pub use attribute::{Attribute, Attributes};
 pub use diagnostic::{Diagnostic, Diagnostics, Position};
 pub use module::{Function, Module, Operation, Region, Use};

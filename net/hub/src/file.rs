@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fs_err as fs;
-use mlkiln_cache::{Fetch, CacheKey, Record, Stamp, Store};
+use mlkiln_cache::{CacheKey, Fetch, Record, Stamp, Store};
 
 use crate::client::Client;
 use crate::listing::Entry;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use mlkiln_cache::{Remote, Store};
 use mlkiln_exec::Executor;
-use mlkiln_plan::{BuildFile, Fallback, Setting, Problem, Section, Settings, Type};
+use mlkiln_plan::{BuildFile, Fallback, Problem, Section, Setting, Settings, Type};
 use serde::Serialize;
 
 use crate::address::{Address, Scheme};
@@ -32,7 +32,7 @@ pub const SECTION: Section = Section {
             Type::Text,
             "A shared cache: a file://, http(s)://, s3:// or grpc(s):// URL.",
         ),
-        Key::new("executor", Type::Text, "A Remote Execution API server: a grpc(s):// URL."),
+        Setting::new("executor", Type::Text, "A Remote Execution API server: a grpc(s):// URL."),
         Setting::new("read_only", Type::Flag, "Upload no results to the shared cache."),
         Setting::new(
             "required",

@@ -141,7 +141,7 @@ fn check_out_dir(out_dir: &Path, model: &Path) -> Result<()> {
 /// Adds `TARGET:info`, whose output is [`LOG`].
 fn add_log(planner: &Planner, target: &str, bmodel: Input) -> Result<NodeRef> {
     let tool = mlkiln_toolchain::tpu_mlir(planner)?.tool;
-    let node = Node::new(format!("{target}:info"), "bmodel info", 1)
+    let node = Node::new(format!("{target}:info"), "bmodel info", mlkiln_tpu::logic::ALL)
         .input("the bmodel", &bmodel)
         .tool(&tool);
     Ok(planner.graph().add(node, move |run| {

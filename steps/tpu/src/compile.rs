@@ -60,7 +60,7 @@ pub fn toolchain_job<'a>(tpu_mlir: &Tool) -> Job<'a> {
 
 /// An executable file with this text.
 pub(crate) fn script(text: &'static str) -> Staged<'static> {
-    Staged::Generated(Box::new(|file: &mut File| {
+    Staged::Generated(std::sync::Arc::new(|file: &mut File| {
         file.write_all(text.as_bytes())?;
         Ok(file.set_permissions(Permissions::from_mode(0o755))?)
     }))
@@ -144,7 +144,7 @@ fn add_lowering<'a>(job: &mut Job<'a>, store: &'a Store, unit: &'a Unit) -> Resu
     job.input(file::TOP, Staged::Bytes(unit.module.text.clone().into()))?;
     job.input(
         file::TOP_WEIGHTS,
-        Staged::Generated(Box::new(|file| write_npz(store, &unit.tensors, file))),
+        Staged::Generated(std::sync::Arc::new(|file| write_npz(store, &unit.tensors, file))),
     )?;
     job.commands.push(tpuc_opt(unit.deploy.lower()));
     Ok(())
@@ -155,7 +155,7 @@ fn tpuc_opt(arguments: Vec<String>) -> Command {
 }
 
 fn copy_of(path: PathBuf) -> Staged<'static> {
-    Staged::Generated(Box::new(move |file| {
+    Staged::Generated(std::sync::Arc::new(move |file| {
         io::copy(&mut fs_err::File::open(&path)?.into_file(), file)?;
         Ok(())
     }))

@@ -25,8 +25,6 @@ pub const IO_CONFIG: &str = file::IO_CONFIG;
 /// The output of [`Compiler::lower`]'s node.
 pub const LOWERED: &str = file::LOWERED;
 
-/// Raise it when the compiler is called in another way, or its result is stored in another form.
-pub(crate) const VERSION: u32 = 1;
 /// How much larger than the pieces that count a combined bmodel may be, as in `llm_convert.py`.
 const SIZE_ALLOWANCE: f64 = 1.2;
 
@@ -150,7 +148,7 @@ impl Compiler {
 
     pub(crate) fn node(&self, id: String, kind: &'static str, piece: &Piece) -> Result<Node> {
         let mut node = self
-            .with_options(Node::new(id, kind, VERSION), &piece.deploy)?
+            .with_options(Node::new(id, kind, crate::logic::ALL), &piece.deploy)?
             .input("MLIR", &piece.mlir);
         if let Some(producer) = piece.io_config {
             node = node.input(
@@ -244,7 +242,7 @@ pub fn combine_checked(
 ) -> Result<NodeRef> {
     parts.sort_by_key(|part| !part.counts);
     let counted = parts.iter().filter(|part| part.counts).count();
-    let mut node = Node::new(id.into(), "tpu combine", VERSION)
+    let mut node = Node::new(id.into(), "tpu combine", crate::logic::ALL)
         .setting("pieces with weights of their own", counted)
         .digest("the expected nets", identity);
     for part in &parts {

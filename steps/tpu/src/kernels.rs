@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
-use mlkiln_cache::{Digest, CacheKey, Record, Store, TreePath};
+use mlkiln_cache::{CacheKey, Digest, Record, Store, TreePath};
 use mlkiln_exec::{Command, Job, Staged, Text, Tool};
 use mlkiln_graph::Run;
 use serde::Deserialize;
@@ -134,8 +134,10 @@ impl Kernels {
             HOST_PROGRAMS.iter().zip(&self.host).map(program).collect::<Result<_>>()?;
         let tools: Vec<_> =
             host.iter().chain([&self.tpu_mlir, &self.cmake]).map(Tool::digest).collect();
-        let key =
-            CacheKey::of("tpu kernel 1", &(tools, &request.source, &request.function, &request.options));
+        let key = CacheKey::of(
+            "tpu kernel 1",
+            &(tools, &request.source, &request.function, &request.options),
+        );
 
         let store = run.store().clone();
         self.keys.lock().expect("no panic holds the lock").push(key);

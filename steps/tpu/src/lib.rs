@@ -20,6 +20,8 @@ mod tensor;
 pub mod verify;
 mod weight;
 
+mlkiln_logic::include_digests!();
+
 pub use bmodel::Bmodel;
 pub use chip::{AddrMode, Chip, Quantize};
 pub use compile::toolchain_job;

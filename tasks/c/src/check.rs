@@ -76,7 +76,7 @@ impl Check {
         profile: Profile,
         program: NodeRef,
     ) -> Result<NodeRef> {
-        let node = Node::new(format!("{name}:check"), "c check", 1);
+        let node = Node::new(format!("{name}:check"), "c check", crate::logic::ALL);
         let mut node = node.result_of("program", program).setting("tolerance", self.tolerance);
         match &self.values {
             Values::Reference(reference) => node = node.result_of("reference", *reference),

@@ -106,7 +106,8 @@ fn identify(planner: &Planner, driver: &Path) -> Result<Vec<Part>> {
         let output = output.with_context(|| format!("cannot run {}", driver.display()))?;
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     };
-    let key = CacheKey::of("c compiler parts 1", &(driver.to_string_lossy(), tools[0].tool.digest()));
+    let key =
+        CacheKey::of("c compiler parts 1", &(driver.to_string_lossy(), tools[0].tool.digest()));
     let places: Vec<String> = planner.store().memo(key, || PARTS.into_iter().map(ask).collect())?;
     for (part, place) in PARTS.into_iter().zip(places) {
         let path =

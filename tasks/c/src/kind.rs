@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use mlkiln_graph::{Input, NodeRef};
-use mlkiln_plan::{Fallback, Setting, Kind, Planned, Planner, Settings, Type};
+use mlkiln_plan::{Fallback, Kind, Planned, Planner, Setting, Settings, Type};
 
 use crate::check::{Check, DEFAULT_TOLERANCE};
 use crate::compiler::Compiler;
@@ -11,7 +11,13 @@ use crate::nodes::{self, ELF, LIBRARY, OBJECT, Objects, REPORT};
 use crate::{Options, Profile, Weights};
 
 /// The kind `c`.
-pub const KIND: Kind = Kind { name: "c", about: "A model as dependency-free C.", keys: KEYS, plan };
+pub const KIND: Kind = Kind {
+    name: "c",
+    about: "A model as dependency-free C.",
+    keys: KEYS,
+    plan,
+    commands: crate::commands::COMMANDS,
+};
 
 const KEYS: &[Setting] = &[
     Setting::new("model", Type::Path, "StableHLO or Torch MLIR, an .onnx file, or a .pt2 file.")
@@ -23,7 +29,11 @@ const KEYS: &[Setting] = &[
         "Plain C99, C with fast kernels, or C for the Coral NPU.",
     )
     .or(Fallback::Text("host")),
-    Setting::new("entry", Type::Text, "The function to compile, if not @main or the only public one."),
+    Setting::new(
+        "entry",
+        Type::Text,
+        "The function to compile, if not @main or the only public one.",
+    ),
     Setting::new(
         "weights",
         Type::Choice(&["auto", "inline", "blob"]),
@@ -57,8 +67,12 @@ const CHECK_KEYS: &[Setting] = &[
     Setting::new("inputs", Type::List(&Type::Path), "A .npy file for each input."),
     Setting::new("expected", Type::List(&Type::Path), "A .npy file for each output."),
     Setting::new("seed", Type::Integer(0, u32::MAX as u64), "Draws the inputs of an ONNX model."),
-    Setting::new("tolerance", Type::Float, "The most that |got - expected| / (1 + |expected|) may be.")
-        .or(Fallback::Float(DEFAULT_TOLERANCE)),
+    Setting::new(
+        "tolerance",
+        Type::Float,
+        "The most that |got - expected| / (1 + |expected|) may be.",
+    )
+    .or(Fallback::Float(DEFAULT_TOLERANCE)),
 ];
 
 /// A target whose source node has been added.

@@ -5,6 +5,7 @@
 //! parts of `runtime` that it calls. `nodes` compile and link that, and `check` runs it.
 
 mod check;
+pub mod commands;
 mod compiler;
 mod coral;
 mod emit;
@@ -18,6 +19,8 @@ pub mod npy;
 mod program;
 mod runtime;
 mod trial;
+
+mlkiln_logic::include_digests!();
 
 pub use generate::{Generated, Interface, Options, Profile, Weights, generate};
 pub use harness::compare;

@@ -13,9 +13,6 @@ use crate::compiler::{Compiler, HARNESS, PROGRAM};
 use crate::coral::{self, Memories};
 use crate::{Interface, Options, Profile, generate};
 
-/// Raise it whenever the generated C or the harness changes.
-const VERSION: u32 = 2;
-
 pub const OBJECT: &str = "model.o";
 /// The compiler's account of each function's stack, beside the object.
 const FRAMES: &str = "model.su";
@@ -31,7 +28,7 @@ pub fn source(
     options: Options,
     memories: Memories,
 ) -> NodeRef {
-    let mut node = Node::new(format!("{}:source", options.name), "c source", VERSION)
+    let mut node = Node::new(format!("{}:source", options.name), "c source", crate::logic::ALL)
         .input("model", &model)
         .setting("name", &options.name)
         .setting("profile", options.profile)
@@ -80,7 +77,8 @@ fn compile(
     files: [String; 2],
     object: String,
 ) -> Result<NodeRef> {
-    let mut node = compiler.declare(Node::new(id, "c object", 1)).setting("object", &object);
+    let mut node =
+        compiler.declare(Node::new(id, "c object", crate::logic::ALL)).setting("object", &object);
     for file in &files {
         node = node.input(&**file, &Input::Output(source, TreePath::new(file)?));
     }
@@ -160,7 +158,7 @@ impl Objects {
     }
 
     fn node(&self, step: &str, kind: &'static str) -> Node {
-        Node::new(format!("{}:{step}", self.options.name), kind, VERSION)
+        Node::new(format!("{}:{step}", self.options.name), kind, crate::logic::ALL)
     }
 
     pub fn library(&self, graph: &Graph) -> NodeRef {

@@ -16,6 +16,8 @@ mod scripts;
 mod shapes;
 mod steps;
 
+mlkiln_logic::include_digests!();
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
@@ -37,6 +39,7 @@ pub const KIND: Kind = Kind {
     about: "An ONNX model, compiled to a bmodel for Sophgo's TPUs.",
     keys: keys::KEYS,
     plan,
+    commands: mlkiln_plan::commands::Commands::NONE,
 };
 
 /// Where the thresholds of an int8 model come from.

@@ -54,7 +54,7 @@ impl Scripts {
     /// A node that is keyed on them. CMake only builds kernels, and does not shape a bmodel.
     pub fn node(&self, id: String, kind: &'static str) -> Node {
         let launcher = Digest::of_value("launcher", &(LAUNCHER, VIEW));
-        let node = Node::new(id, kind, 1).digest("the launcher", launcher);
+        let node = Node::new(id, kind, crate::logic::ALL).digest("the launcher", launcher);
         node.tool(&self.tpu_mlir).tool(&self.python.tool)
     }
 

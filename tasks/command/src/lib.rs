@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use mlkiln_cache::TreePath;
 use mlkiln_exec::{Command, CommandFailed, Ending, Job};
 use mlkiln_graph::Node;
-use mlkiln_plan::{Setting, Kind, Planned, Planner, Settings, Type};
+use mlkiln_plan::{Kind, Planned, Planner, Setting, Settings, Type};
 
 use crate::inputs::Inputs;
 
@@ -20,7 +20,13 @@ use crate::inputs::Inputs;
 const NOT_FOUND: Ending = Ending::Exited(127);
 
 /// The kind `task`.
-pub const KIND: Kind = Kind { name: "task", about: "Any command.", keys: KEYS, plan };
+pub const KIND: Kind = Kind {
+    name: "task",
+    about: "Any command.",
+    keys: KEYS,
+    plan,
+    commands: mlkiln_plan::commands::Commands::NONE,
+};
 
 const KEYS: &[Setting] = &[
     Setting::new(
@@ -61,7 +67,7 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
 
     let mut sorted: Vec<_> = outputs.iter().map(TreePath::as_str).collect();
     sorted.sort_unstable();
-    let mut node = Node::new(settings.name(), "task", 1)
+    let mut node = Node::without_logic(settings.name(), "task")
         .setting("run", shell_words::join(&arguments))
         .setting("outputs", shell_words::join(sorted));
     node = programs.iter().fold(node, Node::tool);

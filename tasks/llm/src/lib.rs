@@ -8,6 +8,7 @@
 mod assemble;
 mod bridge;
 mod checkpoint;
+pub mod commands;
 mod config;
 mod config_folder;
 mod contract;
@@ -29,6 +30,8 @@ mod route;
 mod summary;
 mod unread;
 mod values;
+
+mlkiln_logic::include_digests!();
 
 use anyhow::Result;
 use mlkiln_plan::{Kind, Planned, Planner, Settings};
@@ -53,6 +56,7 @@ pub const KIND: Kind = Kind {
     about: "A language model, compiled to a bmodel for Sophgo's TPUs.",
     keys: keys::KEYS,
     plan,
+    commands: crate::commands::COMMANDS,
 };
 
 fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {

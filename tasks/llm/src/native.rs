@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
-use mlkiln_cache::{Digest, CacheKey, TreePath};
+use mlkiln_cache::{CacheKey, Digest, TreePath};
 use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef};
 use mlkiln_plan::{Planner, Settings};
 use mlkiln_tpu::Quantize;
@@ -165,8 +165,8 @@ fn check_all_read(model: Model, pieces: &[Piece]) -> Result<()> {
 /// are there for explanations.
 fn add_mlir(graph: &Graph, id: String, net: &mut Net, rotary: Digest) -> NodeRef {
     let text = std::mem::take(&mut net.text);
-    let mut node =
-        Node::new(id, "llm mlir", 1).digest("the structure of the net", Digest::of(&text));
+    let mut node = Node::new(id, "llm mlir", crate::logic::ALL)
+        .digest("the structure of the net", Digest::of(&text));
     for (name, value) in &net.settings {
         node = node.setting(*name, value);
     }

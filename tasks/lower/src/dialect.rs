@@ -1,7 +1,7 @@
 //! Which dialect an MLIR file is in, found without any tool.
 
 use anyhow::Result;
-use mlkiln_cache::{Digest, CacheKey, Store};
+use mlkiln_cache::{CacheKey, Digest, Store};
 use serde::{Deserialize, Serialize};
 
 /// What is said of [`Dialect::OnnxMlir`], after the file's name.

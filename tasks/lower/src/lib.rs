@@ -16,8 +16,10 @@ mod shapes;
 mod stablehlo;
 mod stages;
 
+mlkiln_logic::include_digests!();
+
 use anyhow::{Context, Result};
-use mlkiln_plan::{Fallback, Setting, Kind, Planned, Planner, Settings, Type};
+use mlkiln_plan::{Fallback, Kind, Planned, Planner, Setting, Settings, Type};
 
 pub use reference::{onnxruntime_reference, reference_file};
 pub use stablehlo::to_stablehlo;
@@ -34,6 +36,7 @@ pub const KIND: Kind = Kind {
     about: "An ONNX or PyTorch model, lowered to Linalg, StableHLO or TOSA.",
     keys: KEYS,
     plan,
+    commands: mlkiln_plan::commands::Commands::NONE,
 };
 
 /// The key `input_shapes`, for every kind that calls [`to_stablehlo`].
@@ -50,9 +53,17 @@ const KEYS: &[Setting] = &[
         .required(),
     Setting::new("to", Type::Choice(Target::NAMES), "The dialect to lower to.").required(),
     INPUT_SHAPES,
-    Setting::new("passes", passes::TYPE, "More passes of torch-mlir-opt: a list, or lists by stage."),
+    Setting::new(
+        "passes",
+        passes::TYPE,
+        "More passes of torch-mlir-opt: a list, or lists by stage.",
+    ),
     Setting::new("until", STAGE, "The stage to stop after, if not the last."),
-    Setting::new("emit", Type::List(&STAGE), "Stages whose IR is delivered too, as NAME.STAGE.mlir."),
+    Setting::new(
+        "emit",
+        Type::List(&STAGE),
+        "Stages whose IR is delivered too, as NAME.STAGE.mlir.",
+    ),
     Setting::new(
         "rewrite",
         Type::Flag,

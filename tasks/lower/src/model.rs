@@ -144,7 +144,7 @@ impl Onnx {
 }
 
 fn import_onnx(graph: &Graph, name: &str, onnx: Onnx, program: Program) -> NodeRef {
-    let node = Node::new(format!("{name}:import"), "lower-import-onnx", 1)
+    let node = Node::new(format!("{name}:import"), "lower-import-onnx", crate::logic::ALL)
         .setting("rewrite", onnx.rewrite)
         .estimate(Estimate { seconds: 2.0, ..Estimate::default() });
     graph.add(program.declare(onnx.declare(node)), move |run| {
@@ -167,7 +167,7 @@ fn import_export(
     program: Program,
 ) -> NodeRef {
     let settings = json!({"shapes": shapes});
-    let node = Node::new(format!("{name}:import"), "lower-import-export", 1)
+    let node = Node::new(format!("{name}:import"), "lower-import-export", crate::logic::ALL)
         .setting("input_shapes", json!(shapes))
         .input("model", &input)
         .digest("tool torch-mlir-opt", opt.tool.digest())
@@ -185,7 +185,7 @@ fn import_export(
 
 /// Adds `NAME:import` for MLIR that Build.toml calls `written`.
 pub fn import_mlir(graph: &Graph, name: &str, opt: &Opt, input: &Input, written: &str) -> NodeRef {
-    let node = Node::new(format!("{name}:import"), "lower-import-mlir", 1);
+    let node = Node::new(format!("{name}:import"), "lower-import-mlir", crate::logic::ALL);
     let (opt, input, written) = (opt.clone(), input.clone(), written.to_owned());
     graph.add(node.input("model", &input).tool(&opt.tool), move |run| {
         let staged = run.stage(&input)?;

@@ -82,7 +82,7 @@ impl Opt {
     /// Makes the node's result the module of the stage `before`, after the passes `pipeline`.
     pub fn advance(&self, run: &mut Run<'_>, before: NodeRef, pipeline: &str) -> Result<()> {
         let folder = self.continue_from(run, before, pipeline)?;
-        let written = Staged::Generated(Box::new(|file| {
+        let written = Staged::Generated(std::sync::Arc::new(|file| {
             Ok(std::io::copy(&mut fs::File::open(folder.path(BYTECODE))?, file).map(drop)?)
         }));
         match self.transform(run, written, "") {

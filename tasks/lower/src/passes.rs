@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use mlkiln_exec::Staged;
 use mlkiln_graph::Run;
-use mlkiln_plan::{Setting, Problem, Settings, Type};
+use mlkiln_plan::{Problem, Setting, Settings, Type};
 
 use crate::backend::{Stage, Target};
 use crate::opt::{Opt, was_rejected};

@@ -38,7 +38,8 @@ pub fn onnxruntime_reference(
     let python = mlkiln_toolchain::python(planner, &ONNX_PYTHON)?;
     let program =
         Program { script: &REFERENCE, python, packages: None, model: model.written().to_owned() };
-    let mut node = Node::new(format!("{}:reference", settings.name()), "onnxruntime", 1);
+    let mut node =
+        Node::new(format!("{}:reference", settings.name()), "onnxruntime", crate::logic::ALL);
     for (number, input) in inputs.iter().enumerate() {
         node = node.input(format!("input {number}"), input);
     }

@@ -152,7 +152,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn node(&self, step: &str, kind: &'static str) -> Node {
-        Node::new(format!("{}:{step}", self.name), kind, 1).tool(&self.steps.opt.tool)
+        Node::new(format!("{}:{step}", self.name), kind, crate::logic::ALL)
+            .tool(&self.steps.opt.tool)
     }
 
     fn add(

@@ -34,8 +34,6 @@ use crate::tensor::Tensor;
 /// The toolchain whose steering weights have been searched for. Any other must pass the same proof,
 /// and gets constant tensors compiled as well.
 pub(crate) const TESTED_VERSION: &str = "1.30.2";
-/// Raise it when the probes, the proof or the packer change.
-const VERSION: u32 = 1;
 /// The output of a `:weights` node.
 const COEFFICIENTS: &str = "coefficients";
 
@@ -80,7 +78,7 @@ impl Linker {
 
     /// Adds what linking needs to a piece's node.
     pub fn declare(&self, node: Node) -> Node {
-        node.setting("link", VERSION).needs(self.template).needs(self.weights)
+        node.setting("link", true).needs(self.template).needs(self.weights)
     }
 
     /// Gives the node its outputs, or says why the piece must be compiled and returns false.
@@ -138,8 +136,8 @@ impl PieceOf {
     }
 
     fn add_template(&self, graph: &Graph, finished: &Finished) -> Result<NodeRef> {
-        let node = Node::new(self.id("template"), "tpu template", crate::compiler::VERSION)
-            .setting("link", VERSION);
+        let node =
+            Node::new(self.id("template"), "tpu template", crate::logic::ALL).setting("link", true);
         let shape = match Shape::of(&self.piece.unit(finished)?)? {
             Ok(shape) => shape,
             Err(reason) => {
@@ -168,7 +166,8 @@ impl PieceOf {
         let (tensors, wary) = (self.piece.unit(finished)?.tensors, self.compiler.untested);
         // Weights go by position, so that a tied lm_head shares the node of the embedding.
         let values: Vec<_> = tensors.iter().map(|tensor| tensor.weight.digest()).collect();
-        let mut node = Node::new(self.id("weights"), "tpu weights", VERSION).setting("wary", wary);
+        let mut node =
+            Node::new(self.id("weights"), "tpu weights", crate::logic::ALL).setting("wary", wary);
         node = node.digest("layout", layout).needs(template);
         for (index, digest) in values.iter().enumerate() {
             node = node.digest(format!("weight {index}"), *digest);

@@ -94,7 +94,7 @@ pub(super) fn job<'a>(
     job.input(file::TOP, Staged::Bytes(unit.module.text.clone().into()))?
         .input(
             file::TOP_WEIGHTS,
-            Staged::Generated(Box::new(|file| write_npz(store, &unit.tensors, file))),
+            Staged::Generated(std::sync::Arc::new(|file| write_npz(store, &unit.tensors, file))),
         )?
         .input(file::BMODEL, Staged::Stored(bmodel.clone()))?
         .output(RESULT)?;

@@ -10,7 +10,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use mlkiln_cache::{Digest, CacheKey, TreePath};
+use mlkiln_cache::{CacheKey, Digest, TreePath};
 use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef};
 use mlkiln_toolchain::{Environment, Python};
 

@@ -149,7 +149,8 @@ pub fn tool(name: &str, root: &Path, identity: &str) -> Tool {
 /// Adds the nodes of `module` as a front end would.
 pub fn add(graph: &Graph, compiler: &Arc<Compiler>, module: &Module, link: bool) -> NodeRef {
     let Module { name, text, weights, deploy } = module.clone();
-    let node = Node::new(format!("t/{name}:mlir"), "test", 1).setting("text", &text);
+    let node =
+        Node::new(format!("t/{name}:mlir"), "test", mlkiln_tpu::logic::ALL).setting("text", &text);
     let mlir = graph.add(node, move |run| run.output_bytes("mlir", &text));
     let mlir = Input::Output(mlir, mlkiln_cache::TreePath::new("mlir").unwrap());
     compiler.add(graph, "t", Piece { name, mlir, weights, deploy, io_config: None, link }).unwrap()

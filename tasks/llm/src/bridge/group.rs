@@ -66,7 +66,7 @@ pub fn add(
     group: &str,
 ) -> NodeRef {
     let model = &conversion.model;
-    let mut node = Node::new(format!("{target}/{group}:convert"), "llm bridge", 1)
+    let mut node = Node::new(format!("{target}/{group}:convert"), "llm bridge", crate::logic::ALL)
         .setting("converter", &survey.converter)
         .setting("group", group)
         .setting("trust_remote_code", conversion.trust_remote_code)

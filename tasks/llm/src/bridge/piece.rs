@@ -125,7 +125,7 @@ fn add_mlir(
 ) -> Result<NodeRef> {
     let path = module_path(piece);
     let text = done.content(group, &path)?.clone();
-    let mut node = Node::new(id, "llm bridged mlir", 1)
+    let mut node = Node::new(id, "llm bridged mlir", crate::logic::ALL)
         .input("the structure of the net", &Input::Output(group, TreePath::new(path)?))
         .setting("flags", module.flags.as_deref().unwrap_or_default().join(" "))
         .estimate(Estimate { seconds: 0.001, ..Estimate::default() });

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use mlkiln_cache::{Digest, CacheKey, Source};
+use mlkiln_cache::{CacheKey, Digest, Source};
 use mlkiln_plan::Settings;
 use serde::{Deserialize, Serialize};
 
@@ -82,7 +82,10 @@ impl Conversion {
         let reads_key = CacheKey::of("bridge survey reads 1", &declared);
         let key = |reads: &[String]| {
             let digest = |name| model.tensors.get(name).map(Source::digest);
-            CacheKey::of("bridge survey 1", &(declared, reads.iter().map(digest).collect::<Vec<_>>()))
+            CacheKey::of(
+                "bridge survey 1",
+                &(declared, reads.iter().map(digest).collect::<Vec<_>>()),
+            )
         };
         if let Some(reads) = self.store.recall::<Vec<String>>(reads_key)?
             && let Some(survey) = self.store.recall(key(&reads))?

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use mlkiln_cache::{Blob, Files, CacheKey, Source, Store, TreePath};
+use mlkiln_cache::{Blob, CacheKey, Files, Source, Store, TreePath};
 use mlkiln_hub::{HubFile, Snapshot};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
