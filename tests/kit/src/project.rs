@@ -130,8 +130,12 @@ impl Project {
     }
 }
 
-/// The binary that cargo built beside the running test or benchmark.
+/// The binary that cargo built beside the running test or benchmark, unless `MLKILN_TEST_BINARY`
+/// names another, such as an earlier release.
 pub fn binary() -> PathBuf {
+    if let Some(other) = env::var_os("MLKILN_TEST_BINARY") {
+        return other.into();
+    }
     let test = env::current_exe().expect("the test has a path");
     let found = test
         .ancestors()
