@@ -29,6 +29,8 @@ fn does_the_main_job(project: &Project, prefix: &Path) {
     Running::start(build, None).finish().ok();
     assert!(project.path("out/smollm2/smollm2.bmodel").metadata().unwrap().len() > 100_000_000);
     assert!(project.path("out/smollm2/config/tokenizer.json").exists());
+    // The checkout's own binary has the same keys.
+    project.build(&["--locked", "smollm2"]).ran_only(&[]);
 }
 
 #[test]

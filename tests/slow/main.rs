@@ -2,10 +2,12 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod histories;
 mod installed;
 mod kills;
 mod large;
 mod large_blob;
+mod logic;
 mod onnx_node_tests;
 mod resnet_bmodels;
 mod sequences;
