@@ -1,5 +1,6 @@
 //! One run of a node's work, from the check for disk space to the stored result.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,31 +11,49 @@ use anyhow::{Result, anyhow, ensure};
 use mlkiln_cache::{Cost, Record, Store, write_atomically};
 use mlkiln_exec::{Attempt, check_interrupt};
 
-use crate::graph::Work;
 use crate::history::file_name;
+use crate::run::{Provider, Work};
 use crate::{Description, Failure, Finished, Node, Options, Run, Status, Visit, lookup};
 
 /// How much of the end of a log is kept.
 const MAX_LOG: u64 = 4 << 20;
 
-/// Runs `work`, stores its result if it succeeds, and writes what happened into `visit`.
+/// A node that is about to run.
+pub(crate) struct Task<'a> {
+    pub(crate) node: &'a Node,
+    pub(crate) work: &'a Work<'a>,
+    /// Its description, without the inputs that the work will discover.
+    pub(crate) declared: &'a Description,
+    pub(crate) finished: &'a Finished,
+    /// The seconds of the nodes that it is the first to need.
+    pub(crate) helpers: f32,
+}
+
+/// Runs the work, stores its result if it succeeds, and writes what happened into `visit`.
 pub(crate) fn run(
-    (node, work): (&Node, &Work),
-    declared: &Description,
-    finished: &Finished,
+    task: &Task<'_>,
     options: &Options<'_>,
-    helper_seconds: f32,
+    provider: &dyn Provider,
     visit: &mut Visit,
 ) {
+    let &Task { node, work, declared, finished, helpers: helper_seconds } = task;
     let kept = options.keep_failed_in.as_ref().map(|folder| folder.join(file_name(&node.id)));
     let log_path = options.history.log_of(&node.id);
     let attempt = start(node, finished.store(), options)
         .map(|attempt| Attempt { keep_failed_in: kept.clone(), ..attempt });
     let mut log = Vec::new();
     let stored = attempt.and_then(|attempt| {
-        let (record, reads, method, notes) = Default::default();
-        let mut run =
-            Run { node, finished, runner: options.runner, attempt, record, reads, method, notes };
+        let mut run = Run {
+            node,
+            finished,
+            runner: options.runner,
+            provider,
+            attempt,
+            record: Record::default(),
+            reads: BTreeMap::new(),
+            method: None,
+            notes: Vec::new(),
+        };
         let started = Instant::now();
         let worked = without_panic(|| work(&mut run));
         log = log_tail(&run.attempt.log).unwrap_or_default();

@@ -24,6 +24,11 @@ pub struct Finished {
 }
 
 impl Finished {
+    /// For a node without dependencies.
+    pub(crate) fn none(store: &Store) -> Self {
+        Self { store: store.clone(), products: Default::default() }
+    }
+
     /// The store that holds their blobs.
     pub fn store(&self) -> &Store {
         &self.store

@@ -11,7 +11,7 @@ use crate::{Finished, Node, NodeId, Run};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeRef(pub(crate) usize);
 
-pub(crate) type Work = Box<dyn Fn(&mut Run<'_>) -> Result<()> + Send + Sync>;
+type Work = Box<dyn Fn(&mut Run<'_>) -> Result<()> + Send + Sync>;
 type Expand = Box<dyn Fn(&Graph, &Finished) -> Result<NodeRef> + Send + Sync>;
 type Compose = Box<dyn Fn(&Finished) -> Result<Tree> + Send + Sync>;
 type Act = Box<dyn Fn(&Finished) -> Result<()> + Send + Sync>;
@@ -51,11 +51,10 @@ impl Graph {
     /// Adds a node. `work` runs if no cache has its key, and may run again after a retry.
     pub fn add(
         &self,
-        mut node: Node,
+        node: Node,
         work: impl Fn(&mut Run<'_>) -> Result<()> + Send + Sync + 'static,
     ) -> NodeRef {
-        node.settings.sort();
-        self.push(Vertex::Work(node, Box::new(work)))
+        self.push(Vertex::Work(node.with_sorted_settings(), Box::new(work)))
     }
 
     /// Lets the graph grow while it runs. Once `after` have finished, `expand` may add nodes, and

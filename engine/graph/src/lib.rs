@@ -16,6 +16,7 @@ mod node;
 mod pass;
 mod queue;
 mod reason;
+mod required;
 mod run;
 mod scheduler;
 mod visit;

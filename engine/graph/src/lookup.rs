@@ -5,11 +5,15 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use mlkiln_cache::{Blob, CacheKey, Miss, Origin, Record, Source, Store};
 
 use crate::{Description, Node};
+
+/// How often to try again for a key that another thread or process holds.
+pub(crate) const LOCK_POLL: Duration = Duration::from_millis(20);
 
 /// How many different lists of reads are kept for one declared key.
 const READ_LISTS: usize = 8;

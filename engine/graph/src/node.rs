@@ -197,6 +197,12 @@ impl Node {
         Self { estimate, ..self }
     }
 
+    /// The order in which settings were declared is in no key.
+    pub(crate) fn with_sorted_settings(mut self) -> Self {
+        self.settings.sort();
+        self
+    }
+
     fn with(mut self, label: impl Into<Arc<str>>, dependency: Dependency) -> Self {
         self.inputs.push((label.into(), dependency));
         self

@@ -5,20 +5,18 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use mlkiln_cache::{Blob, CacheKey, Digest, Lost, Origin, Record, Store};
-use mlkiln_exec::{CommandFailed, check_interrupt};
+use mlkiln_cache::{Blob, CacheKey, Digest, Lost, Record, Store};
+use mlkiln_exec::check_interrupt;
 
-use crate::attempt::{self, without_panic};
+use crate::attempt::{Task, without_panic};
 use crate::finished::Product;
 use crate::graph::Vertex;
-use crate::lookup::{self, Distrust, Found, Unusable};
+use crate::lookup::{self, Distrust, Found, LOCK_POLL, Unusable};
 use crate::queue::{Missed, Queue};
+use crate::required::{RequiredVisits, Slot};
 use crate::{
     Description, Finished, Graph, Node, NodeId, NodeRef, Options, Outcome, Reason, Status, Visit,
 };
-
-/// How often to try again for a key that another process holds.
-const LOCK_POLL: Duration = Duration::from_millis(20);
 
 /// Threads beyond the job count when look-ups cross a network.
 const REMOTE_LOOKUPS: usize = 16;
@@ -51,6 +49,7 @@ pub(crate) struct Pass<'a> {
     options: &'a Options<'a>,
     store: &'a Store,
     lost: &'a HashSet<Blob>,
+    required: &'a RequiredVisits,
     may_heal: bool,
     began: Instant,
     state: Mutex<State<'a>>,
@@ -64,6 +63,7 @@ impl<'a> Pass<'a> {
         goals: &[NodeRef],
         options: &'a Options<'a>,
         lost: &'a HashSet<Blob>,
+        required: &'a RequiredVisits,
         may_heal: bool,
         began: Instant,
     ) -> (Outcome, Vec<Lost>) {
@@ -78,8 +78,17 @@ impl<'a> Pass<'a> {
             idle: 0,
             stopping: false,
         });
-        let pass =
-            Self { graph, options, store, lost, may_heal, began, state, changed: Condvar::new() };
+        let pass = Self {
+            graph,
+            options,
+            store,
+            lost,
+            required,
+            may_heal,
+            began,
+            state,
+            changed: Condvar::new(),
+        };
         std::thread::scope(|scope| {
             let pass = &pass;
             for worker in 1..jobs + store.remote().map_or(0, |_| REMOTE_LOOKUPS) {
@@ -213,7 +222,12 @@ impl<'a> Pass<'a> {
         let mut visit = Visit { start, worker, ..Visit::new(node.id.clone(), Status::WouldRun) };
         visit.after = edges(node, |at| Some(finished.product(at).ok()?.id.clone()));
         visit.reasons = match &found.result {
-            Ok(_) => return Ok(self.hit(at, visit, found)),
+            Ok(_) => {
+                if self.options.visit_needs {
+                    self.required.recall(self.store, found.key)?;
+                }
+                return Ok(self.hit(at, visit, found));
+            }
             Err(Unusable::BlobLost) => vec![Reason::BlobLost],
             Err(Unusable::Unconfined) => vec![Reason::Unconfined],
             Err(Unusable::Miss(miss)) => {
@@ -241,12 +255,9 @@ impl<'a> Pass<'a> {
 
     fn hit(&self, at: NodeRef, mut visit: Visit, found: Found) -> Step {
         if let Ok((record, origin)) = found.result {
-            visit.status =
-                if origin == Origin::Remote { Status::Downloaded } else { Status::Cached };
-            visit.record = Some(Arc::new(record));
+            visit.set_found(record, origin);
         }
         visit.keyed = Some((found.key, found.description));
-        visit.reasons.clear();
         visit.seconds = self.now() - visit.start;
         Step::Settled(at, visit)
     }
@@ -279,22 +290,18 @@ impl<'a> Pass<'a> {
             return Step::Settled(at, Visit { status: Status::Skipped, ..missed.visit });
         }
 
-        self.options.observer.started(&node.id);
         let helpers = self.claim_helpers(node, finished);
-        attempt::run(
-            (node, work),
-            &missed.declared,
-            finished,
-            self.options,
-            helpers,
-            &mut missed.visit,
-        );
-        self.options.observer.stopped(&node.id);
-        missed.visit.seconds = self.now() - missed.visit.start;
+        let announce = |visit: &Visit| {
+            let state = self.lock();
+            self.options.observer.settled(visit, state.visits.len(), state.queue.total);
+        };
+        let Self { options, required, began, .. } = *self;
+        let task = Task { node, work, declared: &missed.declared, finished, helpers };
+        Slot { options, required, announce: &announce, began, worker }
+            .run(&task, &mut missed.visit);
 
         let Some(failure) = &missed.visit.failure else { return Step::Settled(at, missed.visit) };
-        let command = failure.error.downcast_ref::<CommandFailed>();
-        if !missed.alone && command.is_some_and(|command| command.ending.suggests_no_memory()) {
+        if !missed.alone && failure.suggests_no_memory() {
             let note = "was killed, probably for lack of memory, and is run once more, alone";
             mlkiln_exec::warn(format_args!("{} {note}", node.id));
             missed.visit.notes.push(note.to_owned());

@@ -14,11 +14,23 @@ use serde::Serialize;
 
 use crate::{Finished, Node, NodeId};
 
+/// What a node does when no cache has its result.
+pub(crate) type Work<'a> = dyn Fn(&mut Run<'_>) -> Result<()> + 'a;
+
+/// Settles the nodes that a run asks for.
+pub(crate) trait Provider {
+    /// See [`Run::require`].
+    fn require(&self, node: &Node, work: &Work<'_>) -> Result<Arc<Record>>;
+    /// See [`Run::cached`].
+    fn cached(&self, node: &Node) -> Result<Option<Arc<Record>>>;
+}
+
 /// One run of a node. It dereferences to the results of the node's dependencies.
 pub struct Run<'a> {
     pub(crate) node: &'a Node,
     pub(crate) finished: &'a Finished,
     pub(crate) runner: &'a Runner,
+    pub(crate) provider: &'a dyn Provider,
     pub(crate) attempt: Attempt,
     pub(crate) record: Record,
     pub(crate) reads: BTreeMap<Arc<str>, Option<Source>>,
@@ -93,6 +105,31 @@ impl<'a> Run<'a> {
         let source = resolve(label)?;
         self.reads.insert(label.into(), source.clone());
         Ok(source)
+    }
+
+    /// Gives the result of a node that the work has only now found out that it needs, such as a
+    /// kernel that a compiler asks for in the middle of a compile.
+    ///
+    /// `node` is looked up here and in the shared cache. If neither has it with all its files
+    /// sound, `work` runs in this node's job slot, once among all threads and processes, and its
+    /// result is stored and uploaded. It is reported once in a build for each key, as an
+    /// [incidental](crate::Visit::incidental) visit, so give each key an id of its own. A bundle
+    /// that holds this node's result holds it too.
+    ///
+    /// `node` must not depend on other nodes or [discover](Node::discovers) inputs. As with
+    /// [`Node::needs`], this node is *not* keyed on it: this node's own key must decide whatever
+    /// the result can change.
+    pub fn require(
+        &self,
+        node: Node,
+        work: impl Fn(&mut Run<'_>) -> Result<()>,
+    ) -> Result<Arc<Record>> {
+        self.provider.require(&node.with_sorted_settings(), &work)
+    }
+
+    /// Like [`require`](Self::require), but gives `None` where that would run the work.
+    pub fn cached(&self, node: Node) -> Result<Option<Arc<Record>>> {
+        self.provider.cached(&node.with_sorted_settings())
     }
 
     /// Says in one word how the result was made, such as "linked" or "compiled".

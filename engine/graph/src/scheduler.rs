@@ -12,6 +12,7 @@ use mlkiln_cache::Lost;
 use mlkiln_exec::Runner;
 
 use crate::pass::Pass;
+use crate::required::RequiredVisits;
 use crate::{Graph, History, NodeId, NodeRef, Outcome, Status, Visit};
 
 /// Passes that find no newly lost blob before the loss counts as a failure.
@@ -33,7 +34,7 @@ pub struct Options<'a> {
     pub keep_going: bool,
     /// Looks up and expands, but runs no work and acts on no goal.
     pub dry_run: bool,
-    /// In a dry run, also looks at what cached nodes would need if they had to run again.
+    /// In a dry run, also looks at what cached nodes would need or require if they had to run again.
     pub visit_needs: bool,
     /// How long each node's commands may take, by target.
     pub timeouts: HashMap<String, Duration>,
@@ -79,14 +80,17 @@ pub fn build(graph: &Graph, goals: &[NodeRef], options: &Options<'_>) -> Outcome
     let began = Instant::now();
     let (mut lost, mut fruitless) = (HashSet::new(), 0);
     let mut earlier = HashMap::<NodeId, Visit>::new();
+    let required = RequiredVisits::default();
     loop {
         let may_heal = fruitless < FRUITLESS_PASSES;
-        let (mut outcome, found) = Pass::run(graph, goals, options, &lost, may_heal, began);
+        let (mut outcome, found) =
+            Pass::run(graph, goals, options, &lost, &required, may_heal, began);
         if found.is_empty() {
             if !earlier.is_empty() {
                 outcome.visits.iter_mut().for_each(|visit| recall(visit, &mut earlier));
                 outcome.visits.extend(earlier.into_values().filter(|v| v.status == Status::Ran));
             }
+            outcome.visits.extend(required.into_visits());
             return outcome;
         }
         let known = lost.len();

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use mlkiln_cache::{CacheKey, Record};
+use mlkiln_cache::{CacheKey, Origin, Record};
+use mlkiln_exec::CommandFailed;
 use serde::{Deserialize, Serialize};
 
 use crate::{Description, NodeId, NodeRef, Reason};
@@ -47,6 +48,14 @@ pub struct Failure {
     pub kept: Option<PathBuf>,
 }
 
+impl Failure {
+    /// Whether a command ended as the kernel ends a process when memory runs out.
+    pub(crate) fn suggests_no_memory(&self) -> bool {
+        let command = self.error.downcast_ref::<CommandFailed>();
+        command.is_some_and(|command| command.ending.suggests_no_memory())
+    }
+}
+
 /// One node's part in a build.
 #[derive(Debug)]
 pub struct Visit {
@@ -60,7 +69,8 @@ pub struct Visit {
     pub record: Option<Arc<Record>>,
     /// The nodes that it depends on, each with the label of the input, if it is keyed on it.
     pub after: Vec<(Option<Arc<str>>, NodeId)>,
-    /// Whether it was reached only because a node that had to run [needs](crate::Node::needs) it.
+    /// Whether it was reached only because a node that had to run [needs](crate::Node::needs) or
+    /// [requires](crate::Run::require) it.
     pub incidental: bool,
     /// Why it ran or would run.
     pub reasons: Vec<Reason>,
@@ -105,7 +115,14 @@ impl Visit {
         Self { failure, ..Self::new(id, Status::Failed) }
     }
 
-    /// Its key.
+    /// Notes that a cache had the result.
+    pub(crate) fn set_found(&mut self, record: Record, origin: Origin) {
+        self.status = if origin == Origin::Remote { Status::Downloaded } else { Status::Cached };
+        self.record = Some(Arc::new(record));
+        self.reasons.clear();
+    }
+
+    /// The key of the node's result, if the build got far enough to know it.
     pub fn key(&self) -> Option<CacheKey> {
         self.keyed.as_ref().map(|(key, _)| *key)
     }
