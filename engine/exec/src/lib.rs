@@ -5,6 +5,7 @@
 //! A process that leaves its group on purpose (`setsid`) is not followed.
 
 mod console;
+mod excerpt;
 mod failure;
 mod group;
 mod interrupt;
@@ -18,6 +19,7 @@ mod tool;
 mod workspace;
 
 pub use console::{Console, Meter, MeterDisplay, detail, set_console, status, warn};
+pub use excerpt::log_excerpt;
 pub use failure::{CommandFailed, Ending};
 pub use group::{Group, spawn};
 pub use interrupt::{Interrupted, check_interrupt, handle_interrupts};
