@@ -44,7 +44,8 @@ impl BlobWriter {
     /// Publishes the blob. It replaces an older copy, which may be damaged.
     pub fn finish(mut self) -> Result<Blob> {
         self.file.flush()?;
-        let (blob, layout) = (self.blob(), self.store.layout());
+        let blob = self.blob();
+        let layout = self.store.layout();
         layout.publish(&self.path, &layout.blob(blob.digest))?;
         self.path.disable_cleanup(true);
         Ok(blob)
@@ -68,12 +69,12 @@ impl Write for BlobWriter {
 }
 
 impl Store {
-    /// Starts a blob.
+    /// A writer for a new blob.
     pub fn writer(&self) -> Result<BlobWriter> {
         let (path, file) = self.new_file()?;
         let path = tempfile::TempPath::try_from_path(path)?;
-        let (store, file) = (self.clone(), BufWriter::with_capacity(64 << 10, file));
-        Ok(BlobWriter { store, path, file: Hashing::new(file) })
+        let file = Hashing::new(BufWriter::with_capacity(64 << 10, file));
+        Ok(BlobWriter { store: self.clone(), path, file })
     }
 
     /// Stores `bytes`.
@@ -121,7 +122,7 @@ impl Store {
         Ok(VerifiedReader::new(file, 0, blob, move || io::Error::other(store.discard(&path, blob))))
     }
 
-    /// All of a blob.
+    /// The bytes of a blob, checked.
     pub fn read(&self, blob: Blob) -> Result<Vec<u8>> {
         let mut reader = self.reader(blob)?;
         let mut bytes = vec![0; usize::try_from(blob.size)?];
@@ -129,7 +130,7 @@ impl Store {
         Ok(bytes)
     }
 
-    /// All of a file.
+    /// The bytes of a file, checked.
     pub fn read_content(&self, content: &Content) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.copy_to(content, &mut bytes)?;
@@ -204,15 +205,16 @@ impl Store {
     fn locate(&self, blob: Blob) -> Option<PathBuf> {
         self.layouts().map(|layout| layout.blob(blob.digest)).find(|path| {
             path.metadata().is_ok_and(|found| found.is_file() && found.len() == blob.size)
-                && !self.shunned().contains(path)
+                && !self.damaged_read_only().contains(path)
         })
     }
 
+    /// Takes a damaged blob out of use, and gives the error to report.
     fn discard(&self, path: &Path, blob: Blob) -> Lost {
         if path.starts_with(&self.layout().root) {
             let _ = std::fs::remove_file(path);
         } else {
-            self.shunned().insert(path.to_owned());
+            self.damaged_read_only().insert(path.to_owned());
         }
         Lost(blob)
     }

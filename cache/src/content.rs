@@ -11,7 +11,7 @@ use crate::{Digest, TreePath};
 pub struct Blob {
     /// The digest of the bytes.
     pub digest: Digest,
-    /// How many there are.
+    /// The length in bytes.
     pub size: u64,
 }
 

@@ -16,7 +16,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 
-use crate::source::Seen;
+use crate::source::Observation;
 use crate::stamp::FileId;
 use crate::verified::copy_range;
 use crate::{Changed, Digest, Source, Stamp, TreePath, load_table, save_table};
@@ -49,7 +49,7 @@ pub struct Files {
     large_folder: PathBuf,
     small_path: PathBuf,
     state: Mutex<State>,
-    refuted: Arc<Mutex<Vec<FileId>>>,
+    disproved: Arc<Mutex<Vec<FileId>>>,
 }
 
 impl Files {
@@ -57,10 +57,10 @@ impl Files {
         let rows: Vec<(Stamp, Digest)> = load_table(&small_path, SMALL_FORMAT).unwrap_or_default();
         let row = |(stamp, digest): (Stamp, _)| (stamp.id, Row { stamp, digest, used: false });
         let state = State { small: rows.into_iter().map(row).collect(), ..State::default() };
-        Self { large_folder, small_path, state: Mutex::new(state), refuted: Arc::default() }
+        Self { large_folder, small_path, state: Mutex::new(state), disproved: Arc::default() }
     }
 
-    /// A whole file. Links are followed.
+    /// The whole file at `path`, as a source. Links are followed.
     pub fn file(&self, path: &Path) -> Result<Source> {
         self.file_with(path.to_owned(), &fs_err::metadata(path)?)
     }
@@ -70,7 +70,7 @@ impl Files {
         ensure_regular(&path, metadata)?;
         let stamp = Stamp::of(metadata);
         if let Some(digest) = self.recall_small(stamp) {
-            return Ok(Source::local(self.seen(path, stamp, true), 0..stamp.size, digest));
+            return Ok(Source::local(self.observe(path, stamp, true), 0..stamp.size, digest));
         }
         let file = self.open(&path)?;
         let whole = 0..file.size();
@@ -79,12 +79,12 @@ impl Files {
         }
         let digest = file.hash(whole.clone())?;
         file.check_unchanged()?;
-        if file.seen.settled {
-            let (mut state, stamp) = (self.state(), file.seen.stamp);
+        if file.observed.settled {
+            let (mut state, stamp) = (self.state(), file.observed.stamp);
             state.small.insert(stamp.id, Row { stamp, digest, used: true });
             state.dirty = true;
         }
-        Ok(Source::local(file.seen, whole, digest))
+        Ok(Source::local(file.observed, whole, digest))
     }
 
     /// Opens a file, to read its header and take slices of the same version of it.
@@ -94,8 +94,8 @@ impl Files {
         let now = SystemTime::now();
         let file = fs_err::File::open(path)?.into_file();
         let stamp = Stamp::of(&file.metadata()?);
-        let seen = self.seen(path.to_owned(), stamp, stamp.is_settled(now));
-        Ok(OpenFile { files: self, file, seen })
+        let observed = self.observe(path.to_owned(), stamp, stamp.is_settled(now));
+        Ok(OpenFile { files: self, file, observed })
     }
 
     /// Every file below `folder` that `keep` accepts, with links followed. `keep` sees folders too.
@@ -124,14 +124,14 @@ impl Files {
         let fresh = std::mem::take(&mut self.state().fresh);
         for (path, stamp, ranges) in fresh {
             if let Ok(file) = self.open(&path)
-                && file.seen.settled
-                && file.seen.stamp == stamp
+                && file.observed.settled
+                && file.observed.stamp == stamp
             {
                 let _ = file.slices(&ranges);
             }
         }
         let mut state = self.state();
-        for id in self.refuted.lock().expect("no panic holds the lock").drain(..) {
+        for id in self.disproved.lock().expect("no panic holds the lock").drain(..) {
             state.dirty |= state.small.remove(&id).is_some();
             let _ = std::fs::remove_file(self.index_of(id));
         }
@@ -152,8 +152,8 @@ impl Files {
         Some(row.digest)
     }
 
-    fn seen(&self, path: PathBuf, stamp: Stamp, settled: bool) -> Arc<Seen> {
-        Arc::new(Seen { path, stamp, settled, refuted: self.refuted.clone() })
+    fn observe(&self, path: PathBuf, stamp: Stamp, settled: bool) -> Arc<Observation> {
+        Arc::new(Observation { path, stamp, settled, disproved: self.disproved.clone() })
     }
 
     fn index_of(&self, (device, inode): FileId) -> PathBuf {
@@ -177,13 +177,13 @@ fn ensure_regular(path: &Path, metadata: &Metadata) -> Result<()> {
 pub struct OpenFile<'a> {
     files: &'a Files,
     file: File,
-    seen: Arc<Seen>,
+    observed: Arc<Observation>,
 }
 
 impl OpenFile<'_> {
-    /// Its length.
+    /// The file's length in bytes.
     pub fn size(&self) -> u64 {
-        self.seen.stamp.size
+        self.observed.stamp.size
     }
 
     /// The bytes in `range`. A later call of [`slices`](Self::slices) fails if they have changed.
@@ -197,7 +197,7 @@ impl OpenFile<'_> {
     /// A source for each range. Those not remembered are hashed in parallel.
     pub fn slices(&self, ranges: &[Range<u64>]) -> Result<Vec<Source>> {
         ranges.iter().try_for_each(|range| self.ensure_holds(range))?;
-        let (stamp, index) = (self.seen.stamp, self.files.index_of(self.seen.stamp.id));
+        let (stamp, index) = (self.observed.stamp, self.files.index_of(self.observed.stamp.id));
         let remembered = load_table::<(Stamp, Slices)>(&index, LARGE_FORMAT);
         let mut known =
             remembered.filter(|(old, _)| *old == stamp).map(|r| r.1).unwrap_or_default();
@@ -207,14 +207,14 @@ impl OpenFile<'_> {
             known.extend(unknown.par_iter().map(hash).collect::<Result<Vec<_>>>()?);
         }
         self.check_unchanged()?;
-        if !unknown.is_empty() && self.seen.settled {
+        if !unknown.is_empty() && self.observed.settled {
             // Failing to remember only costs time.
             let _ = save_table(&index, LARGE_FORMAT, &(stamp, &known));
         } else if !unknown.is_empty() {
-            self.files.state().fresh.push((self.seen.path.clone(), stamp, ranges.to_vec()));
+            self.files.state().fresh.push((self.observed.path.clone(), stamp, ranges.to_vec()));
         }
         let source =
-            |range: &Range<u64>| Source::local(self.seen.clone(), range.clone(), known[range]);
+            |range: &Range<u64>| Source::local(self.observed.clone(), range.clone(), known[range]);
         Ok(ranges.iter().map(source).collect())
     }
 
@@ -226,7 +226,7 @@ impl OpenFile<'_> {
         ensure!(
             range.start <= range.end && range.end <= self.size(),
             "{} is cut short: it has {} bytes, but bytes {range:?} are needed",
-            self.seen.path.display(),
+            self.observed.path.display(),
             self.size()
         );
         Ok(())
@@ -234,11 +234,11 @@ impl OpenFile<'_> {
 
     fn check_unchanged(&self) -> Result<()> {
         let now = Stamp::of(&self.file.metadata()?);
-        ensure!(now == self.seen.stamp, Changed(self.seen.path.clone()));
+        ensure!(now == self.observed.stamp, Changed(self.observed.path.clone()));
         Ok(())
     }
 
     fn unreadable(&self) -> String {
-        format!("cannot read {}", self.seen.path.display())
+        format!("cannot read {}", self.observed.path.display())
     }
 }

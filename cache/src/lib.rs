@@ -3,7 +3,7 @@
 //! It guarantees that bytes which it hands out match their digest, whether they come from the
 //! store, a remote or a user's file, and that a reader never sees half of a write. It does not
 //! guarantee that anything stays: damage and eviction are misses, which the caller heals by making
-//! the thing again. That is also why nothing is synced to disk.
+//! the thing again. That is also why the cache is never synced to disk.
 
 mod blobs;
 mod content;
@@ -13,7 +13,6 @@ mod folders;
 mod layout;
 mod lock;
 mod record;
-mod remote;
 mod scratch;
 mod source;
 mod space;
@@ -31,12 +30,11 @@ pub use files::{Files, OpenFile};
 pub use folders::{private_temp_dir, user_dir, write_atomically};
 pub use lock::KeyLock;
 pub use record::{Cost, Miss, Record};
-pub use remote::Remote;
 pub use scratch::Scratch;
 pub use source::{Changed, Fetch, Source};
 pub use space::{Size, ensure_space, free_space};
 pub use stamp::Stamp;
-pub use store::{Origin, Store};
+pub use store::{Origin, Remote, Store};
 pub use table::{load_table, save_table};
 pub use tree_path::TreePath;
 pub use upkeep::{Collected, Usage, Verified};

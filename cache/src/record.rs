@@ -18,18 +18,18 @@ const HEADER_LENGTH: usize = MAGIC.len() + 64 + 1;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
-    /// Its files.
+    /// The output files, by path.
     pub outputs: Tree,
     /// A small value that dependents can read without fetching a blob.
     #[serde(skip_serializing_if = "serde_json::Value::is_null")]
     pub facts: serde_json::Value,
-    /// What its commands printed. Not part of the [digest](Self::digest), like the fields below.
+    /// What the node's commands printed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log: Option<Blob>,
     /// Whether a command ran where it could have read undeclared files.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unconfined: bool,
-    /// What it took to make.
+    /// The time and memory that the node took.
     pub cost: Cost,
 }
 
@@ -39,9 +39,9 @@ pub struct Record {
 pub struct Cost {
     /// Wall time.
     pub seconds: f32,
-    /// The time of the helper nodes that it was the first to need, which a hit saves as well.
+    /// The time of the helper nodes that this run was the first to need, which a hit saves as well.
     pub helper_seconds: f32,
-    /// The largest resident size of its processes, in bytes.
+    /// The largest resident size of the run's processes, in bytes.
     pub peak_memory: u64,
 }
 
@@ -50,7 +50,7 @@ pub struct Cost {
 pub enum Miss {
     /// There is no such entry.
     Absent,
-    /// There is one, but it fails its check.
+    /// The entry exists, but fails its check.
     Damaged,
 }
 
@@ -69,7 +69,7 @@ impl Record {
     /// The largest encoded record that is read: room for about a million files.
     pub const MAX_SIZE: u64 = 256 << 20;
 
-    /// Identifies the outputs and facts. Dependents are keyed on this.
+    /// Identifies the outputs and facts, but not the log or the cost. Dependents are keyed on this.
     pub fn digest(&self) -> Digest {
         Digest::of_value("record", &(tree_digest(&self.outputs), self.facts.to_string()))
     }

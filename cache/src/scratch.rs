@@ -50,7 +50,7 @@ impl Scratch {
         &self.path
     }
 
-    /// A path in it that has not been handed out before.
+    /// A path in the session's folder that has not been handed out before.
     pub fn fresh_path(&self) -> PathBuf {
         self.path.join(self.next.fetch_add(1, Ordering::Relaxed).to_string())
     }
@@ -58,7 +58,7 @@ impl Scratch {
     /// Removes a folder as far as possible, even if a tool left parts of it read-only.
     pub fn remove(folder: &Path) {
         if std::fs::remove_dir_all(folder).is_err() {
-            open_up(folder);
+            make_removable(folder);
             let _ = std::fs::remove_dir_all(folder);
         }
     }
@@ -97,11 +97,11 @@ fn sessions(parent: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         .map(|e| e.path())
 }
 
-fn open_up(folder: &Path) {
+fn make_removable(folder: &Path) {
     let _ = std::fs::set_permissions(folder, PermissionsExt::from_mode(0o700));
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            open_up(&entry.path());
+            make_removable(&entry.path());
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::{Blob, Digest, Mode, Stamp};
 
 /// A path that may have to be downloaded or installed first.
 pub trait Fetch: Send + Sync {
-    /// Makes it exist. Called often and from many threads, so it must remember its work.
+    /// Makes the path exist, and gives it. Many threads call this often, so do the work only once.
     fn fetch(&self) -> Result<PathBuf>;
 }
 
@@ -31,17 +31,17 @@ impl Fetch for PathBuf {
 pub struct Changed(pub PathBuf);
 
 /// A local file as it was when it was hashed.
-pub(crate) struct Seen {
+pub(crate) struct Observation {
     pub(crate) path: PathBuf,
     pub(crate) stamp: Stamp,
     pub(crate) settled: bool,
     /// Where to report that the remembered digest was wrong.
-    pub(crate) refuted: Arc<Mutex<Vec<FileId>>>,
+    pub(crate) disproved: Arc<Mutex<Vec<FileId>>>,
 }
 
 #[derive(Clone)]
 enum Place {
-    Local(Arc<Seen>),
+    Local(Arc<Observation>),
     Pinned(Arc<dyn Fetch>),
 }
 
@@ -55,9 +55,9 @@ pub struct Source {
 }
 
 impl Source {
-    pub(crate) fn local(seen: Arc<Seen>, range: Range<u64>, digest: Digest) -> Self {
+    pub(crate) fn local(observed: Arc<Observation>, range: Range<u64>, digest: Digest) -> Self {
         let blob = Blob { digest, size: range.end - range.start };
-        Self { blob, offset: range.start, place: Place::Local(seen) }
+        Self { blob, offset: range.start, place: Place::Local(observed) }
     }
 
     /// `blob` at `offset` in a file that is fetched only if the bytes are read.
@@ -70,17 +70,17 @@ impl Source {
         self.blob.digest
     }
 
-    /// Their number.
+    /// The length in bytes.
     pub fn size(&self) -> u64 {
         self.blob.size
     }
 
-    /// Both.
+    /// The digest and the length.
     pub fn blob(&self) -> Blob {
         self.blob
     }
 
-    /// Where they start in their file.
+    /// Where the bytes start in their file.
     pub fn offset(&self) -> u64 {
         self.offset
     }
@@ -88,7 +88,7 @@ impl Source {
     /// Whether the file can be run.
     pub fn mode(&self) -> Mode {
         match &self.place {
-            Place::Local(seen) => seen.stamp.mode,
+            Place::Local(observed) => observed.stamp.mode,
             Place::Pinned(_) => Mode::Plain,
         }
     }
@@ -101,7 +101,7 @@ impl Source {
     /// The file, fetched if need be. What is read from it directly is not verified.
     pub fn path(&self) -> Result<PathBuf> {
         match &self.place {
-            Place::Local(seen) => Ok(seen.path.clone()),
+            Place::Local(observed) => Ok(observed.path.clone()),
             Place::Pinned(file) => file.fetch(),
         }
     }
@@ -114,7 +114,7 @@ impl Source {
         Ok(VerifiedReader::new(file, self.offset, self.blob, on_mismatch))
     }
 
-    /// All the bytes.
+    /// Reads the bytes, and checks them against the digest.
     pub fn read(&self) -> Result<Vec<u8>> {
         let mut bytes = vec![0; usize::try_from(self.blob.size)?];
         self.reader()?.read_exact(&mut bytes)?;
@@ -134,15 +134,15 @@ impl Source {
 
     /// Fails with [`Changed`] if a local file no longer holds these bytes.
     pub fn check_unchanged(&self) -> Result<()> {
-        let Place::Local(seen) = &self.place else { return Ok(()) };
-        let changed = || Changed(seen.path.clone());
-        let now = Stamp::of(&std::fs::metadata(&seen.path).map_err(|_| changed())?);
+        let Place::Local(observed) = &self.place else { return Ok(()) };
+        let changed = || Changed(observed.path.clone());
+        let now = Stamp::of(&std::fs::metadata(&observed.path).map_err(|_| changed())?);
         // A whole file may be a tool, which runs unverified, so a fresh stamp is not enough for it.
-        let whole = self.blob.size == seen.stamp.size;
-        if now == seen.stamp && (seen.settled || !whole) {
+        let whole = self.blob.size == observed.stamp.size;
+        if now == observed.stamp && (observed.settled || !whole) {
             return Ok(());
         }
-        if whole && (now.size, now.mode) != (seen.stamp.size, seen.stamp.mode) {
+        if whole && (now.size, now.mode) != (observed.stamp.size, observed.stamp.mode) {
             return Err(changed().into());
         }
         self.copy_to(&mut io::sink())
@@ -156,8 +156,8 @@ impl Source {
 
     fn mismatch(&self, path: &Path) -> Mismatch {
         match &self.place {
-            Place::Local(seen) => {
-                seen.refuted.lock().expect("no panic holds the lock").push(seen.stamp.id);
+            Place::Local(observed) => {
+                observed.disproved.lock().expect("no panic holds the lock").push(observed.stamp.id);
                 Mismatch::Changed(Changed(path.to_owned()))
             }
             Place::Pinned(_) => Mismatch::NotAsPinned(path.to_owned()),

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::layout::{DIGESTS, Layout, PROJECTS, TMP};
-use crate::{CacheKey, Digest, Files, KeyLock, Miss, Record, Remote, Scratch, private_temp_dir};
+use crate::{Blob, CacheKey, Digest, Files, KeyLock, Miss, Record, Scratch, private_temp_dir};
 
 /// Marking a use writes an inode, which would double the time of a very large no-op build. So only
 /// a process's first hits always mark it; later ones do when the mark is [`USE_INTERVAL`] old.
@@ -28,6 +28,33 @@ pub enum Origin {
     Local,
     /// In the shared cache.
     Remote,
+}
+
+/// A shared cache. It is never trusted: records pass [`Record::decode`] and blobs pass
+/// [`BlobWriter::finish_as`](crate::BlobWriter::finish_as).
+///
+/// An implementation turns a server's faults into misses and a warning. It returns an error only
+/// when the build must stop.
+pub trait Remote: Send + Sync {
+    /// The result stored under `key`, without its blobs.
+    fn record(&self, key: CacheKey) -> Result<Option<Record>>;
+
+    /// Brings `blobs` into `store`. Those that cannot be had are left out.
+    fn download(&self, store: &Store, blobs: &[Blob]) -> Result<()>;
+
+    /// Queues a result for upload, its blobs first.
+    fn upload(&self, store: &Store, key: CacheKey, record: &Record);
+
+    /// Announces a result that was found locally, which the remote may lack.
+    fn offer(&self, _store: &Store, _key: CacheKey, _record: &Record) {}
+
+    /// Whether the user has been warned of a fault, which then explains any lost blob.
+    fn has_warned(&self) -> bool {
+        false
+    }
+
+    /// Waits for the uploads.
+    fn finish(&self) -> Result<()>;
 }
 
 /// A handle on a cache folder. Clones share one session.
@@ -44,7 +71,7 @@ struct Session {
     hits: AtomicU32,
     memos: Mutex<Vec<CacheKey>>,
     /// Blobs that failed their check in the read-only folder, where they cannot be deleted.
-    shunned: Mutex<HashSet<PathBuf>>,
+    damaged_read_only: Mutex<HashSet<PathBuf>>,
 }
 
 impl Store {
@@ -66,16 +93,15 @@ impl Store {
             || format!("cannot use {} as the cache; set MLKILN_CACHE_DIR", folder.display());
         let layout = layout.with_context(advice)?;
         let scratch = Scratch::open(&layout.root.join(TMP)).with_context(advice)?;
-        let (remote, hits, memos, shunned) = Default::default();
         Ok(Self(Arc::new(Session {
             folder,
             layout,
             read_only,
             scratch,
-            remote,
-            hits,
-            memos,
-            shunned,
+            remote: OnceLock::new(),
+            hits: AtomicU32::new(0),
+            memos: Mutex::default(),
+            damaged_read_only: Mutex::default(),
         })))
     }
 
@@ -178,13 +204,13 @@ impl Store {
         Ok(value)
     }
 
-    /// The reading half of [`memo`](Self::memo).
+    /// The value that [`memo`](Self::memo) or [`remember`](Self::remember) stored under `key`.
     pub fn recall<T: DeserializeOwned>(&self, key: CacheKey) -> Result<Option<T>> {
         let value = self.record(key)?.ok().and_then(|(record, _)| record.facts().ok());
         Ok(value.inspect(|_| self.0.note_memo(key)))
     }
 
-    /// The writing half of [`memo`](Self::memo).
+    /// Stores a small value under `key`, here and in the shared cache.
     pub fn remember(&self, key: CacheKey, value: &impl Serialize) -> Result<()> {
         self.0.note_memo(key);
         self.put_record(key, &Record { facts: serde_json::to_value(value)?, ..Record::default() })
@@ -247,8 +273,8 @@ impl Store {
         Ok((path, file))
     }
 
-    pub(crate) fn shunned(&self) -> MutexGuard<'_, HashSet<PathBuf>> {
-        self.0.shunned.lock().expect("no panic holds the lock")
+    pub(crate) fn damaged_read_only(&self) -> MutexGuard<'_, HashSet<PathBuf>> {
+        self.0.damaged_read_only.lock().expect("no panic holds the lock")
     }
 
     pub(crate) fn layout(&self) -> &Layout {

@@ -25,14 +25,14 @@ pub struct Usage {
     pub results: u64,
     /// The number of blobs.
     pub blobs: u64,
-    /// The size of both.
+    /// The size of the results and blobs together.
     pub bytes: u64,
 }
 
 /// What a clean-up did.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Collected {
-    /// What went.
+    /// What was removed.
     pub removed: Usage,
     /// What stays. It exceeds the budget only by what running builds use.
     pub kept: Usage,
@@ -49,14 +49,15 @@ pub struct Verified {
     pub incomplete: u64,
 }
 
-struct Entry {
+/// A result or a blob, as a listing of its folder found it.
+struct StoredFile {
     name: Digest,
     path: PathBuf,
     size: u64,
     used: SystemTime,
 }
 
-impl Entry {
+impl StoredFile {
     /// Reads a result without counting that as a use.
     fn record(&self) -> Option<Record> {
         let bytes = (self.size <= Record::MAX_SIZE).then(|| std::fs::read(&self.path).ok())??;
@@ -72,10 +73,10 @@ impl Entry {
 
 impl Usage {
     fn of<'a>(
-        results: impl IntoIterator<Item = &'a Entry>,
-        blobs: impl IntoIterator<Item = &'a Entry>,
+        results: impl IntoIterator<Item = &'a StoredFile>,
+        blobs: impl IntoIterator<Item = &'a StoredFile>,
     ) -> Self {
-        let add = |(count, bytes), entry: &Entry| (count + 1, bytes + entry.size);
+        let add = |(count, bytes), entry: &StoredFile| (count + 1, bytes + entry.size);
         let (results, bytes) = results.into_iter().fold((0, 0), add);
         let (blobs, bytes) = blobs.into_iter().fold((0, bytes), add);
         Self { results, blobs, bytes }
@@ -146,11 +147,12 @@ impl Store {
     pub fn verify(&self) -> Result<Verified> {
         let mut verified = Verified { checked: self.usage(), ..Verified::default() };
         for layout in self.layouts() {
-            let check =
-                |entry: Entry| match self.check(Blob { digest: entry.name, size: entry.size }) {
-                    Ok(()) => None,
-                    Err(error) => Some(Lost::behind(&error).map(|_| entry.path).ok_or(error)),
-                };
+            let check = |entry: StoredFile| match self
+                .check(Blob { digest: entry.name, size: entry.size })
+            {
+                Ok(()) => None,
+                Err(error) => Some(Lost::behind(&error).map(|_| entry.path).ok_or(error)),
+            };
             let blobs = list(&layout.root.join(BLOBS)).into_par_iter();
             verified.damaged.extend(blobs.filter_map(check).collect::<Result<Vec<_>>>()?);
             for entry in list(&layout.root.join(RESULTS)) {
@@ -183,11 +185,11 @@ impl Store {
     }
 }
 
-fn list(area: &Path) -> Vec<Entry> {
+fn list(area: &Path) -> Vec<StoredFile> {
     let files = walkdir::WalkDir::new(area).min_depth(2).max_depth(2).into_iter().flatten();
     let entry = |file: walkdir::DirEntry| {
         let (name, found) = (file.file_name().to_str()?.parse().ok()?, file.metadata().ok()?);
-        Some(Entry {
+        Some(StoredFile {
             name,
             size: found.len(),
             used: found.modified().ok()?,
