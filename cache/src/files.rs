@@ -1,6 +1,7 @@
 //! Digests of the user's files, remembered so that an unchanged file is not read again.
 //!
-//! A digest is remembered under the file's [`Stamp`], and never for a file that has not settled.
+//! A digest is remembered under the file's [`Stamp`], and only if every later change must show in
+//! that stamp: the file has settled, and its mapped pages have been flushed before it was hashed.
 //! A large file has an index of its own, which all projects share and which is written at once.
 //! Small files share one table per project, because opening an index would cost as much as
 //! hashing them.
@@ -10,6 +11,7 @@ use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
@@ -19,20 +21,24 @@ use rayon::prelude::*;
 use crate::source::Observation;
 use crate::stamp::FileId;
 use crate::verified::copy_range;
+use crate::writeback::flush_mapped_writes;
 use crate::{Changed, Digest, Source, Stamp, TreePath, load_table, save_table};
 
 const LARGE: u64 = 1 << 20;
-const SMALL_FORMAT: &str = "small file digests 1";
-const LARGE_FORMAT: &str = "large file digests 1";
+const SMALL_FORMAT: &str = "small file digests 2";
+const LARGE_FORMAT: &str = "large file digests 2";
 
 /// The table of small files drops unused rows when it holds this many more than twice the used.
 const SPARE_ROWS: usize = 200_000;
 
 type Slices = HashMap<Range<u64>, Digest>;
 
+/// What this process has learnt.
 #[derive(Default)]
 struct State {
-    small: HashMap<FileId, Row>,
+    /// Small files that were hashed.
+    small: HashMap<FileId, (Stamp, Digest)>,
+    /// Whether the table on disk lacks some of `small`.
     dirty: bool,
     /// Large files that were too fresh to remember.
     fresh: Vec<(PathBuf, Stamp, Vec<Range<u64>>)>,
@@ -41,23 +47,35 @@ struct State {
 struct Row {
     stamp: Stamp,
     digest: Digest,
-    used: bool,
+    used: AtomicBool,
+    disproved: AtomicBool,
 }
 
 /// Turns files into [`Source`]s.
 pub struct Files {
     large_folder: PathBuf,
     small_path: PathBuf,
+    /// The table as earlier builds left it. Threads read it without a lock.
+    loaded: HashMap<FileId, Row>,
     state: Mutex<State>,
+    /// Files whose bytes turned out not to match their digest.
     disproved: Arc<Mutex<Vec<FileId>>>,
 }
 
 impl Files {
     pub(crate) fn load(large_folder: PathBuf, small_path: PathBuf) -> Self {
         let rows: Vec<(Stamp, Digest)> = load_table(&small_path, SMALL_FORMAT).unwrap_or_default();
-        let row = |(stamp, digest): (Stamp, _)| (stamp.id, Row { stamp, digest, used: false });
-        let state = State { small: rows.into_iter().map(row).collect(), ..State::default() };
-        Self { large_folder, small_path, state: Mutex::new(state), disproved: Arc::default() }
+        let row = |(stamp, digest): (Stamp, _)| {
+            (stamp.id, Row { stamp, digest, used: false.into(), disproved: false.into() })
+        };
+        let loaded = rows.into_iter().map(row).collect();
+        Self {
+            large_folder,
+            small_path,
+            loaded,
+            state: Mutex::default(),
+            disproved: Arc::default(),
+        }
     }
 
     /// The whole file at `path`, as a source. Links are followed.
@@ -79,9 +97,9 @@ impl Files {
         }
         let digest = file.hash(whole.clone())?;
         file.check_unchanged()?;
-        if file.observed.settled {
-            let (mut state, stamp) = (self.state(), file.observed.stamp);
-            state.small.insert(stamp.id, Row { stamp, digest, used: true });
+        if file.observed.stamp_is_reliable {
+            let mut state = self.state();
+            state.small.insert(file.observed.stamp.id, (file.observed.stamp, digest));
             state.dirty = true;
         }
         Ok(Source::local(file.observed, whole, digest))
@@ -94,7 +112,8 @@ impl Files {
         let now = SystemTime::now();
         let file = fs_err::File::open(path)?.into_file();
         let stamp = Stamp::of(&file.metadata()?);
-        let observed = self.observe(path.to_owned(), stamp, stamp.is_settled(now));
+        let reliable = stamp.is_settled(now) && flush_mapped_writes(&file);
+        let observed = self.observe(path.to_owned(), stamp, reliable);
         Ok(OpenFile { files: self, file, observed })
     }
 
@@ -124,7 +143,7 @@ impl Files {
         let fresh = std::mem::take(&mut self.state().fresh);
         for (path, stamp, ranges) in fresh {
             if let Ok(file) = self.open(&path)
-                && file.observed.settled
+                && file.observed.stamp_is_reliable
                 && file.observed.stamp == stamp
             {
                 let _ = file.slices(&ranges);
@@ -133,27 +152,40 @@ impl Files {
         let mut state = self.state();
         for id in self.disproved.lock().expect("no panic holds the lock").drain(..) {
             state.dirty |= state.small.remove(&id).is_some();
+            if let Some(row) = self.loaded.get(&id) {
+                row.disproved.store(true, Relaxed);
+                state.dirty = true;
+            }
             let _ = std::fs::remove_file(self.index_of(id));
         }
         if !std::mem::take(&mut state.dirty) {
             return Ok(());
         }
-        let used = state.small.values().filter(|row| row.used).count();
-        let keep_all = state.small.len() <= 2 * used + SPARE_ROWS;
-        let kept = state.small.values().filter(|row| keep_all || row.used);
-        let rows: Vec<_> = kept.map(|row| (row.stamp, row.digest)).collect();
+        let is_current =
+            |row: &&Row| !row.disproved.load(Relaxed) && !state.small.contains_key(&row.stamp.id);
+        let old: Vec<_> = self.loaded.values().filter(is_current).collect();
+        let used = old.iter().filter(|row| row.used.load(Relaxed)).count() + state.small.len();
+        let keep_all = old.len() + state.small.len() <= 2 * used + SPARE_ROWS;
+        let kept = old.into_iter().filter(|row| keep_all || row.used.load(Relaxed));
+        let rows: Vec<_> =
+            kept.map(|row| (row.stamp, row.digest)).chain(state.small.values().copied()).collect();
         save_table(&self.small_path, SMALL_FORMAT, &rows)
     }
 
     fn recall_small(&self, stamp: Stamp) -> Option<Digest> {
-        let mut state = self.state();
-        let row = state.small.get_mut(&stamp.id).filter(|row| row.stamp == stamp)?;
-        row.used = true;
-        Some(row.digest)
+        if let Some(row) = self.loaded.get(&stamp.id)
+            && row.stamp == stamp
+            && !row.disproved.load(Relaxed)
+        {
+            row.used.store(true, Relaxed);
+            return Some(row.digest);
+        }
+        let (learnt, digest) = *self.state().small.get(&stamp.id)?;
+        (learnt == stamp).then_some(digest)
     }
 
-    fn observe(&self, path: PathBuf, stamp: Stamp, settled: bool) -> Arc<Observation> {
-        Arc::new(Observation { path, stamp, settled, disproved: self.disproved.clone() })
+    fn observe(&self, path: PathBuf, stamp: Stamp, stamp_is_reliable: bool) -> Arc<Observation> {
+        Arc::new(Observation { path, stamp, stamp_is_reliable, disproved: self.disproved.clone() })
     }
 
     fn index_of(&self, (device, inode): FileId) -> PathBuf {
@@ -207,7 +239,7 @@ impl OpenFile<'_> {
             known.extend(unknown.par_iter().map(hash).collect::<Result<Vec<_>>>()?);
         }
         self.check_unchanged()?;
-        if !unknown.is_empty() && self.observed.settled {
+        if !unknown.is_empty() && self.observed.stamp_is_reliable {
             // Failing to remember only costs time.
             let _ = save_table(&index, LARGE_FORMAT, &(stamp, &known));
         } else if !unknown.is_empty() {

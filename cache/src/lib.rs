@@ -22,6 +22,7 @@ mod table;
 mod tree_path;
 mod upkeep;
 mod verified;
+mod writeback;
 
 pub use blobs::{BlobWriter, Lost};
 pub use content::{Blob, Content, Mode, Tree, tree_digest};
@@ -38,3 +39,4 @@ pub use store::{Origin, Remote, Store};
 pub use table::{load_table, save_table};
 pub use tree_path::TreePath;
 pub use upkeep::{Collected, Usage, Verified};
+pub use writeback::flush_mapped_writes;

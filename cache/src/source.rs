@@ -34,7 +34,8 @@ pub struct Changed(pub PathBuf);
 pub(crate) struct Observation {
     pub(crate) path: PathBuf,
     pub(crate) stamp: Stamp,
-    pub(crate) settled: bool,
+    /// Whether any change to the file's bytes must show in its stamp.
+    pub(crate) stamp_is_reliable: bool,
     /// Where to report that the remembered digest was wrong.
     pub(crate) disproved: Arc<Mutex<Vec<FileId>>>,
 }
@@ -137,9 +138,10 @@ impl Source {
         let Place::Local(observed) = &self.place else { return Ok(()) };
         let changed = || Changed(observed.path.clone());
         let now = Stamp::of(&std::fs::metadata(&observed.path).map_err(|_| changed())?);
-        // A whole file may be a tool, which runs unverified, so a fresh stamp is not enough for it.
+        // A whole file may be a tool, which runs unverified, so it needs a reliable stamp.
+        // A slice is checked whenever it is read.
         let whole = self.blob.size == observed.stamp.size;
-        if now == observed.stamp && (observed.settled || !whole) {
+        if now == observed.stamp && (observed.stamp_is_reliable || !whole) {
             return Ok(());
         }
         if whole && (now.size, now.mode) != (observed.stamp.size, observed.stamp.mode) {

@@ -37,7 +37,8 @@ impl Stamp {
         }
     }
 
-    /// Whether any change after `now` must show in the stamp.
+    /// Whether the file's times are old enough that a change after `now` gets other ones. A write
+    /// through a memory map also needs [`flush_mapped_writes`](crate::flush_mapped_writes).
     pub fn is_settled(&self, now: SystemTime) -> bool {
         let (seconds, nanoseconds) = self.changed;
         let changed = Duration::new(seconds.max(0) as u64, nanoseconds as u32);
