@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::layout::Layout;
 use crate::verified::{Hashing, VerifiedReader, copy_range};
 use crate::{Blob, Content, Digest, Mode, Source, Stamp, Store};
 
@@ -190,7 +191,7 @@ impl Store {
 
     fn open_blob(&self, blob: Blob) -> Result<(PathBuf, File)> {
         self.prefetch([blob])?;
-        let path = self.locate(blob).ok_or(Lost(blob))?;
+        let path = self.locate(blob).ok_or(Lost(blob))?.blob(blob.digest);
         match fs_err::File::open(&path) {
             Ok(file) => Ok((path, file.into_file())),
             Err(error) => Err(match error.kind() {
@@ -202,11 +203,13 @@ impl Store {
         }
     }
 
-    fn locate(&self, blob: Blob) -> Option<PathBuf> {
-        self.layouts().map(|layout| layout.blob(blob.digest)).find(|path| {
-            path.metadata().is_ok_and(|found| found.is_file() && found.len() == blob.size)
-                && !self.damaged_read_only().contains(path)
-        })
+    /// The cache folder that has a file of the right size for `blob`.
+    fn locate(&self, blob: Blob) -> Option<&Layout> {
+        let holds = |layout: &&Layout| layout.blobs.size_of(blob.digest) == Some(blob.size);
+        let is_sound =
+            |layout: &&Layout| !self.damaged_read_only().contains(&layout.blob(blob.digest));
+        let mut layouts = self.layouts();
+        layouts.next().filter(holds).or_else(|| layouts.filter(holds).find(is_sound))
     }
 
     /// Takes a damaged blob out of use, and gives the error to report.

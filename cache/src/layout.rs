@@ -15,6 +15,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::area::Area;
 use crate::{CacheKey, Digest};
 
 pub(crate) const BLOBS: &str = "blobs";
@@ -26,9 +27,10 @@ pub(crate) const TMP: &str = "tmp";
 pub(crate) const LOCKS: &str = "locks";
 
 /// One cache folder.
-#[derive(Clone)]
 pub(crate) struct Layout {
     pub(crate) root: PathBuf,
+    pub(crate) results: Area,
+    pub(crate) blobs: Area,
     /// The mode of the cache folder, if others may write to it. Everything inside then gets the
     /// same rights, whatever the writer's umask.
     shared_mode: Option<u32>,
@@ -37,7 +39,13 @@ pub(crate) struct Layout {
 impl Layout {
     pub(crate) fn at(folder: &Path) -> Self {
         let mode = std::fs::metadata(folder).ok().map(|found| found.permissions().mode() & 0o2777);
-        Self { root: folder.join("v1"), shared_mode: mode.filter(|mode| mode & 0o022 != 0) }
+        let root = folder.join("v1");
+        Self {
+            results: Area::at(&root.join(RESULTS)),
+            blobs: Area::at(&root.join(BLOBS)),
+            root,
+            shared_mode: mode.filter(|mode| mode & 0o022 != 0),
+        }
     }
 
     /// Opens `folder` for writing, or says why that is impossible.
@@ -50,7 +58,8 @@ impl Layout {
         }
         rustix::fs::access(layout.root.join(TMP), rustix::fs::Access::WRITE_OK)?;
         layout.open_locks()?;
-        Ok(layout)
+        // Its areas may not have existed when it was first opened.
+        Ok(Self::at(folder))
     }
 
     pub(crate) fn blob(&self, digest: Digest) -> PathBuf {

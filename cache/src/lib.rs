@@ -5,6 +5,7 @@
 //! guarantee that anything stays: damage and eviction are misses, which the caller heals by making
 //! the thing again. That is also why the cache is never synced to disk.
 
+mod area;
 mod blobs;
 mod content;
 mod digest;

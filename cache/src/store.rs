@@ -246,23 +246,32 @@ impl Store {
     }
 
     fn read_record(&self, layout: &Layout, key: CacheKey) -> Result<Record, Miss> {
-        let mut file = std::fs::File::open(layout.result(key)).map_err(|_| Miss::Absent)?;
-        let found = file.metadata().ok().filter(|found| found.len() <= Record::MAX_SIZE);
-        let found = found.ok_or(Miss::Damaged)?;
-        let mut bytes = vec![0; found.len() as usize];
+        let mut file = layout.results.open(key.0).ok_or(Miss::Absent)?;
+        let found = rustix::fs::fstat(&file).map_err(|_| Miss::Damaged)?;
+        if found.st_size as u64 > Record::MAX_SIZE {
+            return Err(Miss::Damaged);
+        }
+        let mut bytes = vec![0; found.st_size as usize];
         file.read_exact(&mut bytes).map_err(|_| Miss::Damaged)?;
         let record = Record::decode(key, &bytes)?;
-        let age =
-            found.modified().ok().and_then(|used| SystemTime::now().duration_since(used).ok());
-        if self.0.hits.fetch_add(1, Ordering::Relaxed) < EXACT_USES || age > Some(USE_INTERVAL) {
+        if self.should_mark_use(found.st_mtime) {
             // "Now" is the one time that a user may set on another user's writable file.
             let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-            let _ = rustix::fs::futimens(
-                &file,
-                &Timestamps { last_access: now, last_modification: now },
-            );
+            let times = Timestamps { last_access: now, last_modification: now };
+            let _ = rustix::fs::futimens(&file, &times);
         }
         Ok(record)
+    }
+
+    /// Whether to note the use of a result that was last marked at `marked`, in Unix seconds.
+    fn should_mark_use(&self, marked: i64) -> bool {
+        // Past the first hits, threads only read the counter, and so do not contend for it.
+        if self.0.hits.load(Ordering::Relaxed) < EXACT_USES {
+            self.0.hits.fetch_add(1, Ordering::Relaxed);
+            return true;
+        }
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
+        !(0..=USE_INTERVAL.as_secs() as i64).contains(&now.saturating_sub(marked))
     }
 
     /// A new file that can be moved into the cache.
