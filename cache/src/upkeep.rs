@@ -2,7 +2,8 @@
 //!
 //! Clean-up drops the least recently used results, then the blobs that no result names. It spares
 //! whatever was written or used since the oldest running build began. Should it still take
-//! something that a build goes on to need, the build makes that again.
+//! something that a build goes on to need, the build makes that again. An entry dated in the future
+//! was written under a wrong clock, and counts as the oldest.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -17,6 +18,9 @@ use crate::{Blob, CacheKey, Digest, Lost, Record, Scratch, Store};
 
 /// Indexes of files and projects that were not written for this long are dropped.
 const INDEX_LIFETIME: Duration = Duration::from_secs(90 * 24 * 3600);
+
+/// An index may be written while a clean-up runs, so only one dated this far ahead is dropped.
+const CLOCK_SLACK: Duration = Duration::from_secs(24 * 3600);
 
 /// What a cache holds.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -54,7 +58,7 @@ struct StoredFile {
     name: Digest,
     path: PathBuf,
     size: u64,
-    used: SystemTime,
+    modified: SystemTime,
 }
 
 impl StoredFile {
@@ -67,7 +71,7 @@ impl StoredFile {
     /// Removes the file, unless it has been used or replaced since it was listed.
     fn remove(&self) -> bool {
         let used = self.path.metadata().and_then(|found| found.modified());
-        used.is_ok_and(|used| used == self.used) && std::fs::remove_file(&self.path).is_ok()
+        used.is_ok_and(|used| used == self.modified) && std::fs::remove_file(&self.path).is_ok()
     }
 }
 
@@ -115,7 +119,12 @@ impl Store {
         let mut results = list(&self.layout().root.join(RESULTS));
         let blobs = list(&self.layout().root.join(BLOBS));
         let sizes: HashMap<_, _> = blobs.iter().map(|blob| (blob.name, blob.size)).collect();
-        results.sort_by_key(|result| std::cmp::Reverse(result.used));
+        // Read after the listing, so that no entry which was honestly dated is later.
+        let now = self.clock()?;
+        let last_use = |file: &StoredFile| {
+            if file.modified > now { SystemTime::UNIX_EPOCH } else { file.modified }
+        };
+        results.sort_by_key(|result| std::cmp::Reverse(last_use(result)));
 
         let (mut named, mut total, mut full) = (HashSet::new(), 0, false);
         let (kept_results, removed_results): (Vec<_>, Vec<_>) =
@@ -125,7 +134,7 @@ impl Store {
                     record.blobs().map(|blob| blob.digest).filter(|d| !named.contains(d)).collect();
                 let size = result.size + new.iter().filter_map(|d| sizes.get(d)).sum::<u64>();
                 full |= total + size > budget;
-                let keep = result.used >= in_use_since || !(full || expired(result.used));
+                let keep = last_use(result) >= in_use_since || !(full || expired(last_use(result)));
                 let kept = keep || !result.remove();
                 if kept {
                     named.extend(new);
@@ -134,9 +143,9 @@ impl Store {
                 kept
             });
         let (kept_blobs, removed_blobs): (Vec<_>, Vec<_>) = blobs.iter().partition(|blob| {
-            named.contains(&blob.name) || blob.used >= in_use_since || !blob.remove()
+            named.contains(&blob.name) || last_use(blob) >= in_use_since || !blob.remove()
         });
-        self.drop_old_indexes();
+        self.drop_old_indexes(now);
         Ok(Collected {
             removed: Usage::of(removed_results, removed_blobs),
             kept: Usage::of(kept_results, kept_blobs),
@@ -170,13 +179,19 @@ impl Store {
         Ok(verified)
     }
 
-    fn drop_old_indexes(&self) {
+    /// The time by the clock of the cache's file system, which may be a server's.
+    fn clock(&self) -> Result<SystemTime> {
+        let (_, file) = self.new_file()?;
+        Ok(file.metadata()?.modified()?)
+    }
+
+    fn drop_old_indexes(&self, now: SystemTime) {
         let folders =
             [DIGESTS, PROJECTS].map(|area| std::fs::read_dir(self.layout().root.join(area)));
         for entry in folders.into_iter().flatten().flatten().flatten() {
-            let age =
-                entry.metadata().and_then(|found| found.modified()).map(|time| time.elapsed());
-            if matches!(age, Ok(Ok(age)) if age > INDEX_LIFETIME)
+            let written = entry.metadata().and_then(|found| found.modified());
+            let lifetime = now - INDEX_LIFETIME..now + CLOCK_SLACK;
+            if written.is_ok_and(|written| !lifetime.contains(&written))
                 && std::fs::remove_file(entry.path()).is_err()
             {
                 Scratch::remove(&entry.path());
@@ -192,7 +207,7 @@ fn list(area: &Path) -> Vec<StoredFile> {
         Some(StoredFile {
             name,
             size: found.len(),
-            used: found.modified().ok()?,
+            modified: found.modified().ok()?,
             path: file.into_path(),
         })
     };
