@@ -1,8 +1,9 @@
 //! `mlkiln cache export` and `mlkiln cache import`.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use mlkiln_cache::{Blob, Size};
 use mlkiln_exec::{Runner, check_interrupt};
 use mlkiln_graph::{Options, Visit};
@@ -13,8 +14,8 @@ use crate::console::{answer, count};
 use crate::project::{Project, open_store};
 use crate::request::Request;
 
-/// Exports what the cache holds for `words`. It runs after failed builds too, so a target that
-/// cannot be planned costs only a warning.
+/// Exports what the cache holds for `words`. It runs after failed builds too, so it writes what
+/// it can. But a bundle that exists is not replaced by one that is empty or lacks a whole target.
 pub fn export(
     global: &Global,
     file: &Path,
@@ -25,8 +26,9 @@ pub fn export(
     let mut project = Project::open_with(global, no_link)?;
     project.remotes.stop_uploads();
     let targets = Request::targets(&project, words)?;
-    for (target, error) in project.planner.plan(&targets)? {
-        mlkiln_exec::warn(format_args!("leaving out `{}`: {error:#}", project.name_of(target)));
+    let unplanned = project.planner.plan(&targets)?;
+    for (target, error) in &unplanned {
+        mlkiln_exec::warn(format_args!("cannot export `{}`: {error:#}", project.name_of(*target)));
     }
     let roots: Vec<_> = Request::all(&project, words)?.iter().map(|request| request.root).collect();
     let (store, runner) = (project.store(), Runner::new(project.store().clone()));
@@ -39,6 +41,30 @@ pub fn export(
     let outcome = mlkiln_graph::build(project.planner.graph(), &roots, &options);
     check_interrupt()?;
 
+    let failures: Vec<_> = outcome
+        .visits
+        .iter()
+        .filter_map(|visit| Some((&visit.id, visit.failure.as_ref()?)))
+        .collect();
+    for (node, failure) in &failures {
+        mlkiln_exec::warn(format_args!("cannot export `{node}`: {:#}", failure.error));
+    }
+    let is_complete = unplanned.is_empty() && failures.is_empty();
+    let has_results = outcome.visits.iter().any(|visit| visit.record.is_some());
+    let standard_output = is_standard_output(file);
+    if file.metadata().is_ok_and(|old| old.is_file() && old.len() > 0) {
+        let kept = format!("{} is left as it was", file.display());
+        ensure!(
+            is_complete,
+            "{kept}, as not all targets can be planned; mend or leave out those above"
+        );
+        ensure!(
+            has_results,
+            "{kept}, as the cache has no result for these targets; build them first"
+        );
+    }
+    ensure!(is_complete || has_results, "there is nothing to export; mend the targets above");
+
     let keys: Vec<_> =
         outcome.visits.iter().filter_map(Visit::key).chain(store.memo_keys()).collect();
     let reached = roots.iter().filter_map(|root| outcome.reached.get(root));
@@ -46,14 +72,18 @@ pub fn export(
     store.prefetch(outputs.iter().flatten().copied())?;
     let moved =
         bundle::export(store, &keys, &outputs, max_size.map_or(u64::MAX, |size| size.0), file)?;
-    answer(format_args!(
+    // A line on standard output would end up inside a bundle that goes there.
+    let say = |line: String| {
+        if standard_output { mlkiln_exec::status("Bundle", line) } else { answer(line) }
+    };
+    say(format!(
         "exported {} to {} ({})",
         count(moved.results, "result"),
         file.display(),
         Size(moved.bytes)
     ));
     if moved.left_out > 0 {
-        answer(format_args!(
+        say(format!(
             "left out {} that did not fit; a build makes what it needs of that",
             Size(moved.left_out)
         ));
@@ -61,6 +91,12 @@ pub fn export(
     Ok(())
 }
 
+fn is_standard_output(file: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    identity(file).is_some_and(|id| Some(id) == identity(Path::new("/dev/stdout")))
+}
+
+/// Adds the bundle `file` to the cache.
 pub fn import(file: &Path) -> Result<()> {
     let moved = bundle::import(&open_store()?, file)?;
     answer(format_args!(

@@ -76,6 +76,73 @@ fn no_damage_to_a_bundle_reaches_an_output() {
 }
 
 #[test]
+fn a_mistake_in_the_build_file_leaves_the_old_bundle() {
+    let good = bundle(&[]);
+    let project = machine_with(&good);
+    project.run(&["cache", "import", "b.tar"]).ok();
+    for mistaken in [
+        TASKS.replace("inputs = [\"out/large/o", "inputs = [\"misspelt"),
+        TASKS.replace("> o", "> misspelt"),
+        TASKS.replace("[task.other]", "[task.other"),
+    ] {
+        project.write("Build.toml", &mistaken);
+        assert_ne!(project.run(&["cache", "export", "b.tar"]).status, 0, "{mistaken}");
+        assert!(fs::read(project.path("b.tar")).unwrap() == good, "{mistaken}");
+    }
+}
+
+#[test]
+fn a_failed_build_still_exports_what_finished() {
+    let project = machine_with(&bundle(&["other"]));
+    project.edit("Build.toml", "wc -l", "exit 1; wc -l");
+    project.try_build(&["--keep-going"]).exits(1);
+    project.run(&["cache", "export", "b.tar"]).ok().says("2 results");
+}
+
+#[test]
+fn export_writes_through_links_and_pipes() {
+    let project = Project::new(TASKS);
+    project.build(&[]);
+    project.run(&["cache", "export", "plain.tar"]).ok();
+    let plain = fs::read(project.path("plain.tar")).unwrap();
+
+    std::os::unix::fs::symlink("kept/b.tar", project.path("link")).unwrap();
+    for _ in ["the link dangles", "it leads to a file"] {
+        project.run(&["cache", "export", "link"]).ok();
+        assert!(project.path("link").is_symlink());
+        assert!(fs::read(project.path("kept/b.tar")).unwrap() == plain);
+    }
+
+    let fifo = project.path("fifo");
+    assert!(std::process::Command::new("mkfifo").arg(&fifo).status().unwrap().success());
+    let reader = std::thread::spawn(move || fs::read(fifo).unwrap());
+    project.run(&["cache", "export", "fifo"]).ok();
+    assert!(!project.path("fifo").is_file() && reader.join().unwrap() == plain);
+
+    std::os::unix::fs::symlink("/proc/self/fd/1", project.path("stdout")).unwrap();
+    assert!(project.command(&["cache", "export", "stdout"]).output().unwrap().stdout == plain);
+}
+
+#[test]
+fn a_bundle_cut_between_two_entries_is_refused() {
+    let whole = bundle(&["other"]);
+    for length in (512..whole.len()).step_by(512) {
+        let project = machine_with(&whole[..length]);
+        project.run(&["cache", "import", "b.tar"]).exits(1).says("b.tar");
+    }
+}
+
+#[test]
+fn import_does_not_bring_back_an_evicted_result() {
+    let project = Project::new(TASKS);
+    project.build(&[]);
+    project.run(&["cache", "export", "b.tar"]).ok();
+    project.run(&["cache", "evict", "other"]).ok();
+    project.run(&["cache", "import", "b.tar"]).ok();
+    project.build(&[]).ran_only(&["other"]);
+}
+
+#[test]
 fn the_summary_is_appended_and_keeps_a_log_as_text() {
     let project = Project::new("[task.a_b]\nrun = \"echo '``` <b>'; exit 1\"\noutputs = ['o']");
     project.write("page.md", "earlier\n");
