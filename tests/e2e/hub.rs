@@ -188,6 +188,37 @@ fn offline_builds_from_the_cache_or_says_why_not() {
 }
 
 #[test]
+fn offline_means_the_commit_that_the_hub_named_last() {
+    let hub = Hub::new();
+    let unpin = || fs::remove_file(hub.project.path("Build.lock")).unwrap();
+    hub.project.build(NODE);
+    unpin();
+    hub.change(|state| {
+        state.commit = "b".repeat(40);
+        state.files.get_mut("config.json").unwrap().push(b'\n');
+    });
+    hub.project.build(NODE);
+    unpin();
+    hub.forget_results();
+    hub.project.clone().with_env("HF_HUB_OFFLINE", "1").build(NODE);
+    assert!(hub.project.read("Build.lock").contains(&"b".repeat(40)));
+}
+
+#[test]
+fn update_leaves_no_ref_without_a_snapshot() {
+    let hub = Hub::new();
+    let model = hub.project.outside("hf hôme/hub/models--org--tiny");
+    for commit in ["a", "b"].map(|digit| digit.repeat(40)) {
+        hub.change(|state| state.commit.clone_from(&commit));
+        hub.project.run(&["update"]).ok();
+        assert_eq!(hub.project.read(model.join("refs/main")), commit);
+        assert!(model.join("snapshots").join(commit).is_dir());
+    }
+    fs::remove_file(hub.project.path("Build.lock")).unwrap();
+    hub.project.clone().with_env("HF_HUB_OFFLINE", "1").try_build(NODE).says("HF_HUB_OFFLINE");
+}
+
+#[test]
 fn the_token_is_sent_but_never_shown() {
     let hub = Hub::new();
     hub.change(|state| state.token = Some("hf_right"));

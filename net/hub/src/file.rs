@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fs_err as fs;
-use mlkiln_cache::{CacheKey, Fetch, Record, Stamp, Store};
+use mlkiln_cache::{CacheKey, Fetch, Record, Stamp, Store, flush_mapped_writes};
 
 use crate::client::Client;
 use crate::listing::Entry;
@@ -56,15 +56,19 @@ impl HubFile {
             .with_context(|| format!("cannot download {} of {label}", self.name))?;
         // People do edit files in their cache, and disks fill up, so a name proves nothing.
         let now = std::time::SystemTime::now();
-        let stamp = Stamp::of(&fs::metadata(&path)?);
-        let checked = CacheKey::of("hub file matches 1", &(self.id(), stamp));
+        let file = fs::File::open(&path)?;
+        let stamp = Stamp::of(&file.metadata()?);
+        let checked = CacheKey::of("hub file matches", &(self.id(), stamp));
         if store.local_record(checked).is_ok() {
             return Ok(path);
         }
+        // A download is dated in the past, so it need not settle.
+        let stamp_is_reliable =
+            (downloaded || stamp.is_settled(now)) && flush_mapped_writes(file.file());
         if !downloaded {
             self.check(&path)?;
         }
-        if downloaded || stamp.is_settled(now) {
+        if stamp_is_reliable {
             store.put_local_record(checked, &Record::default())?;
         }
         Ok(path)

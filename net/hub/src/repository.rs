@@ -38,21 +38,43 @@ impl Repository {
         self.dir.join("snapshots").join(commit)
     }
 
-    /// The commit that `revision` named when it was last downloaded, if it ever was.
+    /// The commit that `revision` named when the hub was last asked, if any file of it is here.
     pub fn cached_commit(&self, revision: &str) -> Option<String> {
         let named = fs::read_to_string(self.dir.join("refs").join(revision));
         let commit = named.as_deref().unwrap_or(revision).trim();
-        (is_hex(commit, 40) && self.snapshot(commit).is_dir()).then(|| commit.to_owned())
+        let has_files =
+            || fs::read_dir(self.snapshot(commit)).is_ok_and(|mut all| all.next().is_some());
+        (is_hex(commit, 40) && has_files()).then(|| commit.to_owned())
     }
 
-    /// Notes what `revision` names, unless the user's other programs already rely on an answer.
-    pub fn remember(&self, revision: &str, commit: &str) -> Result<()> {
-        if revision != commit && self.cached_commit(revision).is_none() {
-            let path = self.dir.join("refs").join(revision);
-            fs::create_dir_all(path.parent().unwrap_or(&self.dir))?;
-            fs::write(path, commit)?;
+    /// Points `revision` at `commit`, as the hub's client does whenever the hub has answered.
+    ///
+    /// That client calls a ref without a snapshot corrupt, so the snapshot comes first. It gets
+    /// every file that is already here from another commit, since a build that finds its results
+    /// cached fetches none of them.
+    pub fn move_ref(&self, revision: &str, commit: &str, files: &[Entry]) -> Result<()> {
+        fs::create_dir_all(self.snapshot(commit))?;
+        for file in files.iter().filter(|file| self.blob(file).exists()) {
+            // A link that is there already stays.
+            self.link(commit, file).ok();
+        }
+        let path = self.dir.join("refs").join(revision);
+        if revision != commit && !fs::read_to_string(&path).is_ok_and(|old| old == commit) {
+            mlkiln_cache::write_atomically(&path, commit.as_bytes())?;
         }
         Ok(())
+    }
+
+    fn blob(&self, file: &Entry) -> PathBuf {
+        self.dir.join("blobs").join(file.checksum.hex())
+    }
+
+    /// Makes `file` appear in the snapshot of `commit`, as a link to its blob.
+    fn link(&self, commit: &str, file: &Entry) -> std::io::Result<()> {
+        let path = self.snapshot(commit).join(&file.name);
+        fs::create_dir_all(path.parent().unwrap_or(&self.dir))?;
+        let up = "../".repeat(file.name.split('/').count() + 1);
+        fs::os::unix::fs::symlink(format!("{up}blobs/{}", file.checksum.hex()), path)
     }
 
     /// Those files of `commit` that have been downloaded.
@@ -91,17 +113,15 @@ impl Repository {
         if path.exists() {
             return Ok(false);
         }
-        let blob = self.dir.join("blobs").join(hex);
+        let blob = self.blob(entry);
         let downloaded = !blob.exists();
         if downloaded {
             self.download(client, commit, entry, &blob)?;
         }
-        fs::create_dir_all(path.parent().unwrap_or(&self.dir))?;
-        if path.is_symlink() {
+        if path.is_symlink() && !path.exists() {
             fs::remove_file(&path)?;
         }
-        let target = format!("{}blobs/{hex}", "../".repeat(entry.name.split('/').count() + 1));
-        if fs::os::unix::fs::symlink(target, &path).is_err() {
+        if self.link(commit, entry).is_err() && !path.exists() {
             // On a file system without links, the snapshot holds the files themselves.
             fs::rename(&blob, &path)?;
         }

@@ -117,8 +117,12 @@ fn resolve_or_recall(spec: &Spec, client: &Client, repository: &Repository) -> R
 fn resolve(spec: &Spec, client: &Client, repository: &Repository) -> Result<Pin> {
     let commit = client.resolve(spec.repo(), spec.revision())?;
     let entries = client.list(spec.repo(), &commit)?;
-    // Only other programs gain from this note, and the cache may be read-only.
-    repository.remember(spec.revision(), &commit).ok();
+    // A cache that can only be read still serves this build.
+    if let Err(error) = repository.move_ref(spec.revision(), &commit, &entries)
+        && repository.cached_commit(spec.revision()).is_some_and(|old| old != commit)
+    {
+        mlkiln_exec::warn(format_args!("{error:#}; offline, {spec} still names an older commit"));
+    }
     mlkiln_exec::status("Locking", format_args!("{spec} at {commit:.12}"));
     Ok(Pin::new(commit, &entries))
 }
