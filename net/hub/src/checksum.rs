@@ -84,10 +84,9 @@ impl Hasher {
     }
 
     pub fn finish(self) -> Checksum {
-        let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
         match self {
-            Hasher::Sha256(hasher) => Checksum::Sha256(hex(&hasher.finalize())),
-            Hasher::GitBlob(hasher) => Checksum::GitBlob(hex(&hasher.finalize())),
+            Hasher::Sha256(hasher) => Checksum::Sha256(hex::encode(hasher.finalize())),
+            Hasher::GitBlob(hasher) => Checksum::GitBlob(hex::encode(hasher.finalize())),
         }
     }
 }

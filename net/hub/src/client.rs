@@ -7,18 +7,15 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use mlkiln_http::{Backoff, escape, escape_path, is_transient};
 use serde::Deserialize;
 use ureq::http::Response;
 use ureq::{Agent, Body};
 
 use crate::checksum::Checksum;
 use crate::environment::Environment;
-use crate::http::{self, escape, escape_path};
 use crate::listing::{Entry, MAX_FILES};
 use crate::spec::is_hex;
-
-/// How often a request is tried while it makes no progress.
-pub(crate) const ATTEMPTS: u32 = 4;
 
 /// The largest real answers, a page of 1,000 files, are under 1 MB.
 const MAX_ANSWER: u64 = 64 << 20;
@@ -121,9 +118,9 @@ impl Client {
                 .with_context(|| format!("{} does not answer as a model hub does", self.name()))?;
             anyhow::Ok((value, next))
         };
-        for failures in 1..ATTEMPTS {
+        for wait in Backoff::default() {
             match attempt() {
-                Err(error) if error.is::<Unreachable>() => pause(failures)?,
+                Err(error) if error.is::<Unreachable>() => pause(wait)?,
                 result => return result,
             }
         }
@@ -136,7 +133,10 @@ impl Client {
             "it is not in the Hugging Face cache, and HF_HUB_OFFLINE is set"
         );
         let agent = self.agent.get_or_init(|| {
-            http::client(self.env.patience, true).input_buffer_size(1 << 18).build().new_agent()
+            mlkiln_http::client(self.env.patience, true)
+                .input_buffer_size(1 << 18)
+                .build()
+                .new_agent()
         });
         let mut request = agent.get(url).header("accept-encoding", "identity");
         if let Some(token) = self.env.token()? {
@@ -149,7 +149,9 @@ impl Client {
         let (hub, status) = (self.name(), response.status());
         match (status.as_u16(), header(&response, "x-error-code")) {
             (200 | 206, _) => Ok(response),
-            (408 | 429 | 500.., _) => Err(Unreachable(format!("{hub} answered {status}")).into()),
+            (code, _) if is_transient(code) => {
+                Err(Unreachable(format!("{hub} answered {status}")).into())
+            }
             (_, Some("RevisionNotFound")) => {
                 bail!("{repo} has no such revision; check what follows `@`, or run `mlkiln update`")
             }
@@ -174,13 +176,13 @@ impl Client {
     }
 
     fn name(&self) -> String {
-        http::redact(&self.env.endpoint)
+        mlkiln_http::redact(&self.env.endpoint)
     }
 }
 
-/// Waits before the next attempt, longer after each failure.
-pub(crate) fn pause(failures: u32) -> Result<()> {
-    std::thread::sleep(Duration::from_millis(100 << failures));
+/// Waits before the next attempt, and fails if the user has interrupted the build.
+pub(crate) fn pause(wait: Duration) -> Result<()> {
+    std::thread::sleep(wait);
     Ok(mlkiln_exec::check_interrupt()?)
 }
 

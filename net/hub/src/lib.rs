@@ -8,7 +8,6 @@ mod checksum;
 mod client;
 mod environment;
 mod file;
-pub mod http;
 mod listing;
 mod repository;
 mod snapshot;

@@ -15,6 +15,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail, ensure};
 use fs_err as fs;
 use mlkiln_exec::Meter;
+use mlkiln_http::Backoff;
 
 use crate::checksum::{Checksum, Hasher};
 use crate::client::{self, Client, Unreachable};
@@ -137,7 +138,7 @@ impl Repository {
         mlkiln_exec::status("Downloading", &label);
         let meter = Meter::new(&label, Some(entry.size));
         meter.advance(file.metadata()?.len());
-        let mut failures = 0;
+        let mut backoff = Backoff::default();
         loop {
             let had = file.metadata()?.len();
             match self.transfer(client, commit, entry, &mut file, &meter) {
@@ -154,11 +155,10 @@ impl Repository {
                 }
                 Err(error) if error.is::<Unreachable>() => {
                     // A long download may break often; it is given up only once it stands still.
-                    failures += u32::from(file.metadata()?.len() < had + (1 << 20));
-                    if failures == client::ATTEMPTS {
-                        return Err(error);
+                    if file.metadata()?.len() >= had + (1 << 20) {
+                        backoff = Backoff::default();
                     }
-                    client::pause(failures)?;
+                    client::pause(backoff.next().ok_or(error)?)?;
                 }
                 Err(error) => return Err(error),
             }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine as _;
+use mlkiln_http::unescape;
 use ureq::http::{HeaderName, HeaderValue, Uri};
 
 /// What kind of server a URL names.
@@ -97,20 +98,6 @@ fn credentials(login: Option<&str>) -> Result<Vec<(HeaderName, HeaderValue)>> {
     };
     let headers = lines.chain(variable("MLKILN_REMOTE_HEADER")).map(header).collect::<Option<_>>();
     headers.context("MLKILN_REMOTE_TOKEN must be one line, and MLKILN_REMOTE_HEADER `NAME: VALUE`")
-}
-
-/// Undoes percent-encoding. A `%` that starts no code stays.
-pub fn unescape(text: &str) -> String {
-    let mut parts = text.split('%');
-    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
-    for part in parts {
-        let code = part.get(..2).filter(|code| code.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        match code.and_then(|code| u8::from_str_radix(code, 16).ok()) {
-            Some(byte) => bytes.extend([&[byte], &part.as_bytes()[2..]].concat()),
-            None => bytes.extend([b"%", part.as_bytes()].concat()),
-        }
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 #[cfg(test)]

@@ -19,4 +19,6 @@ mod settings;
 mod sha;
 mod workers;
 
+mlkiln_logic::include_digests!();
+
 pub use settings::{Choices, Remotes, SECTION, Traffic};

@@ -3,17 +3,13 @@
 use std::fmt::{self, Display};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 use mlkiln_exec::check_interrupt;
 
-/// The pauses, in milliseconds, before the further tries of one request.
-const PAUSES: [u64; 3] = [100, 400, 1200];
-
 /// The milliseconds that all requests together may pause, so that a server which fails every other
 /// request is given up too. Each success earns some back.
-const PAUSE_BUDGET: i64 = 15_000;
+const PAUSE_BUDGET: i64 = 11_000;
 const EARNED: i64 = 20;
 
 /// Why a request failed. The text ends the sentence "The server ...", and holds no secret.
@@ -103,7 +99,7 @@ impl Link {
         purpose: Purpose,
         mut request: impl FnMut() -> Result<T, Fault>,
     ) -> Result<Option<T>> {
-        let mut pauses = PAUSES.into_iter();
+        let mut pauses = mlkiln_http::Backoff::default();
         while self.serves(purpose)? {
             let fault = match request() {
                 Ok(value) => {
@@ -116,9 +112,9 @@ impl Link {
             check_interrupt()?;
             match (&fault, pauses.next()) {
                 (Fault::Passing(_), Some(pause))
-                    if self.budget.fetch_sub(pause as i64, Relaxed) > 0 =>
+                    if self.budget.fetch_sub(pause.as_millis() as i64, Relaxed) > 0 =>
                 {
-                    std::thread::sleep(Duration::from_millis(fastrand::u64(pause / 2..=pause)));
+                    std::thread::sleep(pause);
                 }
                 _ => self.give_up(purpose, fault),
             }

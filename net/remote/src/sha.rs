@@ -1,4 +1,4 @@
-//! SHA-256, which the servers need and the rest of mlkiln does not use.
+//! SHA-256, by which the servers name what they store.
 
 use std::io::{self, Read, Write};
 
@@ -8,7 +8,7 @@ use crate::proto::Digest;
 
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
-        Self { hash: hex(&Sha256::digest(bytes)), size: bytes.len() as u64 }
+        Self { hash: hex::encode(Sha256::digest(bytes)), size: bytes.len() as u64 }
     }
 
     pub fn of_reader(reader: impl Read) -> io::Result<Self> {
@@ -36,7 +36,7 @@ impl<W> Hashing<W> {
     }
 
     pub fn finish(self) -> Digest {
-        Digest { hash: hex(&self.hasher.finalize()), size: self.size }
+        Digest { hash: hex::encode(self.hasher.finalize()), size: self.size }
     }
 }
 
@@ -51,8 +51,4 @@ impl<W: Write> Write for Hashing<W> {
     fn flush(&mut self) -> io::Result<()> {
         self.inner.flush()
     }
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -40,7 +40,7 @@ impl Http {
                 if address.scheme == (Scheme::Http { tls: true }) { "https" } else { "http" };
             (format!("{scheme}://{}", address.authority), Access::Headers(address.headers.clone()))
         };
-        let path = mlkiln_hub::http::escape_path(&crate::address::unescape(&address.path));
+        let path = mlkiln_http::escape_path(&mlkiln_http::unescape(&address.path));
         let base = format!("{origin}/{path}").trim_end_matches('/').to_owned();
         Ok(Self { base, access, patience, agent: OnceLock::new() })
     }
@@ -52,7 +52,7 @@ impl Http {
         body: Option<(&[u8], &Digest)>,
     ) -> Result<Response<Body>, Fault> {
         let agent = self.agent.get_or_init(|| {
-            mlkiln_hub::http::client(self.patience, self.base.starts_with("https"))
+            mlkiln_http::client(self.patience, self.base.starts_with("https"))
                 .timeout_recv_response(Some(self.patience * 2))
                 .allow_non_standard_methods(true)
                 // A redirect would carry MLKILN_REMOTE_HEADER to another host.
@@ -105,7 +105,7 @@ impl Http {
                 Fault::Lasting(format!("{answered} (check the URL, and for S3 the region)"))
             }
             (413, _) => Fault::Lasting(format!("{answered} (let it accept bodies of 16 MB)")),
-            (408 | 429 | 500.., _) => Fault::Passing(answered),
+            (code, _) if mlkiln_http::is_transient(code) => Fault::Passing(answered),
             _ => Fault::Lasting(answered),
         })
     }

@@ -9,7 +9,6 @@ use ureq::http::{HeaderValue, Request, Uri};
 use crate::address::variable;
 use crate::link::Fault;
 use crate::proto::Digest;
-use crate::sha::hex;
 
 pub struct Bucket {
     pub url: String,
@@ -71,8 +70,9 @@ impl Bucket {
         let step = |key: Vec<u8>, text: &str| {
             hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec()
         };
-        let signature =
-            hex(&scope.into_iter().chain([&*text]).fold(format!("AWS4{secret}").into(), step));
+        let signature = hex::encode(
+            scope.into_iter().chain([&*text]).fold(format!("AWS4{secret}").into(), step),
+        );
         let authorization = format!(
             "AWS4-HMAC-SHA256 Credential={id}/{path}, SignedHeaders={names}, Signature={signature}"
         );

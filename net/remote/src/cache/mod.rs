@@ -71,7 +71,7 @@ impl SharedCache {
 
     /// Reads an entry and, if that is allowed, writes one and reads it back.
     pub fn check(&self, store: &Store) -> Result<&'static str> {
-        let key = CacheKey::of("remote check 1", &());
+        let key = CacheKey::of("remote check", &());
         self.0.fetch(key)?;
         if !self.0.writable.load(Relaxed) {
             return Ok("can be read");

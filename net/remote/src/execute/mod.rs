@@ -178,7 +178,9 @@ impl Farm {
         }
         let listing = self
             .store
-            .memo(CacheKey::of("tool listing 1", &tool.digest()), || Listing::of(&tool.root()?))?;
+            .memo(CacheKey::of("tool listing", &(crate::logic::LISTING, tool.digest())), || {
+                Listing::of(&tool.root()?)
+            })?;
         Ok(tools.entry(tool.digest()).or_insert(Arc::new(listing)).clone())
     }
 

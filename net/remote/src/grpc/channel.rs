@@ -11,12 +11,13 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{RecvStream, SendStream};
+use mlkiln_http::unescape;
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Runtime;
 use ureq::http::{HeaderMap, Request, Uri};
 
-use crate::address::{Address, Scheme, unescape};
+use crate::address::{Address, Scheme};
 use crate::backend::MAX_RESULT;
 use crate::link::Fault;
 use crate::workers::lock;
@@ -111,8 +112,8 @@ impl Channel {
             return handshake(stream).await;
         }
         let mut roots = rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        let mut config = rustls::ClientConfig::builder_with_provider(mlkiln_hub::http::crypto())
+        roots.add_parsable_certificates(mlkiln_http::trusted_roots());
+        let mut config = rustls::ClientConfig::builder_with_provider(mlkiln_http::crypto())
             .with_safe_default_protocol_versions()
             .map_err(Fault::broken)?
             .with_root_certificates(roots)
