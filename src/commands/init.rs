@@ -1,143 +1,23 @@
 //! `mlkiln init`.
 
-use std::fmt::Write as _;
-use std::io::{ErrorKind, Write as _};
-
-use anyhow::{Result, bail};
-use clap::{Args, Parser};
-use mlkiln_exec::{status, warn};
-use mlkiln_llm::{Converter, Location, Options, Summary, converter_for};
-use mlkiln_plan::{FILE_NAME, Problem};
+use anyhow::Result;
+use mlkiln_plan::commands::{Commands, Part};
 
 use crate::cli::Global;
-use crate::console::answer;
-use crate::llm_flags::{self, Flags, Keys, header, model_name, target_name, toml};
+use crate::execution::Execution;
+use crate::host::Invocation;
+use crate::parts::{ModelFlags, Slot};
 
-/// Long enough for a conversation, and short enough for every chip's memory.
-const SEQ_LENGTH: u64 = 2048;
-/// The keys that are shown with an example if they were not given.
-const EXAMPLES: &[(&str, &str)] = &[
-    ("q_group_size", "64"),
-    ("chip", "\"bm1684x\""),
-    ("max_input_length", "0"),
-    ("dynamic", "true"),
-    ("use_history_kv", "true"),
-    ("do_sample", "true"),
-    ("embedding_disk", "true"),
-];
+pub type Arguments = ModelFlags<Init>;
 
-#[derive(Args)]
-pub struct Arguments {
-    /// A folder, a .gguf file or hf:ORG/NAME; or llm_convert.py and its arguments, in quotes or not
-    #[arg(value_name = "MODEL")]
-    words: Vec<String>,
-    /// Print the file instead of writing it
-    #[arg(long)]
-    print: bool,
-    #[command(flatten)]
-    flags: Flags,
-}
+pub struct Init;
 
-/// A command line that was pasted as one word.
-#[derive(Parser)]
-#[command(name = "llm_convert.py", no_binary_name = true)]
-struct Pasted {
-    #[command(flatten)]
-    flags: Flags,
+impl Slot for Init {
+    fn part(commands: &Commands) -> Option<Part> {
+        commands.init
+    }
 }
 
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
-    let (root, mut keys) = (llm_flags::root(global)?, given_keys(arguments)?);
-    let model = keys.model()?.to_owned();
-    let name = target_name(&model_name(&root, &model));
-
-    let mut probe = keys.with(&Keys::default());
-    probe.or("seq_length", SEQ_LENGTH);
-    let project = probe.project(global, &root, &name)?;
-    let settings = &project.planner.file().targets()[0].settings;
-    let location = Location::find(&project.planner, settings, &model)?;
-    let summary = Summary::read(&project.planner, &location, &model)?;
-    keys.or("seq_length", summary.context.map_or(SEQ_LENGTH, |most| most.clamp(1, SEQ_LENGTH)));
-    keys.or("quantize", summary.suggested_mode(matches!(location, Location::Gguf(_))));
-    let has_images = |converter: &&Converter| converter.pixel_multiple > 1;
-    if let Some(converter) = Converter::find(&summary.family).filter(has_images) {
-        keys.or("max_pixels", converter.nearest_fit(converter.max_pixels).to_vec());
-    }
-
-    // What is written must be what `build` accepts.
-    let project = keys.project(global, &root, &name)?;
-    let settings = &project.planner.file().targets()[0].settings;
-    converter_for(settings, &summary.family, Options::read(settings)?.max_pixels)?;
-    let text = build_file(&name, &summary, &keys)?;
-    if arguments.print || arguments.flags.dry_run {
-        answer(text.trim_end());
-        return Ok(());
-    }
-    let path = root.join(FILE_NAME);
-    match fs_err::File::create_new(&path) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-            let problem = Problem::new(format_args!("{} exists already", path.display()));
-            bail!(problem.help(format_args!("to add this model to it, append what --print prints")))
-        }
-        file => file?.write_all(text.as_bytes())?,
-    }
-    status("Created", format_args!("{FILE_NAME} with the target {name}; run `mlkiln build`"));
-    Ok(())
-}
-
-/// The keys of the flags, and of the words before them.
-fn given_keys(arguments: &Arguments) -> Result<Keys> {
-    let is_script = |word: &String| word.rsplit('/').next() == Some("llm_convert.py");
-    let mut words = arguments.words.clone();
-    if let [line] = &words[..]
-        && let Ok(split) = shell_words::split(line)
-        && split.iter().any(is_script)
-    {
-        words = split;
-    }
-    let pasted = match (words.iter().position(is_script), &words[..]) {
-        (Some(script), _) => &words[script + 1..],
-        (None, []) => &[],
-        (None, [_]) if arguments.flags.keys.get("model").is_none() => {
-            &[format!("--model={}", words[0])]
-        }
-        (None, _) => {
-            bail!(Problem::new("more than one model is named").help("name one, with or without -m"))
-        }
-    };
-    let pasted = Pasted::try_parse_from(pasted).map_err(|error| {
-        let text = error.to_string();
-        Problem::new(text.lines().next().unwrap_or_default().trim_start_matches("error: "))
-    })?;
-    if [&arguments.flags, &pasted.flags].iter().any(|flags| flags.out_dir.is_some()) {
-        warn("--out_dir is left out: a target's outputs go to out/NAME/");
-    }
-    Ok(arguments.flags.keys.with(&pasted.flags.keys))
-}
-
-fn build_file(name: &str, summary: &Summary, keys: &Keys) -> Result<String> {
-    let mut text = format!(
-        "# `mlkiln build` compiles this {} model into out/{name}/.\n\
-         # The keys are the long flags of llm_convert.py.\n\n{}\n",
-        summary.family,
-        header(name)
-    );
-    for key in llm_flags::keys() {
-        if let Some(value) = keys.get(key.name) {
-            writeln!(text, "# {}\n{} = {}", key.about, key.name, toml(value))?;
-        }
-    }
-    text.push('\n');
-    for key in llm_flags::keys().filter(|key| keys.get(key.name).is_none()) {
-        if let Some((_, example)) = EXAMPLES.iter().find(|row| row.0 == key.name) {
-            writeln!(text, "# {}\n# {} = {example}", key.about, key.name)?;
-        }
-    }
-    let table = header(name).replace(']', "");
-    write!(
-        text,
-        "\n# A variant is the same target but for some keys, and shares all work that it can.\n\
-         # {table}.variant.edge]\n# chip = \"bm1688\"\n"
-    )?;
-    Ok(text)
+    arguments.run(&Invocation::new(global, Execution::default()))
 }

@@ -1,10 +1,150 @@
 //! A kind's part of the commands that not every kind has.
+//!
+//! A kind brings its own flags and does the work. The command line adds the flags that all kinds
+//! share, such as `--jobs`. It lies above the kinds, so it lends them what they need as a [`Host`]
+//! and a [`Project`].
+
+use std::any::Any;
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use mlkiln_cache::Record;
+use mlkiln_graph::{NodeRef, Outcome, Visit};
+use serde::Serialize;
+
+use crate::Planner;
 
 /// What a kind can do besides being built.
 #[derive(Debug)]
-pub struct Commands {}
+pub struct Commands {
+    /// `mlkiln run`: a [`TargetCommand`] that is given one whole target.
+    pub run: Option<Part>,
+    /// `mlkiln verify`: a [`TargetCommand`].
+    pub verify: Option<Part>,
+    /// `mlkiln inspect`: a [`ModelCommand`].
+    pub inspect: Option<Part>,
+    /// `mlkiln init`: a [`ModelCommand`].
+    pub init: Option<Part>,
+    /// `mlkiln convert`: a [`ModelCommand`].
+    pub convert: Option<Part>,
+}
 
 impl Commands {
     /// For a kind that can only be built.
-    pub const NONE: Self = Self {};
+    pub const NONE: Self =
+        Self { run: None, verify: None, inspect: None, init: None, convert: None };
+}
+
+/// A [`TargetCommand`] or a [`ModelCommand`] whose `Parser` is `clap::Command` and whose `Parsed`
+/// is `clap::ArgMatches`. Its type is erased because the engine does not depend on clap.
+pub type Part = &'static (dyn Any + Send + Sync);
+
+/// A kind's part of a command that works on the targets of a Build.toml.
+///
+/// Any number of kinds may have a part in one command. It takes the flags of them all, and refuses
+/// a flag that no chosen target's kind has. Kinds that share a flag must declare it alike.
+pub struct TargetCommand<Parser, Parsed> {
+    /// Declares the kind's flags.
+    pub flags: fn(Parser) -> Parser,
+    /// Does the work for the selected targets of this kind.
+    pub run: RunOnTargets<Parsed>,
+}
+
+/// The type of [`TargetCommand::run`].
+pub type RunOnTargets<Parsed> = fn(&dyn Host, &mut dyn Project, &[Selected], &Parsed) -> Result<()>;
+
+/// A command that works on a model which its command line names, and reads no Build.toml. Only one
+/// kind may have each such command.
+pub struct ModelCommand<Parser, Parsed> {
+    /// Declares the command's arguments.
+    pub flags: fn(Parser) -> Parser,
+    /// Does the work.
+    pub run: fn(&dyn Host, &Parsed) -> Result<()>,
+}
+
+/// A target that a command line names.
+#[derive(Clone, Debug)]
+pub struct Selected {
+    /// The target's index in [`BuildFile::targets`](crate::BuildFile::targets).
+    pub target: usize,
+    /// The name or pattern after the slash in `TARGET/PIECES`. None stands for the whole target.
+    pub pieces: Option<String>,
+}
+
+/// What the command line does for a kind.
+pub trait Host {
+    /// The absolute folder that the paths of a [`ModelCommand`] start from.
+    fn folder(&self) -> Result<PathBuf>;
+
+    /// Opens a project in [`folder`](Self::folder) as if `text` were its Build.toml. Its pins are
+    /// kept in memory, so it writes no Build.lock.
+    fn open(&self, text: &str) -> Result<Box<dyn Project + '_>>;
+
+    /// Prints a line of the command's answer on standard output.
+    fn answer(&self, line: &dyn Display);
+
+    /// Prints a command's last status line, with the time that the command has taken.
+    fn finished(&self, verb: &str, subject: &str);
+
+    /// An error with its causes, in the words that the command line would show.
+    fn describe(&self, error: &anyhow::Error) -> String;
+}
+
+impl dyn Host + '_ {
+    /// Prints the command's answer as JSON.
+    pub fn answer_json(&self, value: &impl Serialize) -> Result<()> {
+        self.answer(&serde_json::to_string_pretty(value)?);
+        Ok(())
+    }
+}
+
+/// An open project, which builds with the command line's options, remotes and progress display.
+pub trait Project {
+    /// The project's targets, graph and cache.
+    fn planner(&self) -> &Planner;
+
+    /// Plans the target at this index, and saves the pins that it needs.
+    fn plan(&mut self, target: usize) -> Result<()>;
+
+    /// Builds targets and delivers them to `out/`, as `mlkiln build` does.
+    fn build(&mut self, targets: &[String]) -> Result<Vec<Visit>>;
+
+    /// Runs the graph up to `goals`. A node that fails is shown, and is no error here.
+    fn run(&self, goals: &[NodeRef], on_failure: OnFailure) -> Result<Outcome>;
+
+    /// Runs the graph up to `goal`, and gives its result. A node that fails is an error.
+    fn reach(&self, goal: NodeRef) -> Result<Arc<Record>>;
+
+    /// Ends a build whose outputs the kind has delivered itself: notes it for `--report`, keeps
+    /// the cache within its budget, and prints the summary. Fails unless the target is complete.
+    fn conclude(&self, delivery: Delivery) -> Result<()>;
+}
+
+/// What to do when a node fails, in addition to what the command line asks for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OnFailure {
+    /// Go on with all that does not depend on the failed node.
+    pub keep_going: bool,
+    /// Keep the folder of the failed command.
+    pub keep_folder: bool,
+}
+
+/// The outputs that a kind has written for a target, outside `out/`.
+#[derive(Debug)]
+pub struct Delivery {
+    /// The target's index.
+    pub target: usize,
+    /// Whether every goal was reached.
+    pub is_complete: bool,
+    /// The paths that were written, the main output first.
+    pub outputs: Vec<String>,
+    /// What became of each node.
+    pub visits: Vec<Visit>,
+}
+
+/// A number with its noun: `1 net`, `2 nets`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

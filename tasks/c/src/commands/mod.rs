@@ -1,5 +1,7 @@
 //! This kind's part of the commands.
 
+mod run;
+
 use mlkiln_plan::commands::Commands;
 
-pub(crate) const COMMANDS: Commands = Commands::NONE;
+pub(crate) const COMMANDS: Commands = Commands { run: Some(&run::COMMAND), ..Commands::NONE };

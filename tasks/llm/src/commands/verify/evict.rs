@@ -5,23 +5,19 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::Result;
 use mlkiln_exec::{check_interrupt, status};
 use mlkiln_graph::{NodeRef, Visit};
+use mlkiln_plan::commands::{OnFailure, Project};
 use mlkiln_tpu::Compiler;
 use mlkiln_tpu::verify::Subject;
 
 use super::choice::Chosen;
-use crate::execution::Execution;
-use crate::project::Project;
 
 /// Evicts the bmodels of `faulty`, their templates and packed weights, the other pieces of their
 /// targets that were linked from those, and the kernels that the checks used. `built` are the visits
 /// of the targets' build. Returns the ids of the nodes that were evicted.
-pub fn evict(
-    project: &Project,
-    execution: &Execution,
-    faulty: &[&Chosen],
-    built: &[Visit],
-) -> Result<Vec<String>> {
-    let (compiler, graph) = (Compiler::of(&project.planner)?, project.planner.graph());
+pub fn evict(project: &dyn Project, faulty: &[&Chosen], built: &[Visit]) -> Result<Vec<String>> {
+    let planner = project.planner();
+    let compiler = Compiler::of(planner)?;
+    let graph = planner.graph();
     let targets: BTreeSet<_> = faulty.iter().map(|piece| &piece.target).collect();
     let subjects: Vec<_> = targets.iter().flat_map(|target| compiler.subjects(target)).collect();
 
@@ -31,7 +27,8 @@ pub fn evict(
         sources.map(|source| graph.goal(subject.id(), source, |_| Ok(()))).collect()
     };
     let goals: Vec<_> = subjects.iter().map(goals_of).collect();
-    let outcome = execution.run(project, &goals.concat())?;
+    let outcome =
+        project.run(&goals.concat(), OnFailure { keep_going: true, keep_folder: false })?;
     check_interrupt()?;
     let sources_of = |goals: &[NodeRef]| -> HashSet<_> {
         goals.iter().filter_map(|goal| Some(outcome.reached.get(goal)?.digest())).collect()
@@ -51,14 +48,14 @@ pub fn evict(
     let mut evicted = Vec::new();
     for visit in bmodels.chain(outcome.visits.iter().filter(is_suspect)) {
         if let Some(key) = visit.key()
-            && project.store().evict(key)?
+            && planner.store().evict(key)?
         {
             status("Evicted", &visit.id);
             evicted.push(visit.id.to_string());
         }
     }
     for key in compiler.kernel_keys() {
-        project.store().evict(key)?;
+        planner.store().evict(key)?;
     }
     Ok(evicted)
 }

@@ -6,16 +6,19 @@
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use fs_err as fs;
+use jiff::ZonedDateTime;
+use jiff::civil::DateTime;
 use mlkiln_cache::{Content, Store, Tree, TreePath, ensure_space};
-use mlkiln_llm::Options;
 use mlkiln_tpu::Chip;
 use serde_json::{Map, Value};
 
+use crate::Options;
+
 const MLIR_FOLDER: &str = "tmp_mlir_analyse";
-/// The form of the time in a bmodel's name, with 0 for any digit.
-const TIME_FORM: &str = "00000000_000000";
+/// The local time in a bmodel's name.
+const TIME_FORMAT: &str = "%Y%m%d_%H%M%S";
 
 /// Where the files of one conversion go.
 pub struct Layout {
@@ -92,14 +95,16 @@ impl Layout {
             let time = name
                 .strip_prefix(&format!("{}_", self.stem))
                 .and_then(|rest| rest.strip_suffix(ending));
-            time.is_some_and(|time| time.replace(|c: char| c.is_ascii_digit(), "0") == TIME_FORM)
+            time.is_some_and(|time| DateTime::strptime(TIME_FORMAT, time).is_ok())
         };
         let entries = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let newest =
             entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(is_ours).max();
         match newest {
             Some(name) if holds(store, content, &self.folder.join(&name)) => Ok(name),
-            _ => Ok(format!("{}_{}{ending}", self.stem, local_time()?)),
+            _ => {
+                Ok(format!("{}_{}{ending}", self.stem, ZonedDateTime::now().strftime(TIME_FORMAT)))
+            }
         }
     }
 }
@@ -138,20 +143,4 @@ impl<R: Read> Write for Comparison<R> {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
-}
-
-/// Now, in [`TIME_FORM`].
-fn local_time() -> Result<String> {
-    // SAFETY: all zeroes is a valid `tm`, and both pointers outlive the call.
-    let (found, time) = unsafe {
-        let mut time: libc::tm = std::mem::zeroed();
-        (!libc::localtime_r(&libc::time(std::ptr::null_mut()), &mut time).is_null(), time)
-    };
-    ensure!(found, "cannot read the local time");
-    let libc::tm { tm_year, tm_mon, tm_mday, tm_hour, tm_min, tm_sec, .. } = time;
-    Ok(format!(
-        "{}{:02}{tm_mday:02}_{tm_hour:02}{tm_min:02}{tm_sec:02}",
-        tm_year + 1900,
-        tm_mon + 1
-    ))
 }

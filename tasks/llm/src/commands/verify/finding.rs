@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use mlkiln_graph::Visit;
+use mlkiln_plan::commands::Host;
 use mlkiln_tpu::verify::{Agreement, Differs, Emulation, Inaccurate};
 use serde::Serialize;
 
-use super::Arguments;
+use super::arguments::Arguments;
 use super::choice::Chosen;
-use crate::{console, exit};
 
 /// One entry of the JSON answer. A check that was not made, or did not finish, leaves nulls.
 #[derive(Serialize)]
@@ -15,7 +15,7 @@ pub struct Finding {
     target: String,
     piece: String,
     pub ok: bool,
-    /// The lowest among the outputs.
+    /// The lowest cosine among the piece's outputs.
     cosine: Option<f64>,
     min_cosine: f64,
     outputs: Vec<Agreement>,
@@ -28,8 +28,14 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn of(piece: &Chosen, visits: &[Visit], arguments: &Arguments) -> Result<Self> {
-        let (recompiled, emulated) = (piece.recompiled(visits), piece.emulated(visits));
+    pub fn of(
+        host: &dyn Host,
+        piece: &Chosen,
+        visits: &[Visit],
+        arguments: &Arguments,
+    ) -> Result<Self> {
+        let recompiled = piece.recompiled(visits);
+        let emulated = piece.emulated(visits);
         let differs = error_of(recompiled).and_then(anyhow::Error::downcast_ref::<Differs>);
         let inaccurate = error_of(emulated).and_then(anyhow::Error::downcast_ref::<Inaccurate>);
         let facts = emulated.and_then(|visit| visit.record.as_ref()).map(|record| record.facts());
@@ -52,7 +58,7 @@ impl Finding {
             same_as_recompiled: (passed(recompiled) || differs.is_some())
                 .then_some(differs.is_none()),
             differences: differs.map(|differs| differs.fields.clone()).unwrap_or_default(),
-            errors: errors.map(exit::describe).collect(),
+            errors: errors.map(|error| host.describe(error)).collect(),
             inaccurate: inaccurate.is_some(),
         })
     }
@@ -76,11 +82,11 @@ fn error_of(visit: Option<&Visit>) -> Option<&anyhow::Error> {
     Some(&visit?.failure.as_ref()?.error)
 }
 
-pub fn print(findings: &[Finding]) {
+pub fn print(host: &dyn Host, findings: &[Finding]) {
     let name = |finding: &Finding| format!("{}/{}", finding.target, finding.piece);
     let width = findings.iter().map(|finding| name(finding).chars().count()).max().unwrap_or(0);
     let row = |[piece, cosine, least, recompiled, result]: [&str; 5]| {
-        console::answer(format_args!(
+        host.answer(&format_args!(
             "{piece:width$}  {cosine:8}  {least:6}  {recompiled:10}  {result}"
         ));
     };

@@ -5,13 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
-use mlkiln_llm::KIND;
-use mlkiln_plan::{BuildFile, LockMode, Problem, Setting, Type};
+use mlkiln_plan::commands::{Host, Project};
+use mlkiln_plan::{Problem, Setting, Type};
 use serde_json::Value;
 
-use crate::cli::Global;
-use crate::grammar::GRAMMAR;
-use crate::project::Project;
+use crate::KIND;
 
 const SHORT: &[(&str, char)] = &[
     ("model", 'm'),
@@ -180,15 +178,10 @@ impl Keys {
         }
     }
 
-    /// A project in `root` whose one target, `name`, has these keys. It has no files of its own.
-    pub fn project(&self, global: &Global, root: &Path, name: &str) -> Result<Project> {
+    /// A project whose one target, `name`, has these keys. It has no files of its own.
+    pub fn project<'a>(&self, host: &'a dyn Host, name: &str) -> Result<Box<dyn Project + 'a>> {
         let lines = self.0.iter().map(|(key, value)| format!("{} = {}\n", key.name, toml(value)));
-        let text = format!("{}\n{}", header(name), lines.collect::<String>());
-        Project::new(
-            global,
-            BuildFile::from_text(root, "the command line", &text, GRAMMAR)?,
-            LockMode::InMemory,
-        )
+        host.open(&format!("{}\n{}", header(name), lines.collect::<String>()))
     }
 }
 
@@ -206,18 +199,6 @@ pub fn toml(value: &Value) -> String {
         }
         value => value.to_string().replace('\x7f', "\\u007f"),
     }
-}
-
-/// The folder that a command line's paths start from.
-pub fn root(global: &Global) -> Result<PathBuf> {
-    if !global.overrides.is_empty() {
-        bail!(
-            Problem::new("--set changes a Build.toml, and none is read").help("use the key's flag")
-        );
-    }
-    let folder = global.directory.as_deref().unwrap_or(Path::new("."));
-    let problem = |error| Problem::new(format_args!("cannot enter {}: {error}", folder.display()));
-    Ok(folder.canonicalize().map_err(problem)?)
 }
 
 /// What upstream names its files after: the last part of the model's path, in small letters.

@@ -3,16 +3,17 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, bail};
+use globset::{Glob, GlobMatcher};
 use mlkiln_graph::Visit;
-use mlkiln_plan::Problem;
+use mlkiln_plan::commands::Selected;
+use mlkiln_plan::{BuildFile, Problem};
 use mlkiln_tpu::Compiler;
 use mlkiln_tpu::verify::Subject;
 
-use crate::project::Project;
-
 /// Targets, each with the pattern for its pieces if one was given.
 pub struct Choice {
-    wanted: Vec<(String, Option<String>)>,
+    wanted: Vec<(String, Option<GlobMatcher>)>,
+    /// Whether a target without a pattern stands for all its pieces, and not for a sample.
     all: bool,
 }
 
@@ -23,22 +24,11 @@ pub struct Chosen {
 }
 
 impl Choice {
-    pub fn new(project: &Project, words: &[String], all: bool) -> Result<Self> {
-        let (file, mut wanted) = (project.planner.file(), Vec::new());
-        for word in words.iter().map(|word| word.trim_end_matches('/')) {
-            let (name, piece) = word.split_once('/').map_or((word, None), |(n, p)| (n, Some(p)));
-            let targets: Vec<_> =
-                file.select(&[name])?.into_iter().map(|index| &file.targets()[index]).collect();
-            let models = targets.iter().filter(|target| target.kind.name == mlkiln_llm::KIND.name);
-            let before = wanted.len();
-            wanted.extend(models.map(|target| (target.name().to_owned(), piece.map(String::from))));
-            if wanted.len() == before {
-                let problem = Problem::new(format_args!("`{name}` is no [llm] target"));
-                bail!(problem.help(
-                    "a [cnn] target is checked as it is built if it has a `test_input`, and a [c] \
-                     target if it has a `check`"
-                ));
-            }
+    pub fn new(file: &BuildFile, selected: &[Selected], all: bool) -> Result<Self> {
+        let mut wanted = Vec::new();
+        for Selected { target, pieces } in selected {
+            let pattern = pieces.as_deref().map(matcher).transpose()?;
+            wanted.push((file.targets()[*target].name().to_owned(), pattern));
         }
         Ok(Self { wanted, all })
     }
@@ -49,7 +39,8 @@ impl Choice {
 
     /// The pieces, each once. The targets must have been built.
     pub fn pieces(&self, compiler: &Compiler) -> Result<Vec<Chosen>> {
-        let (mut chosen, mut seen) = (Vec::new(), HashSet::new());
+        let mut chosen = Vec::new();
+        let mut seen = HashSet::new();
         for (target, pattern) in &self.wanted {
             let subjects = compiler.subjects(target);
             if subjects.is_empty() {
@@ -65,11 +56,12 @@ impl Choice {
                 alike.next() == Some(name) || alike.next_back() == Some(name)
             };
             let wanted = subjects.iter().filter(|subject| match pattern {
-                Some(pattern) => matches(pattern, subject.name()),
+                Some(pattern) => pattern.is_match(subject.name()),
                 None => self.all || is_first_or_last(subject.name()),
             });
             let wanted: Vec<_> = wanted.cloned().collect();
             if let (Some(pattern), []) = (pattern, &wanted[..]) {
+                let pattern = pattern.glob().glob();
                 let problem = Problem::new(format_args!("`{target}` has no piece `{pattern}`"));
                 bail!(problem.suggest(pattern, subjects.iter().map(Subject::name)));
             }
@@ -95,13 +87,12 @@ impl Chosen {
     }
 }
 
-/// `*` stands for any text.
-fn matches(pattern: &str, name: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
-    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = name.strip_prefix(start).and_then(|name| name.strip_suffix(end));
-    let after = |text, part| str::split_once(text, part).map(|(_, after)| after);
-    inner.and_then(|inner| middle.split('*').try_fold(inner, after)).is_some()
+fn matcher(pattern: &str) -> Result<GlobMatcher, Problem> {
+    let glob = Glob::new(pattern).map_err(|error| {
+        Problem::new(format_args!("`{pattern}` is no pattern: {}", error.kind()))
+            .help("name pieces as in `block_3`, `block_cache_*` or `block_[0-3]`")
+    })?;
+    Ok(glob.compile_matcher())
 }
 
 /// A piece's name without its layer: the same for `block_cache_3_1` and `block_cache_4_1`.
@@ -118,11 +109,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_star_stands_for_any_text_and_nothing_else_does() {
+    fn a_pattern_matches_whole_names() {
+        let matches = |pattern, name| matcher(pattern).unwrap().is_match(name);
         assert!(matches("block_1", "block_1") && !matches("block_1", "block_10"));
         assert!(matches("block_*", "block_cache_0") && matches("*", "vit"));
         assert!(matches("*cache*_1", "block_cache_1") && !matches("*cache*_1", "block_1"));
         assert!(!matches("vit*t", "vit"));
+        assert!(matches("block_[0-3]", "block_2") && !matches("block_[0-3]", "block_4"));
+        assert!(matcher("block_[0").is_err());
     }
 
     #[test]

@@ -1,0 +1,112 @@
+//! `mlkiln run`: builds a target as a program, and runs it on .npy files.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::{ArgMatches, Args, Command, FromArgMatches};
+use mlkiln_cache::{Record, Scratch, Store, write_atomically};
+use mlkiln_exec::status;
+use mlkiln_plan::Problem;
+use mlkiln_plan::commands::{Host, Project, Selected, TargetCommand, count};
+
+use crate::{Interface, Tensor, npy};
+
+pub const COMMAND: TargetCommand<Command, ArgMatches> =
+    TargetCommand { flags: Arguments::augment_args, run };
+
+/// How many values of an output are printed when no file is named for it.
+const PRINTED_VALUES: usize = 16;
+
+#[derive(Args)]
+struct Arguments {
+    /// A .npy file for each input, in order
+    #[arg(short, long, value_name = "FILE")]
+    input: Vec<PathBuf>,
+    /// A .npy file to write for each output, in order; the others are printed
+    #[arg(short, long, value_name = "FILE")]
+    output: Vec<PathBuf>,
+    /// Run N more times, and print their processor time
+    #[arg(long, value_name = "N")]
+    repeat: Option<NonZeroUsize>,
+}
+
+fn run(
+    host: &dyn Host,
+    project: &mut dyn Project,
+    selected: &[Selected],
+    given: &ArgMatches,
+) -> Result<()> {
+    let arguments = Arguments::from_arg_matches(given)?;
+    let inputs = arguments.input.iter().map(|path| read_input(path)).collect::<Result<Vec<_>>>()?;
+    let target = selected[0].target;
+    project.plan(target)?;
+    let planner = project.planner();
+    let settings = &planner.file().targets()[target].settings;
+    let program = crate::program(planner, settings)?;
+    let folder = planner.store().scratch().fresh_path();
+    let goal = planner.graph().goal(format!("{}:run", settings.name()), program, {
+        let folder = folder.clone();
+        move |finished| lay_out(finished.store(), finished.record(program)?, &folder)
+    });
+    let interface: Interface = project.reach(goal)?.facts()?;
+    let result = execute(host, &arguments, &interface, &folder, &inputs);
+    Scratch::remove(&folder);
+    result
+}
+
+/// The tensor in a .npy file, with the name that messages call it by.
+fn read_input(path: &Path) -> Result<(String, Tensor)> {
+    let name = path.display().to_string();
+    let tensor = std::fs::read(path).map_err(Into::into).and_then(|bytes| npy::read(&bytes));
+    let tensor = tensor.map_err(|error| Problem::new(format!("cannot read {name}: {error:#}")))?;
+    Ok((name, tensor))
+}
+
+/// Writes the built program's files into `folder`.
+fn lay_out(store: &Store, program: &Record, folder: &Path) -> Result<()> {
+    fs_err::create_dir_all(folder)?;
+    let mut files = program.outputs.iter();
+    files.try_for_each(|(path, content)| store.write_file(content, &folder.join(path)).map(drop))
+}
+
+fn execute(
+    host: &dyn Host,
+    arguments: &Arguments,
+    interface: &Interface,
+    folder: &Path,
+    inputs: &[(String, Tensor)],
+) -> Result<()> {
+    interface
+        .pack(inputs)
+        .map_err(|error| Problem::new(error).help("give one --input for each, in order"))?;
+    let made = count(interface.outputs.len(), "output");
+    let named = arguments.output.len();
+    ensure!(
+        named <= interface.outputs.len(),
+        Problem::new(format!("the model has {made}, but {named} are named"))
+    );
+    let repeat = arguments.repeat.map_or(0, NonZeroUsize::get);
+    let (outputs, mut times) = crate::execute(interface, folder, inputs, repeat)?;
+    for (number, tensor) in outputs.iter().enumerate() {
+        let ty = tensor.ty();
+        if let Some(path) = arguments.output.get(number) {
+            write_atomically(path, &npy::write(tensor))?;
+            status("Wrote", format_args!("{} ({ty})", path.display()));
+        } else {
+            let values: Vec<_> =
+                (0..ty.count().min(PRINTED_VALUES)).map(|at| tensor.get(at).to_string()).collect();
+            let more = if ty.count() > PRINTED_VALUES { ", ..." } else { "" };
+            host.answer(&format_args!("output {number}: {ty} [{}{more}]", values.join(", ")));
+        }
+    }
+    times.sort_by(f64::total_cmp);
+    if let Some(least) = times.first() {
+        let [least, median] = [*least, times[times.len() / 2]].map(|seconds| 1e3 * seconds);
+        host.answer(&format_args!(
+            "{}: median {median:.4} ms, least {least:.4} ms",
+            count(repeat, "run")
+        ));
+    }
+    Ok(())
+}
