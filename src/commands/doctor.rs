@@ -7,7 +7,7 @@ use clap::Args;
 use mlkiln_cache::{Size, free_space};
 use mlkiln_exec::find_program;
 use mlkiln_plan::{BuildFile, Lock, LockMode};
-use mlkiln_toolchain::{Installs, find_python, host};
+use mlkiln_toolchain::{Environment, Installs, ONNX_PYTHON, UPSTREAM, find_python, host};
 use serde::Serialize;
 use serde_json::json;
 
@@ -21,6 +21,9 @@ use crate::resources::available_memory;
 const LOW_DISK: u64 = 3_000_000_000;
 /// About what compiling a small model's embedding takes beside mlkiln.
 const LOW_MEMORY: u64 = 1_000_000_000;
+
+const NEED_UPSTREAM: &str = "bridged models, .pt2 models, [cnn] and `verify`";
+const NEED_ONNX: &str = "ONNX models in [c] and [lower]";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -61,7 +64,8 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
         Check::new("platform", Verdict::Error, platform()),
         Check::new("host tools", Verdict::Error, host_tools()),
         Check::new("pip", Verdict::Warning, pip()),
-        Check::new("python 3.10", Verdict::Warning, python()),
+        Check::new("python 3.10", Verdict::Warning, python(&UPSTREAM, NEED_UPSTREAM)),
+        Check::new("python 3.11", Verdict::Warning, python(&ONNX_PYTHON, NEED_ONNX)),
         Check::new(
             "sandbox",
             Verdict::Warning,
@@ -119,10 +123,10 @@ fn pip() -> Result<String> {
     found.context("toolchains are fetched with pip: install python3-pip, or use `mlkiln toolchain install --from WHEEL`")
 }
 
-fn python() -> Result<String> {
-    let found = find_python("3.10").context(
-        "not found; only bridged models, [cnn] and `verify` need it (see docs/toolchain.md)",
-    )?;
+/// Looks for the interpreter that `environment` is made from. `users` names what needs it.
+fn python(environment: &Environment, users: &str) -> Result<String> {
+    let found = find_python(environment.python)
+        .with_context(|| format!("not found; only {users} need it (see docs/toolchain.md)"))?;
     Ok(found.display().to_string())
 }
 

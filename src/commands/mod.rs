@@ -80,6 +80,9 @@ pub enum Command {
 
 impl Command {
     pub fn run(&self, global: &Global) -> Result<()> {
+        if matches!(self, Self::Plan(_) | Self::Explain(_) | Self::List(_) | Self::Graph(_)) {
+            mlkiln_toolchain::forbid_installs();
+        }
         match self {
             Self::Build(arguments) => build::run(global, arguments),
             Self::Init(arguments) => init::run(global, arguments),

@@ -8,8 +8,10 @@ use mlkiln_exec::Tool;
 use mlkiln_plan::{Planner, Problem, Section, Setting, Type};
 use serde::{Deserialize, Serialize};
 
+use crate::installed::Installed;
 use crate::lazy::lazy;
 use crate::package::is_version;
+use crate::permission::Forbidden;
 use crate::wheel::{Wheel, name_and_version};
 use crate::{CMAKE, Environment, Installs, Origin, PACKAGES, Package, Python, TPU_MLIR, existing};
 
@@ -51,15 +53,6 @@ pub const SECTION: Section = Section {
     ],
 };
 
-/// A tool for jobs to use. It is installed when the first of them runs.
-#[derive(Clone, Debug)]
-pub struct Installed {
-    /// Its identity and its root.
-    pub tool: Tool,
-    /// Its version; `local` for an existing install that does not say.
-    pub version: String,
-}
-
 #[derive(Serialize, Deserialize)]
 struct Pin {
     version: String,
@@ -89,11 +82,14 @@ pub fn wheel(planner: &Planner, package: &'static Package) -> Result<Installed> 
         let problem = |error: anyhow::Error| setting_problem(planner, package.name, &error);
         let origin = match choice(planner, package.name)? {
             Choice::Default => pinned(planner, &installs, package, None)?,
-            Choice::Version(version) => pinned(planner, &installs, package, Some(&version))?,
+            Choice::Version(version) => match pinned(planner, &installs, package, Some(&version)) {
+                Err(error) if error.is::<Forbidden>() => return Ok(unidentified(package, version)),
+                origin => origin?,
+            },
             Choice::Path(path) if path.extension().is_some_and(|end| end == "whl") => {
                 name_and_version(&path).map_err(problem)?;
                 let content = planner.files().file(&path).map_err(problem)?.digest();
-                let key = CacheKey::of("wheel 1", &(content, path.file_name()));
+                let key = CacheKey::of("wheel", &(crate::logic::MEMOS, content, path.file_name()));
                 let origin = planner
                     .store()
                     .memo(key, || Ok(Wheel::open(package, &path).map_err(problem)?.origin))?;
@@ -106,6 +102,19 @@ pub fn wheel(planner: &Planner, package: &'static Package) -> Result<Installed> 
         Ok(installs.tool(package, origin, None))
     });
     Ok(Installed::clone(&*installed?))
+}
+
+/// Stands for a version whose wheel has not been seen. It cannot run, so no cache holds a result
+/// under its identity.
+fn unidentified(package: &Package, version: String) -> Installed {
+    let name = package.name;
+    mlkiln_exec::warn(format_args!(
+        "{name} {version} is neither pinned nor installed, so all that uses it counts as not built; \
+         `mlkiln update {name}` or the next build downloads and pins it"
+    ));
+    let digest = Digest::of_value("unidentified wheel", &(name, &version));
+    let root = lazy(move || bail!("{name} is not installed; run `mlkiln update {name}`"));
+    Installed { tool: Tool::new(name, digest, root), version }
 }
 
 /// The project's Python environment for `environment`: the one that its variable or its key names,
@@ -176,7 +185,7 @@ impl Installs {
     }
 
     fn tool(self, package: &'static Package, origin: Origin, wheel: Option<PathBuf>) -> Installed {
-        let digest = Digest::of_value("wheel 1", &(&origin.sha256, package.root, package.omit));
+        let digest = Digest::of_value("wheel", &(&origin.sha256, package.root, package.omit));
         let version = origin.version.clone();
         let root = lazy(move || self.ensure(package, &origin, wheel.as_deref()));
         Installed { tool: Tool::new(package.name, digest, root).portable(), version }

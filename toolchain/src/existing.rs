@@ -11,7 +11,7 @@ use fs_err as fs;
 use mlkiln_cache::{Digest, Fetch, Files, Source, TreePath};
 use mlkiln_exec::Tool;
 
-use crate::Installed;
+use crate::installed::Installed;
 use crate::package::Package;
 
 /// The version of an install that does not say.
@@ -71,7 +71,7 @@ pub(crate) fn tool(
         contents.push(Digest::of_value("part", &digests));
         sources.extend(tree.into_values());
     }
-    let digest = Digest::of_value("existing install 1", &(name, contents, facts));
+    let digest = Digest::of_value("existing install", &(name, contents, facts));
     Ok(Tool::new(name, digest, Arc::new(Existing { root, sources })))
 }
 

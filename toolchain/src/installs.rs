@@ -17,9 +17,9 @@ use mlkiln_exec::Meter;
 
 use crate::manifest::{Damage, Manifest, Origin};
 use crate::package::Package;
-use crate::pip;
 use crate::unpack::Selection;
 use crate::wheel::{self, Wheel};
+use crate::{permission, pip};
 
 /// The folder that `MLKILN_TOOLCHAIN_DIR` names.
 #[derive(Clone, Debug)]
@@ -114,15 +114,27 @@ impl Installs {
             let sha256 = release.sha256.to_owned();
             return Ok(Origin { name: name.to_owned(), version: version.to_owned(), sha256 });
         }
+        if let Some(origin) = self.only_install_of(name, version)? {
+            return Ok(origin);
+        }
         let work = self.work(name, version)?;
-        if let [(_, only)] = &self.manifests(&format!("{name}-{version}-"))?[..] {
-            return Ok(only.origin.clone());
+        // Another build may have installed it while this one waited for the lock.
+        if let Some(origin) = self.only_install_of(name, version)? {
+            return Ok(origin);
         }
         let wheel = Wheel::open(package, &pip::download(package, version, &work.dir)?)?;
         if !matches!(self.state(&wheel.origin)?, State::Whole) {
             self.unpack(package, &wheel, &work)?;
         }
         Ok(wheel.origin)
+    }
+
+    /// The origin of the install of this version, unless there are several or none.
+    fn only_install_of(&self, name: &str, version: &str) -> Result<Option<Origin>> {
+        Ok(match &self.manifests(&format!("{name}-{version}-"))?[..] {
+            [(_, only)] => Some(only.origin.clone()),
+            _ => None,
+        })
     }
 
     /// The root of a whole install of `origin`, made from `wheel` or through pip if there is none.
@@ -213,7 +225,9 @@ impl Installs {
         Ok(fs::rename(new, root)?)
     }
 
+    /// Waits for the right to install. Every download and every install starts here.
     fn work(&self, name: &str, version: &str) -> Result<Work> {
+        permission::check(name, version)?;
         let dir = self.dir.join(".work").join(format!("{name}-{version}"));
         let lock = dir.with_added_extension("lock");
         let lock = mlkiln_exec::lock_file(&lock, &format!("another install of {name} {version}"))

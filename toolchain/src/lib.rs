@@ -8,19 +8,25 @@
 mod choice;
 mod existing;
 pub mod host;
+mod installed;
 mod installs;
 mod lazy;
 mod manifest;
 mod package;
+mod permission;
 mod pip;
 mod python;
 mod unpack;
 mod wheel;
 
-pub use choice::{Installed, SECTION, cmake, python, tpu_mlir, update, wheel};
+mlkiln_logic::include_digests!();
+
+pub use choice::{SECTION, cmake, python, tpu_mlir, update, wheel};
+pub use installed::Installed;
 pub use installs::{Installs, Listed};
 pub use manifest::Origin;
 pub use package::{CMAKE, PACKAGES, Package, Release, TORCH_MLIR, TPU_MLIR, TPU_MLIR_ENV};
+pub use permission::forbid_installs;
 pub use python::{
     ENVIRONMENTS, Environment, ONNX_PYTHON, Python, TORCH_PYTHON, UPSTREAM, find_python,
 };

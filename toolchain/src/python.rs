@@ -15,7 +15,7 @@ use sha2::{Digest as _, Sha256};
 use crate::installs::{Installs, Work};
 use crate::lazy::lazy;
 use crate::manifest::{Manifest, Origin};
-use crate::{existing, pip, wheel};
+use crate::{existing, pip};
 
 /// A set of Python packages that some kind of target needs.
 #[derive(Debug)]
@@ -96,7 +96,7 @@ impl Environment {
     pub fn managed(&'static self, installs: &Installs) -> Python {
         let version = pinned_version(self.requirements, self.packages[0]).unwrap_or("0").to_owned();
         let origin = origin(self.name, &version, &[self.python, self.requirements], self.omit);
-        let digest = Digest::of_value("python environment 1", &origin);
+        let digest = Digest::of_value("python environment", &origin);
         let site_packages = format!("lib/python{}/site-packages", self.python);
         let (shelf, site) = (installs.clone(), site_packages.clone());
         let root = lazy(move || {
@@ -207,17 +207,12 @@ impl Python {
         self.site_packages.split('/').find_map(|part| part.strip_prefix("python")).unwrap_or("3")
     }
 
-    /// A path below `site-packages`, for a job.
-    pub fn package_path(&self, relative: &str) -> Text {
-        self.tool.path(&format!("{}/{relative}", self.site_packages))
-    }
-
     /// Further packages that only some targets need, in a folder of their own to put on
     /// `PYTHONPATH`. `requirements` is as in [`Environment`]; the one called `name` gives the version.
     pub fn extra(&self, name: &'static str, requirements: &'static str) -> Tool {
         let version = pinned_version(requirements, name).unwrap_or("0");
         let origin = origin(name, version, &[self.minor(), requirements], &[]);
-        let digest = Digest::of_value("python packages 1", &origin);
+        let digest = Digest::of_value("python packages", &origin);
         let python = self.clone();
         let root = lazy(move || {
             python.installs.ensure_with(&origin, |work| {
@@ -234,8 +229,10 @@ impl Python {
     }
 }
 
+/// The hash names the folder of an install, so a change in how it is made would leave every
+/// existing install unused.
 fn origin(name: &str, version: &str, texts: &[&str], omit: &[&str]) -> Origin {
-    let sha256 = wheel::hex(&Sha256::digest([texts, omit].concat().join("\n")));
+    let sha256 = hex::encode(Sha256::digest([texts, omit].concat().join("\n")));
     Origin { name: name.to_owned(), version: version.to_owned(), sha256 }
 }
 
@@ -271,4 +268,18 @@ pub fn find_python(version: &str) -> Option<PathBuf> {
         .map(|dir| dir.join(&name))
         .filter(|p| p.is_file())
         .find(works)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_environment_is_named_by_the_hash_of_its_lines() {
+        let origin = origin("python", "1", &["3.10", "a==1\n"], &["libc.so.6"]);
+        assert_eq!(
+            origin.sha256,
+            "32c2b8bfb9904dde707c21427661770df44df47fe4c9d26d1d10492104b7619d"
+        );
+    }
 }

@@ -31,7 +31,7 @@ impl Wheel {
         while let count @ 1.. = file.read(&mut buffer)? {
             hasher.update(&buffer[..count]);
         }
-        let origin = Origin { name, version, sha256: hex(&hasher.finalize()) };
+        let origin = Origin { name, version, sha256: hex::encode(hasher.finalize()) };
         Ok(Wheel { path: path.to_owned(), origin })
     }
 }
@@ -54,8 +54,4 @@ pub(crate) fn name_and_version(path: &Path) -> Result<(String, String)> {
     parse().with_context(|| {
         format!("{} is not named as a wheel is, NAME-VERSION-TAGS.whl", path.display())
     })
-}
-
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
