@@ -17,9 +17,9 @@ use crate::exit::{FAILED, Shown};
 use crate::project::{self, open_store};
 use crate::resources::available_memory;
 
-/// About what the toolchain and one small model take.
+/// Less free space than this is warned of. The toolchain and one small model take about as much.
 const LOW_DISK: u64 = 3_000_000_000;
-/// About what compiling a small model's embedding takes beside mlkiln.
+/// Less memory than this is warned of. Compiling a small model's embedding takes about as much.
 const LOW_MEMORY: u64 = 1_000_000_000;
 
 const NEED_UPSTREAM: &str = "bridged models, .pt2 models, [cnn] and `verify`";
@@ -96,7 +96,8 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
 }
 
 fn platform() -> Result<String> {
-    let (system, processor) = (std::env::consts::OS, std::env::consts::ARCH);
+    let system = std::env::consts::OS;
+    let processor = std::env::consts::ARCH;
     ensure!(
         processor == "x86_64",
         "Sophgo's compiler runs only on x86-64, and this is {processor}"

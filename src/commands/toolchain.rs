@@ -86,7 +86,8 @@ fn list(installs: &Installs, json: bool) -> Result<()> {
         status("Empty", format_args!("nothing is installed in {}", installs.dir().display()));
     }
     for install in listed {
-        let (origin, size) = (&install.origin, Size(install.size).to_string());
+        let origin = &install.origin;
+        let size = Size(install.size).to_string();
         let damage = install.damage.map(|damage| format!("  (altered: {damage})"));
         answer(format_args!(
             "{:<12} {:<10} {:.12} {size:>9}  {}{}",

@@ -5,60 +5,29 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use mlkiln_cache::{CacheKey, Digest};
 use mlkiln_exec::Tool;
-use mlkiln_plan::{Planner, Problem, Section, Setting, Type};
+use mlkiln_plan::{Planner, Problem};
 use serde::{Deserialize, Serialize};
 
+use crate::environment::Environment;
+use crate::existing;
 use crate::installed::Installed;
+use crate::installs::Installs;
 use crate::lazy::lazy;
-use crate::package::is_version;
+use crate::manifest::Origin;
+use crate::package::{CMAKE, PACKAGES, Package, TPU_MLIR, is_version};
 use crate::permission::Forbidden;
+use crate::python::Python;
+use crate::section::SECTION;
 use crate::wheel::{Wheel, name_and_version};
-use crate::{CMAKE, Environment, Installs, Origin, PACKAGES, Package, Python, TPU_MLIR, existing};
 
-/// `[toolchain]`.
-pub const SECTION: Section = Section {
-    name: "toolchain",
-    about: "The outside tools to build with, where the defaults will not do.",
-    keys: &[
-        Setting::new(
-            "tpu_mlir",
-            Type::Text,
-            "A version of tpu_mlir, a wheel of it, or the folder of an install.",
-        ),
-        Setting::new(
-            "cmake",
-            Type::Text,
-            "A version of CMake, a wheel of it, or the prefix of an install.",
-        ),
-        Setting::new(
-            "python",
-            Type::Text,
-            "An existing Python environment that has tpu_mlir and its dependencies.",
-        ),
-        Setting::new(
-            "torch_mlir",
-            Type::Text,
-            "A version of torch-mlir, a wheel of it, or the Python environment that holds it.",
-        ),
-        Setting::new(
-            "onnx_python",
-            Type::Text,
-            "An existing Python environment that has onnx and onnxruntime.",
-        ),
-        Setting::new(
-            "torch_python",
-            Type::Text,
-            "An existing Python environment that has torch, to read .pt2 files with.",
-        ),
-    ],
-};
-
+/// A wheel's entry in Build.lock.
 #[derive(Serialize, Deserialize)]
 struct Pin {
     version: String,
     sha256: String,
 }
 
+/// What `[toolchain]` says of one package.
 enum Choice {
     Default,
     Version(String),
@@ -138,7 +107,8 @@ pub fn python(planner: &Planner, environment: &'static Environment) -> Result<Py
 }
 
 impl Environment {
-    /// Whether its variable or its key names an existing environment.
+    /// Whether the user names an environment of their own for this one, in `[toolchain]` or in
+    /// a variable.
     pub fn is_chosen(&self, planner: &Planner) -> bool {
         std::env::var_os(self.variable()).is_some_and(|path| !path.is_empty())
             || planner.section(SECTION.name).has(self.name)
@@ -151,7 +121,8 @@ impl Environment {
 
 /// Pins anew each package that the project may use and that `chosen` accepts.
 pub fn update(planner: &Planner, chosen: impl Fn(&str) -> bool) -> Result<()> {
-    let (lock, installs) = (planner.lock(), Installs::from_env()?);
+    let lock = planner.lock();
+    let installs = Installs::from_env()?;
     for package in PACKAGES.iter().filter(|package| chosen(package.name)) {
         let name = package.name;
         let used =
@@ -184,6 +155,7 @@ impl Installs {
         self.ensure(package, &self.identify(package, version)?, None)
     }
 
+    /// The tool that is installed from `origin` when a job first needs it.
     fn tool(self, package: &'static Package, origin: Origin, wheel: Option<PathBuf>) -> Installed {
         let digest = Digest::of_value("wheel", &(&origin.sha256, package.root, package.omit));
         let version = origin.version.clone();
@@ -208,7 +180,8 @@ fn pinned(
     package: &Package,
     wanted: Option<&str>,
 ) -> Result<Origin> {
-    let (lock, name) = (planner.lock(), package.name);
+    let lock = planner.lock();
+    let name = package.name;
     let pin = lock.get::<Pin>(SECTION.name, name)?;
     if pin.is_some_and(|pin| wanted.is_some_and(|wanted| wanted != pin.version)) {
         lock.remove(SECTION.name, name)?;

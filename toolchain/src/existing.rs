@@ -13,6 +13,7 @@ use mlkiln_exec::Tool;
 
 use crate::installed::Installed;
 use crate::package::Package;
+use crate::prefix::{distributions, site_packages, version_in};
 
 /// The version of an install that does not say.
 const UNKNOWN_VERSION: &str = "local";
@@ -60,7 +61,8 @@ pub(crate) fn tool(
     facts: &[String],
     files: &Files,
 ) -> Result<Tool> {
-    let (mut contents, mut sources) = (Vec::new(), Vec::new());
+    let mut contents = Vec::new();
+    let mut sources = Vec::new();
     for part in parts {
         let tree = if part.is_dir() {
             files.tree(part, |path| !path.ends_with("__pycache__"))?
@@ -73,35 +75,4 @@ pub(crate) fn tool(
     }
     let digest = Digest::of_value("existing install", &(name, contents, facts));
     Ok(Tool::new(name, digest, Arc::new(Existing { root, sources })))
-}
-
-/// The folders in which pip installs for the Python whose prefix is `prefix`.
-pub(crate) fn site_packages(prefix: &Path) -> Vec<PathBuf> {
-    let pythons = ["local/lib", "lib"].into_iter().flat_map(|lib| entries(&prefix.join(lib)));
-    let pythons = pythons.filter(|path| name_of(path).starts_with("python3"));
-    let sites = pythons.flat_map(|dir| [dir.join("site-packages"), dir.join("dist-packages")]);
-    sites.filter(|site| site.is_dir()).collect()
-}
-
-/// `NAME-VERSION` of each distribution in `site`, sorted.
-pub(crate) fn distributions(site: &Path) -> Vec<String> {
-    let name = |path: PathBuf| Some(name_of(&path).strip_suffix(".dist-info")?.to_lowercase());
-    entries(site).into_iter().filter_map(name).collect()
-}
-
-pub(crate) fn version_in(distributions: &[String], name: &str) -> Option<String> {
-    let version = |entry: &String| Some(entry.strip_prefix(name)?.strip_prefix('-')?.to_owned());
-    distributions.iter().find_map(version)
-}
-
-/// What `dir` holds, sorted; nothing if it cannot be read.
-pub(crate) fn entries(dir: &Path) -> Vec<PathBuf> {
-    let found = std::fs::read_dir(dir).into_iter().flatten().flatten();
-    let mut paths: Vec<_> = found.map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
-}
-
-fn name_of(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }

@@ -30,14 +30,14 @@ pub struct Installs {
 /// One install, as `mlkiln toolchain list` shows it.
 #[derive(Debug, serde::Serialize)]
 pub struct Listed {
-    /// What it was made from.
+    /// What the install was made from.
     #[serde(flatten)]
     pub origin: Origin,
-    /// Its root.
+    /// The install's folder.
     pub path: PathBuf,
-    /// Its size in bytes.
+    /// The size of the install's files, in bytes.
     pub size: u64,
-    /// How it differs from what was installed, if it does.
+    /// How the folder differs from what was installed, if it does.
     pub damage: Option<String>,
 }
 
@@ -48,15 +48,15 @@ pub(crate) enum State {
 }
 
 /// The sole right to install one version of one package, with an empty scratch folder.
-pub(crate) struct Work {
-    pub dir: PathBuf,
+pub(crate) struct InstallLock {
+    pub scratch: PathBuf,
     _lock: std::fs::File,
 }
 
-impl Drop for Work {
+impl Drop for InstallLock {
     fn drop(&mut self) {
         // What cannot be removed now is removed by the next holder of the lock.
-        fs::remove_dir_all(&self.dir).ok();
+        fs::remove_dir_all(&self.scratch).ok();
     }
 }
 
@@ -71,7 +71,7 @@ impl Installs {
         Installs { dir }
     }
 
-    /// The folder itself.
+    /// The folder that holds the installs.
     pub fn dir(&self) -> &Path {
         &self.dir
     }
@@ -107,7 +107,7 @@ impl Installs {
         Ok(origin)
     }
 
-    /// Learns the hash of a version: from the table, from an install, or by installing it.
+    /// Learns the hash of a version: from the table of packages, from an install, or by installing it.
     pub(crate) fn identify(&self, package: &Package, version: &str) -> Result<Origin> {
         let name = package.name;
         if let Some(release) = package.release(version) {
@@ -117,14 +117,14 @@ impl Installs {
         if let Some(origin) = self.only_install_of(name, version)? {
             return Ok(origin);
         }
-        let work = self.work(name, version)?;
+        let held = self.lock(name, version)?;
         // Another build may have installed it while this one waited for the lock.
         if let Some(origin) = self.only_install_of(name, version)? {
             return Ok(origin);
         }
-        let wheel = Wheel::open(package, &pip::download(package, version, &work.dir)?)?;
+        let wheel = Wheel::open(package, &pip::download(package, version, &held.scratch)?)?;
         if !matches!(self.state(&wheel.origin)?, State::Whole) {
-            self.unpack(package, &wheel, &work)?;
+            self.unpack(package, &wheel, &held)?;
         }
         Ok(wheel.origin)
     }
@@ -144,11 +144,11 @@ impl Installs {
         origin: &Origin,
         wheel: Option<&Path>,
     ) -> Result<PathBuf> {
-        self.ensure_with(origin, |work| {
+        self.ensure_with(origin, |held| {
             let Origin { name, version, sha256 } = origin;
             let path = match wheel {
                 Some(path) => path.to_owned(),
-                None => pip::download(package, version, &work.dir)?,
+                None => pip::download(package, version, &held.scratch)?,
             };
             let wheel = Wheel::open(package, &path)?;
             ensure!(
@@ -159,7 +159,7 @@ impl Installs {
                  `mlkiln toolchain install --from WHEEL`",
                 wheel.origin.sha256
             );
-            self.unpack(package, &wheel, work)
+            self.unpack(package, &wheel, held)
         })
     }
 
@@ -167,7 +167,7 @@ impl Installs {
     pub(crate) fn ensure_with(
         &self,
         origin: &Origin,
-        install: impl FnOnce(&Work) -> Result<()>,
+        install: impl FnOnce(&InstallLock) -> Result<()>,
     ) -> Result<PathBuf> {
         let root = self.root(origin);
         // Without the lock, an error may only mean that another build is replacing the install.
@@ -179,7 +179,7 @@ impl Installs {
             "{} is published for Linux on x86-64 only",
             origin.name
         );
-        let work = self.work(&origin.name, &origin.version)?;
+        let held = self.lock(&origin.name, &origin.version)?;
         match self.state(origin)? {
             State::Whole => return Ok(root),
             State::Absent => {}
@@ -189,7 +189,7 @@ impl Installs {
                 root.display()
             )),
         }
-        install(&work)?;
+        install(&held)?;
         Ok(root)
     }
 
@@ -205,7 +205,7 @@ impl Installs {
         })
     }
 
-    fn unpack(&self, package: &Package, wheel: &Wheel, work: &Work) -> Result<()> {
+    fn unpack(&self, package: &Package, wheel: &Wheel, held: &InstallLock) -> Result<()> {
         let Origin { name, version, .. } = &wheel.origin;
         let selection = Selection::new(&wheel.path, package.root, package.omit)?;
         if let Some(missing) = package.programs.iter().find(|path| !selection.contains(path)) {
@@ -213,20 +213,20 @@ impl Installs {
         }
         let root = self.root(&wheel.origin);
         mlkiln_exec::status("Installing", format_args!("{name} {version} in {}", root.display()));
-        mlkiln_cache::ensure_space(&work.dir, selection.size())?;
+        mlkiln_cache::ensure_space(&held.scratch, selection.size())?;
         let meter = Meter::new(&format!("{name} {version}"), Some(selection.size()));
-        let new = work.dir.join("new");
+        let new = held.scratch.join("new");
         let hashes = selection.unpack(&new, &|bytes| {
             meter.advance(bytes);
             Ok(mlkiln_exec::check_interrupt()?)
         })?;
         Manifest::create(&new, wheel.origin.clone(), &hashes)?;
-        work.discard(&root)?;
+        held.discard(&root)?;
         Ok(fs::rename(new, root)?)
     }
 
     /// Waits for the right to install. Every download and every install starts here.
-    fn work(&self, name: &str, version: &str) -> Result<Work> {
+    fn lock(&self, name: &str, version: &str) -> Result<InstallLock> {
         permission::check(name, version)?;
         let dir = self.dir.join(".work").join(format!("{name}-{version}"));
         let lock = dir.with_added_extension("lock");
@@ -238,7 +238,7 @@ impl Installs {
             fs::remove_dir_all(&dir)?;
         }
         fs::create_dir(&dir)?;
-        Ok(Work { dir, _lock: lock })
+        Ok(InstallLock { scratch: dir, _lock: lock })
     }
 
     /// The installs whose folder's name starts with `prefix`.
@@ -261,11 +261,11 @@ impl Installs {
     }
 }
 
-impl Work {
-    /// Takes `path` away in one step, if it exists.
+impl InstallLock {
+    /// Moves `path`, if it exists, into the scratch folder, so that it vanishes in one step.
     pub fn discard(&self, path: &Path) -> Result<()> {
         if path.symlink_metadata().is_ok() {
-            fs::rename(path, self.dir.join("old"))?;
+            fs::rename(path, self.scratch.join("old"))?;
         }
         Ok(())
     }

@@ -6,27 +6,32 @@
 //! install; one that differs is made again, and never runs under the old identity.
 
 mod choice;
+mod environment;
 mod existing;
 pub mod host;
 mod installed;
 mod installs;
+mod interpreter;
 mod lazy;
 mod manifest;
 mod package;
 mod permission;
 mod pip;
+mod prefix;
 mod python;
+mod section;
 mod unpack;
 mod wheel;
 
 mlkiln_logic::include_digests!();
 
-pub use choice::{SECTION, cmake, python, tpu_mlir, update, wheel};
+pub use choice::{cmake, python, tpu_mlir, update, wheel};
+pub use environment::{ENVIRONMENTS, Environment, ONNX_PYTHON, TORCH_PYTHON, UPSTREAM};
 pub use installed::Installed;
 pub use installs::{Installs, Listed};
+pub use interpreter::find_python;
 pub use manifest::Origin;
 pub use package::{CMAKE, PACKAGES, Package, Release, TORCH_MLIR, TPU_MLIR, TPU_MLIR_ENV};
 pub use permission::forbid_installs;
-pub use python::{
-    ENVIRONMENTS, Environment, ONNX_PYTHON, Python, TORCH_PYTHON, UPSTREAM, find_python,
-};
+pub use python::Python;
+pub use section::SECTION;

@@ -22,7 +22,7 @@ const FILE: &str = ".manifest-v1";
 pub struct Origin {
     /// The package or environment.
     pub name: String,
-    /// Its version.
+    /// The version of the package, or of an environment's main package.
     pub version: String,
     /// The SHA-256 of the wheel, or of an environment's requirements.
     pub sha256: String,
@@ -33,18 +33,19 @@ pub(crate) struct Manifest {
     pub origin: Origin,
     /// The boot during which the files were written, until a later boot has found them whole.
     written_in: Option<String>,
-    files: BTreeMap<PathBuf, Record>,
+    files: BTreeMap<PathBuf, InstalledFile>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct InstalledFile {
     stamp: Stamp,
     content: [u8; 32],
 }
 
+/// What `stat` tells of a file. While it stays the same, the content is taken to be unchanged.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 struct Stamp {
-    kind: Kind,
+    kind: FileType,
     inode: u64,
     size: u64,
     modified: (i64, i64),
@@ -52,7 +53,7 @@ struct Stamp {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum Kind {
+enum FileType {
     File,
     Program,
     Link,
@@ -85,7 +86,7 @@ impl Manifest {
                 Some(content) => *content,
                 None => hash(&dir.join(&name), stamp.kind)?,
             };
-            files.insert(name, Record { stamp, content });
+            files.insert(name, InstalledFile { stamp, content });
         }
         Manifest { origin, written_in: Some(boot_id()), files }.save(dir)
     }
@@ -155,9 +156,9 @@ fn scan(dir: &Path) -> Result<BTreeMap<PathBuf, Stamp>> {
         }
         let meta = fs::symlink_metadata(entry.path())?;
         let kind = match (meta.is_symlink(), meta.mode() & 0o100 != 0) {
-            (true, _) => Kind::Link,
-            (false, true) => Kind::Program,
-            (false, false) => Kind::File,
+            (true, _) => FileType::Link,
+            (false, true) => FileType::Program,
+            (false, false) => FileType::File,
         };
         let stamp = Stamp {
             kind,
@@ -171,9 +172,9 @@ fn scan(dir: &Path) -> Result<BTreeMap<PathBuf, Stamp>> {
     Ok(found)
 }
 
-fn hash(path: &Path, kind: Kind) -> Result<[u8; 32]> {
+fn hash(path: &Path, kind: FileType) -> Result<[u8; 32]> {
     let mut hasher = blake3::Hasher::new();
-    if kind == Kind::Link {
+    if kind == FileType::Link {
         hasher.update(fs::read_link(path)?.as_os_str().as_bytes());
     } else {
         hasher.update_reader(fs::File::open(path)?).context("cannot check an installed file")?;
@@ -181,6 +182,7 @@ fn hash(path: &Path, kind: Kind) -> Result<[u8; 32]> {
     Ok(hasher.finalize().into())
 }
 
+/// Whether the file last changed long enough ago that a further write must change its times.
 fn is_settled(stamp: &Stamp) -> bool {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     u64::try_from(stamp.changed.0).is_ok_and(|changed| changed + 2 < now)

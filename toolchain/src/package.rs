@@ -4,9 +4,10 @@
 /// A tool that comes as a wheel and runs without being installed by pip.
 #[derive(Debug)]
 pub struct Package {
-    /// Its name for pip, with `_` for `-`, as in a wheel's file name; also its key in `[toolchain]`.
+    /// The name for pip, with `_` for `-` as in a wheel's file name. It is also the package's key
+    /// in `[toolchain]`.
     pub name: &'static str,
-    /// The kinds of target that may use it, for which `mlkiln update` pins it.
+    /// The kinds of target that may use the package. `mlkiln update` pins it if there is one.
     pub kinds: &'static [&'static str],
     /// The wheels that mlkiln is tested with. The first is the default.
     pub releases: &'static [Release],
@@ -25,7 +26,7 @@ pub struct Package {
 /// One published wheel, for Linux on x86-64.
 #[derive(Debug)]
 pub struct Release {
-    /// Its version.
+    /// The package's version.
     pub version: &'static str,
     /// The SHA-256 of the file.
     pub sha256: &'static str,

@@ -26,7 +26,8 @@ pub(crate) fn download(package: &Package, version: &str, scratch: &Path) -> Resu
              `apt install python3-pip`\n{fallback}"
         );
     };
-    let (wheels, temp) = (scratch.join("wheels"), scratch.join("temp"));
+    let wheels = scratch.join("wheels");
+    let temp = scratch.join("temp");
     fs::create_dir_all(&temp)?;
     pip.args(["download", "--no-deps", "--only-binary=:all:", "--python-version", package.python])
         .args(QUIET)
@@ -38,7 +39,8 @@ pub(crate) fn download(package: &Package, version: &str, scratch: &Path) -> Resu
     let megabytes = size.map(|size| format!(" ({} MB)", size.div_ceil(1_000_000)));
     let label = format!("{name} {version}");
     mlkiln_exec::status("Downloading", format_args!("{label}{}", megabytes.unwrap_or_default()));
-    let (meter, shown) = (Meter::new(&label, size), AtomicU64::new(0));
+    let meter = Meter::new(&label, size);
+    let shown = AtomicU64::new(0);
     let tick = || {
         let done = largest_file(&temp);
         meter.advance(done.saturating_sub(shown.fetch_max(done, Ordering::Relaxed)));
@@ -58,7 +60,8 @@ pub(crate) fn install(
     target: Option<&Path>,
     scratch: &Path,
 ) -> Result<()> {
-    let (list, temp) = (scratch.join("requirements.txt"), scratch.join("temp"));
+    let list = scratch.join("requirements.txt");
+    let temp = scratch.join("temp");
     fs::write(&list, requirements)?;
     fs::create_dir_all(&temp)?;
     let mut pip = Command::new(python);
@@ -73,6 +76,7 @@ pub(crate) fn install(
 /// The flags that keep pip from asking or drawing anything.
 const QUIET: [&str; 3] = ["--no-input", "--disable-pip-version-check", "--progress-bar=off"];
 
+/// The first way of starting pip that works on this machine.
 fn find() -> Option<Command> {
     let ways: [(&str, &[&str]); 4] =
         [("python3", &["-m", "pip"]), ("pip3", &[]), ("pip", &[]), ("python", &["-m", "pip"])];
@@ -111,6 +115,7 @@ pub(crate) fn run(command: &mut Command, log: &Path, tick: &(dyn Fn() + Sync)) -
     Ok(())
 }
 
+/// The size of the largest file below `dir`, which is how far a download has come.
 fn largest_file(dir: &Path) -> u64 {
     let files = walkdir::WalkDir::new(dir).into_iter().flatten();
     files.filter_map(|file| Some(file.metadata().ok()?.len())).max().unwrap_or(0)

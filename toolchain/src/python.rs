@@ -3,8 +3,8 @@
 //! An environment is identified by its list of requirements, so it has an identity before it exists.
 //! Like every install, it is compared with its manifest before a build uses it.
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use fs_err as fs;
@@ -12,75 +12,17 @@ use mlkiln_cache::{Digest, Files};
 use mlkiln_exec::{Text, Tool};
 use sha2::{Digest as _, Sha256};
 
-use crate::installs::{Installs, Work};
+use crate::environment::Environment;
+use crate::installs::{InstallLock, Installs};
+use crate::interpreter::find_python;
 use crate::lazy::lazy;
 use crate::manifest::{Manifest, Origin};
-use crate::{existing, pip};
-
-/// A set of Python packages that some kind of target needs.
-#[derive(Debug)]
-pub struct Environment {
-    /// Its key in `[toolchain]`. In capitals and after `MLKILN_`, it is also a variable. Either can
-    /// name an existing environment to use instead.
-    pub name: &'static str,
-    /// Ends the sentence "It is needed to".
-    pub purpose: &'static str,
-    /// The Python version, such as `3.10`.
-    pub python: &'static str,
-    /// What `pip freeze` prints. It is installed as it is: no dependency is looked for.
-    pub requirements: &'static str,
-    /// About how many bytes it takes on disk.
-    pub size: u64,
-    /// The packages that do the work, with `_` for `-`. The first gives the version. An existing
-    /// environment must have them all, and is identified by their files and the others' versions.
-    pub packages: &'static [&'static str],
-    /// Files below `site-packages` that are deleted.
-    pub omit: &'static [&'static str],
-}
-
-/// What tpu_mlir's own converters and tools run in.
-pub static UPSTREAM: Environment = Environment {
-    name: "python",
-    purpose: "run tpu_mlir's own converters and tools",
-    python: "3.10",
-    requirements: include_str!("upstream.txt"),
-    size: 6_500_000_000,
-    packages: &["tpu_mlir", "transformers"],
-    omit: &[
-        "tpu_mlir/lib/third_party/libc.so.6",
-        "tpu_mlir/lib/third_party/libm.so.6",
-        "tpu_mlir/lib/third_party/libpthread.so.0",
-    ],
-};
-
-/// What ONNX models are imported in, and run in for a reference. Its Python is the one that
-/// [`TORCH_MLIR`](crate::TORCH_MLIR) is built for.
-pub static ONNX_PYTHON: Environment = Environment {
-    name: "onnx_python",
-    purpose: "read and run ONNX models",
-    python: "3.11",
-    requirements: include_str!("onnx.txt"),
-    size: 250_000_000,
-    packages: &["onnx", "onnxruntime"],
-    omit: &[],
-};
-
-/// The user's own environment with torch. If they [choose](Environment::is_chosen) none,
-/// [`UPSTREAM`] serves.
-pub static TORCH_PYTHON: Environment = Environment {
-    name: "torch_python",
-    purpose: "read torch.export programs",
-    packages: &["torch"],
-    ..UPSTREAM
-};
-
-/// Every environment that `[toolchain]` and `mlkiln toolchain install` can name.
-pub static ENVIRONMENTS: &[&Environment] = &[&UPSTREAM, &ONNX_PYTHON];
+use crate::{existing, pip, prefix};
 
 /// An environment for jobs to use. A job must list [`tool`](Self::tool).
 #[derive(Clone, Debug)]
 pub struct Python {
-    /// Its prefix, the folder that holds `bin` and `lib`.
+    /// The environment as a tool. Its root is the prefix, the folder that holds `bin` and `lib`.
     pub tool: Tool,
     /// The version of the first of [`Environment::packages`].
     pub version: String,
@@ -98,11 +40,14 @@ impl Environment {
         let origin = origin(self.name, &version, &[self.python, self.requirements], self.omit);
         let digest = Digest::of_value("python environment", &origin);
         let site_packages = format!("lib/python{}/site-packages", self.python);
-        let (shelf, site) = (installs.clone(), site_packages.clone());
-        let root = lazy(move || {
-            shelf.ensure_with(&origin, |work| {
-                self.install(&origin, &shelf.root(&origin), &site, work)
-            })
+        let root = lazy({
+            let installs = installs.clone();
+            let site = site_packages.clone();
+            move || {
+                installs.ensure_with(&origin, |held| {
+                    self.install(&origin, &installs.root(&origin), &site, held)
+                })
+            }
         });
         Python {
             tool: Tool::new(self.name, digest, root),
@@ -127,7 +72,7 @@ impl Environment {
             format!("{} is neither a Python environment nor its interpreter", path.display())
         })?;
         let prefix = program.ancestors().nth(2).context("the interpreter is in no `bin` folder")?;
-        let sites = existing::site_packages(prefix);
+        let sites = prefix::site_packages(prefix);
         let site =
             sites.iter().find(|site| self.packages.iter().all(|name| site.join(name).is_dir()));
         let site = site.with_context(|| {
@@ -140,14 +85,13 @@ impl Environment {
             )
         })?;
         let distributions: Vec<_> =
-            sites.iter().flat_map(|site| existing::distributions(site)).collect();
+            sites.iter().flat_map(|site| prefix::distributions(site)).collect();
         let parts: Vec<_> = self.packages.iter().map(|name| site.join(name)).collect();
         let relative =
             |path: &Path| anyhow::Ok(path.strip_prefix(prefix)?.to_string_lossy().into());
         Ok(Python {
             tool: existing::tool(self.name, prefix.to_owned(), &parts, &distributions, files)?,
-            version: existing::version_in(&distributions, self.packages[0])
-                .unwrap_or("local".into()),
+            version: prefix::version_in(&distributions, self.packages[0]).unwrap_or("local".into()),
             interpreter: relative(&program)?,
             site_packages: relative(site)?,
             installs: installs.clone(),
@@ -155,7 +99,7 @@ impl Environment {
     }
 
     /// An environment cannot be moved, so it is made in place, and its manifest marks it whole.
-    fn install(&self, origin: &Origin, root: &Path, site: &str, work: &Work) -> Result<()> {
+    fn install(&self, origin: &Origin, root: &Path, site: &str, held: &InstallLock) -> Result<()> {
         let Environment { name, purpose, python, .. } = self;
         let instead =
             format!("name an environment that you have as `{name}` in Build.toml's [toolchain]");
@@ -175,14 +119,14 @@ impl Environment {
             ),
         );
         // The old install goes first, since there may be no room for both.
-        work.discard(root)?;
-        fs::remove_dir_all(work.dir.join("old")).ok();
-        mlkiln_cache::ensure_space(&work.dir, self.size)?;
+        held.discard(root)?;
+        fs::remove_dir_all(held.scratch.join("old")).ok();
+        mlkiln_cache::ensure_space(&held.scratch, self.size)?;
         let make = || {
-            let log = work.dir.join("venv.log");
+            let log = held.scratch.join("venv.log");
             pip::run(Command::new(&base).args(["-I", "-m", "venv"]).arg(root), &log, &|| {})
                 .with_context(|| format!("{} cannot make a virtual environment", base.display()))?;
-            pip::install(&root.join("bin/python"), self.requirements, None, &work.dir)?;
+            pip::install(&root.join("bin/python"), self.requirements, None, &held.scratch)?;
             for file in self.omit {
                 fs::remove_file(root.join(site).join(file))?;
             }
@@ -215,13 +159,14 @@ impl Python {
         let digest = Digest::of_value("python packages", &origin);
         let python = self.clone();
         let root = lazy(move || {
-            python.installs.ensure_with(&origin, |work| {
+            python.installs.ensure_with(&origin, |held| {
                 let interpreter = python.tool.root()?.join(&python.interpreter);
                 mlkiln_exec::status("Installing", format_args!("{name} {version}, once"));
-                let (new, root) = (work.dir.join("new"), python.installs.root(&origin));
-                pip::install(&interpreter, requirements, Some(&new), &work.dir)?;
+                let new = held.scratch.join("new");
+                let root = python.installs.root(&origin);
+                pip::install(&interpreter, requirements, Some(&new), &held.scratch)?;
                 Manifest::create(&new, origin.clone(), &Default::default())?;
-                work.discard(&root)?;
+                held.discard(&root)?;
                 Ok(fs::rename(new, root)?)
             })
         });
@@ -229,8 +174,8 @@ impl Python {
     }
 }
 
-/// The hash names the folder of an install, so a change in how it is made would leave every
-/// existing install unused.
+/// The origin of an environment that `texts` describe. Its hash names the install's folder, so a
+/// change to this function would leave every existing install unused.
 fn origin(name: &str, version: &str, texts: &[&str], omit: &[&str]) -> Origin {
     let sha256 = hex::encode(Sha256::digest([texts, omit].concat().join("\n")));
     Origin { name: name.to_owned(), version: version.to_owned(), sha256 }
@@ -239,35 +184,6 @@ fn origin(name: &str, version: &str, texts: &[&str], omit: &[&str]) -> Origin {
 fn pinned_version<'a>(requirements: &'a str, package: &str) -> Option<&'a str> {
     let mut pins = requirements.lines().filter_map(|line| line.split_once("=="));
     pins.find(|(name, _)| name.to_lowercase().replace('-', "_") == package).map(|pin| pin.1.trim())
-}
-
-/// An interpreter of this version: on PATH, or where pyenv, uv or conda keep theirs.
-pub fn find_python(version: &str) -> Option<PathBuf> {
-    let name = format!("python{version}");
-    let variable = |name| std::env::var_os(name).map(PathBuf::from);
-    let home = std::env::home_dir().unwrap_or_default();
-    let managers = [
-        variable("PYENV_ROOT").unwrap_or_else(|| home.join(".pyenv")).join("versions"),
-        variable("UV_PYTHON_INSTALL_DIR").unwrap_or_else(|| home.join(".local/share/uv/python")),
-        home.join(".conda/envs"),
-        home.join("miniforge3/envs"),
-        home.join("miniconda3/envs"),
-    ];
-    let on_path: Vec<_> =
-        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
-    let managed = managers.iter().flat_map(|dir| existing::entries(dir)).map(|dir| dir.join("bin"));
-    // pyenv's launchers exist for every version, and work only for the chosen ones.
-    let works = |program: &PathBuf| {
-        let output = Command::new(program).arg("-V").stdin(Stdio::null()).output();
-        output
-            .is_ok_and(|output| output.stdout.starts_with(format!("Python {version}.").as_bytes()))
-    };
-    on_path
-        .into_iter()
-        .chain(managed)
-        .map(|dir| dir.join(&name))
-        .filter(|p| p.is_file())
-        .find(works)
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use fs_err as fs;
 use fs_err::os::unix::fs::OpenOptionsExt;
 use zip::ZipArchive;
 
-/// tpu_mlir unpacks to 1 GB.
+/// The most that a wheel may unpack to. The largest in use, tpu_mlir, takes 1 GB.
 const MAX_BYTES: u64 = 64 << 30;
 
 /// Every file gets this modification time, so that a write shows in its stamp however soon it comes.
@@ -22,7 +22,7 @@ const MODIFIED: Duration = Duration::from_secs(1_000_000_000);
 
 type Archive = ZipArchive<BufReader<fs::File>>;
 
-struct Entry {
+struct WheelFile {
     index: usize,
     path: PathBuf,
     size: u64,
@@ -32,7 +32,7 @@ struct Entry {
 /// The files of a wheel that are to be installed.
 pub(crate) struct Selection<'a> {
     wheel: &'a Path,
-    entries: Vec<Entry>,
+    entries: Vec<WheelFile>,
 }
 
 impl<'a> Selection<'a> {
@@ -54,7 +54,12 @@ impl<'a> Selection<'a> {
                 && !omit.iter().any(|omitted| path == Path::new(omitted))
             {
                 let executable = file.unix_mode().is_some_and(|mode| mode & 0o111 != 0);
-                entries.push(Entry { index, path: path.to_owned(), size: file.size(), executable });
+                entries.push(WheelFile {
+                    index,
+                    path: path.to_owned(),
+                    size: file.size(),
+                    executable,
+                });
             }
         }
         // Largest first, so that no thread is left alone with a large file at the end.
@@ -111,7 +116,7 @@ fn open(wheel: &Path) -> Result<Archive> {
 
 fn extract(
     archive: &mut Archive,
-    entry: &Entry,
+    entry: &WheelFile,
     dir: &Path,
     buffer: &mut [u8],
     progress: &dyn Fn(u64) -> Result<()>,

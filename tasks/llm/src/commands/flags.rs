@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::KIND;
 
+/// The keys that have a one-letter flag.
 const SHORT: &[(&str, char)] = &[
     ("model", 'm'),
     ("seq_length", 's'),
@@ -19,10 +20,10 @@ const SHORT: &[(&str, char)] = &[
     ("chip", 'c'),
     ("batch", 'b'),
 ];
-/// A key's other name. It is a key too, and so no flag of its own.
+/// Keys with their second name. That name is a key too, but gets no flag of its own.
 const ALIASES: &[(&str, &str)] =
     &[("model", "model_path"), ("chip", "processor"), ("use_history_kv", "use_block_with_kv")];
-/// Upstream reads a negative number as zero for these.
+/// The keys for which `llm_convert.py` reads a negative number as zero.
 const CLAMPED: &[&str] = &[
     "q_group_size",
     "num_core",
@@ -31,12 +32,14 @@ const CLAMPED: &[&str] = &[
     "lora_max_rank",
     "audio_length",
 ];
+/// Keys that are refused, but have a hidden flag so that the error can say why.
 const DEPRECATED: &[&str] = &["dynamic_vit", "input_length_list"];
 /// mlkiln's own keys that have a flag.
 const OWN: &[&str] = &["allow_unread", "frontend", "trust_remote_code"];
+/// The key whose flag, `--no-link`, sets it to false.
 const LINK: &str = "link";
 
-/// The flags that are keys.
+/// The flags that were given and that stand for keys of `[llm.NAME]`, with their values.
 #[derive(Default)]
 pub struct Keys(Vec<(&'static Setting, Value)>);
 
@@ -154,14 +157,14 @@ impl Keys {
     }
 
     /// Gives the key `name` a value, unless it has one.
-    pub fn or(&mut self, name: &str, value: impl Into<Value>) {
+    pub fn set_default(&mut self, name: &str, value: impl Into<Value>) {
         if self.get(name).is_none() {
             self.0.extend(keys().find(|key| key.name == name).map(|key| (key, value.into())));
         }
     }
 
-    /// These keys, and those of `other` that were not given.
-    pub fn with(&self, other: &Self) -> Self {
+    /// The keys of both. Where both have a value, that of `self` counts.
+    pub fn merged_with(&self, other: &Self) -> Self {
         let given = |key: &'static Setting| {
             Some((key, self.get(key.name).or(other.get(key.name))?.clone()))
         };
@@ -191,7 +194,7 @@ pub fn header(name: &str) -> String {
     format!("[llm.{}]", if is_bare { name.to_owned() } else { toml(&name.into()) })
 }
 
-/// A value as TOML, which spells these as JSON does.
+/// A key's value as TOML. Strings, numbers and truth values are spelled as in JSON.
 pub fn toml(value: &Value) -> String {
     match value {
         Value::Array(items) => {
@@ -201,7 +204,7 @@ pub fn toml(value: &Value) -> String {
     }
 }
 
-/// What upstream names its files after: the last part of the model's path, in small letters.
+/// What `llm_convert.py` names its files after: the last part of the model's path, in small letters.
 pub fn model_name(root: &Path, model: &str) -> String {
     let path = match model.strip_prefix("hf:") {
         Some(spec) => PathBuf::from(spec.split('@').next().unwrap_or(spec)),

@@ -1,4 +1,4 @@
-//! `mlkiln init`.
+//! `mlkiln init`: writes a commented Build.toml for a model.
 
 use std::fmt::Write as _;
 use std::io::{ErrorKind, Write as _};
@@ -15,7 +15,7 @@ use crate::{Converter, Location, Options, Summary, converter_for};
 pub const COMMAND: ModelCommand<Command, ArgMatches> =
     ModelCommand { flags: Arguments::augment_args, run };
 
-/// Long enough for a conversation, and short enough for every chip's memory.
+/// The default `seq_length`: enough for a conversation, and little enough for every chip's memory.
 const SEQ_LENGTH: u64 = 2048;
 /// The keys that are shown with an example if they were not given.
 const EXAMPLES: &[(&str, &str)] = &[
@@ -55,17 +55,21 @@ fn run(host: &dyn Host, given: &ArgMatches) -> Result<()> {
     let model = keys.model()?.to_owned();
     let name = target_name(&model_name(&root, &model));
 
-    let mut probe = keys.with(&Keys::default());
-    probe.or("seq_length", SEQ_LENGTH);
+    // Reading the model takes a project, and a project takes a `seq_length`.
+    let mut probe = keys.merged_with(&Keys::default());
+    probe.set_default("seq_length", SEQ_LENGTH);
     let project = probe.project(host, &name)?;
     let settings = &project.planner().file().targets()[0].settings;
     let location = Location::find(project.planner(), settings, &model)?;
     let summary = Summary::read(project.planner(), &location, &model)?;
-    keys.or("seq_length", summary.context.map_or(SEQ_LENGTH, |most| most.clamp(1, SEQ_LENGTH)));
-    keys.or("quantize", summary.suggested_mode(matches!(location, Location::Gguf(_))));
+    keys.set_default(
+        "seq_length",
+        summary.context.map_or(SEQ_LENGTH, |most| most.clamp(1, SEQ_LENGTH)),
+    );
+    keys.set_default("quantize", summary.suggested_mode(matches!(location, Location::Gguf(_))));
     let has_images = |converter: &&Converter| converter.pixel_multiple > 1;
     if let Some(converter) = Converter::find(&summary.family).filter(has_images) {
-        keys.or("max_pixels", converter.nearest_fit(converter.max_pixels).to_vec());
+        keys.set_default("max_pixels", converter.nearest_fit(converter.max_pixels).to_vec());
     }
 
     // What is written must be what `build` accepts.
@@ -116,9 +120,10 @@ fn given_keys(arguments: &Arguments) -> Result<Keys> {
     if [&arguments.flags, &pasted.flags].iter().any(|flags| flags.out_dir.is_some()) {
         warn("--out_dir is left out: a target's outputs go to out/NAME/");
     }
-    Ok(arguments.flags.keys.with(&pasted.flags.keys))
+    Ok(arguments.flags.keys.merged_with(&pasted.flags.keys))
 }
 
+/// The text of the Build.toml.
 fn build_file(name: &str, summary: &Summary, keys: &Keys) -> Result<String> {
     let mut text = format!(
         "# `mlkiln build` compiles this {} model into out/{name}/.\n\

@@ -30,7 +30,8 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// `decided` is the plan's provenance, which has the settings that the model overrides.
+    /// `decided` is the plan's provenance. It has the `quantize` and `dynamic` that are really
+    /// built, where the model overrides those that were asked for.
     pub fn new(
         folder: PathBuf,
         model_name: &str,
@@ -89,7 +90,8 @@ impl Layout {
         write(store, content, &self.folder.join(format!("{}/{piece}/{piece}.{step}", self.stem)))
     }
 
-    /// The newest name for these settings if that file is this model already, else one for now.
+    /// The bmodel's file name. If the newest file for these settings has this content already, its
+    /// name is kept; otherwise the name holds the present time.
     fn model_name(&self, store: &Store, content: &Content, ending: &str) -> Result<String> {
         let is_ours = |name: &String| {
             let time = name
@@ -109,6 +111,7 @@ impl Layout {
     }
 }
 
+/// Writes `content` to `path` in one step, unless the file has it already.
 fn write(store: &Store, content: &Content, path: &Path) -> Result<()> {
     if holds(store, content, path) {
         return Ok(());

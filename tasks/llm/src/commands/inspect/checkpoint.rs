@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::commands::flags::Keys;
 use crate::{Converter, Gguf, Location, Summary, obstacle};
 
-/// Far above the deepest model. A config.json that claims more gets no list of blocks.
+/// The most layers whose blocks are listed. It is far above the deepest real model.
 const MAX_LAYERS: u64 = 4096;
 
 fn row(host: &dyn Host, label: &str, value: impl Display) {
@@ -20,15 +20,16 @@ fn row(host: &dyn Host, label: &str, value: impl Display) {
 
 pub fn show(host: &dyn Host, model: &str, json: bool) -> Result<()> {
     let mut keys = Keys::default();
-    keys.or("model", model);
-    keys.or("seq_length", 1);
+    keys.set_default("model", model);
+    keys.set_default("seq_length", 1);
     let project = keys.project(host, "model")?;
     let planner = project.planner();
     let location = Location::find(planner, &planner.file().targets()[0].settings, model)?;
     let summary = Summary::read(planner, &location, model)?;
 
     // Of a model on the hub, no weights are downloaded.
-    let (mut tensors, mut reason) = (BTreeMap::<String, [u64; 2]>::new(), summary.obstacle());
+    let mut tensors = BTreeMap::<String, [u64; 2]>::new();
+    let mut why_bridged = summary.obstacle();
     let mut note = |dtype: String, bytes: u64| {
         let [count, size] = tensors.entry(dtype).or_default();
         (*count, *size) = (*count + 1, *size + bytes);
@@ -36,16 +37,16 @@ pub fn show(host: &dyn Host, model: &str, json: bool) -> Result<()> {
     if let Location::Gguf(path) = &location {
         let gguf = Gguf::open(path, planner.files())?;
         gguf.tensors.into_iter().for_each(|tensor| note(tensor.dtype, tensor.source.size()));
-        reason = obstacle(None);
+        why_bridged = obstacle(None);
     } else if let Location::Folder(_) = location
         && let Some(checkpoint) = location.open(planner, model)?
     {
         checkpoint.tensors.values().for_each(|t| note(t.dtype.to_string(), t.source.size()));
-        reason = obstacle(Some(&checkpoint));
+        why_bridged = obstacle(Some(&checkpoint));
     }
 
     let converter = Converter::find(&summary.family);
-    let frontend = converter.map(|_| if reason.is_some() { "upstream" } else { "native" });
+    let frontend = converter.map(|_| if why_bridged.is_some() { "upstream" } else { "native" });
     let mode = summary.suggested_mode(matches!(location, Location::Gguf(_)));
     let mut pieces = converter.map_or(Vec::new(), |converter| {
         [converter.towers, &["embedding", "embedding_cache", "lm_head"]].concat()
@@ -68,13 +69,13 @@ pub fn show(host: &dyn Host, model: &str, json: bool) -> Result<()> {
     }
 
     row(host, "family", &summary.family);
-    match (converter, reason) {
+    match (converter, why_bridged) {
         (None, _) => row(host, "front end", "none: tpu_mlir cannot convert this family"),
         (Some(_), None) => row(host, "front end", "native"),
-        (Some(converter), Some(reason)) => row(
+        (Some(converter), Some(why_bridged)) => row(
             host,
             "front end",
-            format_args!("bridged to upstream's {}, for {reason}", converter.class),
+            format_args!("bridged to upstream's {}, for {why_bridged}", converter.class),
         ),
     }
     summary.dtype.iter().for_each(|dtype| row(host, "dtype", dtype));

@@ -73,10 +73,12 @@ impl Choice {
 }
 
 impl Chosen {
+    /// What became of the node that compiles the piece again.
     pub fn recompiled<'a>(&self, visits: &'a [Visit]) -> Option<&'a Visit> {
         self.visit(visits, "recompile")
     }
 
+    /// What became of the node that runs the piece on the emulator.
     pub fn emulated<'a>(&self, visits: &'a [Visit]) -> Option<&'a Visit> {
         self.visit(visits, "emulate")
     }
