@@ -260,7 +260,7 @@ pub fn combine_checked(
             .iter()
             .map(|content| bmodel::edit(run.store(), content))
             .collect::<Result<_>>()?;
-        let combined = bmodel::save(run.store(), bmodel::combine(tables)?)?;
+        let combined = bmodel::save(run.store(), mlkiln_bmodel::combine(tables)?)?;
         let (size, expected) = (
             combined.size(),
             contents[..counted].iter().map(|content| content.size()).sum::<u64>(),
@@ -270,7 +270,7 @@ pub fn combine_checked(
             "the combined bmodel would have {size} bytes, but its pieces account for {expected}: \
              pieces that should share their weights do not, so it might not fit the device"
         );
-        check(&bmodel::Bmodel::load(run.store(), &combined)?.nets())?;
+        check(&bmodel::load(run.store(), &combined)?.nets())?;
         run.output(BMODEL, combined)
     }))
 }

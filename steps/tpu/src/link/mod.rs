@@ -196,7 +196,7 @@ fn pack(run: &mut Run, template: NodeRef, tensors: &[Tensor], wary: bool) -> Res
         let Steers { weight, reason } = error.downcast()?;
         return run.set_facts(&Packed::Steers { weight, reason: reason.to_owned() });
     }
-    sink.blob.write_all(bmodel::padding(layout.size))?;
+    sink.blob.write_all(mlkiln_bmodel::padding(layout.size))?;
     run.output(COEFFICIENTS, sink.blob.finish()?)?;
     run.set_facts(&Packed::Section {
         size: layout.size,

@@ -8,11 +8,11 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
 use anyhow::Result;
+use mlkiln_bmodel::{PAGE, padding};
 use mlkiln_cache::Store;
 
 use super::candidates::candidates;
 use super::is_probed;
-use crate::bmodel::{PAGE, padding};
 use crate::deploy::Deploy;
 use crate::pack::layout::{Encoding, Fill, Layout, Slot};
 use crate::pack::{Packer, Steers};

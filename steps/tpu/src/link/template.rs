@@ -123,7 +123,8 @@ impl Shape {
             }
         }
 
-        let mut root = bmodel.import(&store, &workspace.path(file::BMODEL), Some(span))?;
+        let mut root =
+            bmodel::import_sections(&store, &bmodel, &workspace.path(file::BMODEL), Some(span))?;
         root.set_coefficients(Section::default(), &[]);
         run.output(BMODEL, bmodel::save(&store, root)?)?;
         run.output_bytes(LAYOUT, serde_json::to_vec(&found.layout)?)?;

@@ -4,6 +4,7 @@
 //! check that finds a fault fails, so only passes are ever stored. The reference is the piece's own
 //! module: a mistake of the front end, which wrote that module, is not found here.
 
+mod difference;
 mod emulator;
 
 use std::fmt;
@@ -15,7 +16,7 @@ use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef};
 use mlkiln_toolchain::{Environment, Python};
 
 pub use self::emulator::{Agreement, Emulation};
-use crate::bmodel::{self, Bmodel};
+use crate::bmodel;
 use crate::chip::Quantize;
 use crate::compile::estimate;
 use crate::compiler::{BMODEL, Compiler, Piece};
@@ -117,7 +118,8 @@ impl Compiler {
             let workspace = compiler.run(run, &subject.piece.unit(run)?)?;
             let store = run.store();
             let fresh = bmodel::import(store, &workspace.path(file::BMODEL))?;
-            let fields = bmodel::differences(store, run.content(subject.bmodel, BMODEL)?, &fresh)?;
+            let fields =
+                difference::differences(store, run.content(subject.bmodel, BMODEL)?, &fresh)?;
             if !fields.is_empty() {
                 bail!(Differs { fields });
             }
@@ -151,7 +153,7 @@ impl Compiler {
             let finished = run.finished();
             let unit = subject.piece.unit(finished)?;
             let bmodel = finished.content(subject.bmodel, BMODEL)?;
-            if let Some(reason) = emulator::obstacle(&unit, &Bmodel::load(run.store(), bmodel)?) {
+            if let Some(reason) = emulator::obstacle(&unit, &bmodel::load(run.store(), bmodel)?) {
                 run.set_method("skipped");
                 return run.set_facts(&Emulation::Declined(reason.into()));
             }

@@ -2,14 +2,13 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::Section;
-use super::net::Port;
-use super::schema::Kind;
-use super::table::{Table, Value};
+use crate::net::Port;
+use crate::schema::Kind;
+use crate::table::{Table, Value};
 
 /// One bmodel with the nets of all `parts`, in order. Nets of the same name become stages of one.
-pub(crate) fn combine(mut parts: Vec<Table<Section>>) -> Result<Table<Section>> {
-    let mut nets: Vec<Table<Section>> = Vec::new();
+pub fn combine<B: Clone>(mut parts: Vec<Table<B>>) -> Result<Table<B>> {
+    let mut nets: Vec<Table<B>> = Vec::new();
     for mut net in parts.iter_mut().flat_map(|part| part.take_tables("net")) {
         net.edit_fields(&mut drop_if_empty);
         match nets.iter_mut().find(|known| known.bytes("name") == net.bytes("name")) {
@@ -35,7 +34,7 @@ pub(crate) fn combine(mut parts: Vec<Table<Section>>) -> Result<Table<Section>> 
 }
 
 /// The runtime tells an absent vector from an empty one, and `model_tool` leaves none empty.
-fn drop_if_empty(field: &str, kind: Kind, value: &mut Option<Value<Section>>) {
+fn drop_if_empty<B>(field: &str, kind: Kind, value: &mut Option<Value<B>>) {
     let required = matches!(field, "name" | "input_tensor" | "output_tensor");
     let empty = match (kind, &*value) {
         (Kind::Array(..) | Kind::Text, Some(Value::Bytes(bytes))) => bytes.is_empty(),
@@ -48,7 +47,7 @@ fn drop_if_empty(field: &str, kind: Kind, value: &mut Option<Value<Section>>) {
     }
 }
 
-fn add_stages(known: &mut Table<Section>, mut net: Table<Section>) -> Result<()> {
+fn add_stages<B>(known: &mut Table<B>, mut net: Table<B>) -> Result<()> {
     ensure!(net.tables("cascade").is_empty(), "a net that is split over devices has one stage");
     ensure!(known.number("addr_mode") == net.number("addr_mode"), "their address modes differ");
     let mut stages = known.take_tables("parameter");
@@ -60,11 +59,11 @@ fn add_stages(known: &mut Table<Section>, mut net: Table<Section>) -> Result<()>
     Ok(())
 }
 
-fn check_stages(a: &Table<Section>, b: &Table<Section>) -> Result<()> {
+fn check_stages<B>(a: &Table<B>, b: &Table<B>) -> Result<()> {
     for field in ["is_dynamic", "n_dynamic", "h_w_dynamic"] {
         ensure!(a.number(field) == b.number(field), "one is dynamic and the other is not");
     }
-    let column = |stage: &Table<Section>, side, field| -> Vec<Vec<u8>> {
+    let column = |stage: &Table<B>, side, field| -> Vec<Vec<u8>> {
         stage.tables(side).iter().map(|tensor| tensor.bytes(field).to_vec()).collect()
     };
     for field in ["name", "data_type", "scale", "zero_point"] {
@@ -73,11 +72,11 @@ fn check_stages(a: &Table<Section>, b: &Table<Section>) -> Result<()> {
     }
     let same = column(a, "output_tensor", "name") == column(b, "output_tensor", "name");
     ensure!(same, "their outputs differ in name");
-    let inputs = |stage: &Table<Section>| -> Vec<_> {
+    let inputs = |stage: &Table<B>| -> Vec<_> {
         stage.tables("input_tensor").iter().map(Port::of).collect()
     };
     ensure!(inputs(a) != inputs(b), "their inputs have the same shapes");
-    let divided = |stage: &Table<Section>| stage.tables("sub_net").len() > 1;
+    let divided = |stage: &Table<B>| stage.tables("sub_net").len() > 1;
     ensure!(divided(a) == divided(b), "one has sub-nets and the other has none");
     Ok(())
 }

@@ -2,7 +2,16 @@
 
 use anyhow::Result;
 
-use super::schema::{Kind, Schema};
+use crate::schema::{Kind, Schema};
+
+/// A binary section of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Span {
+    /// The offset of its first byte, counted from the end of the tables.
+    pub start: u64,
+    /// The length in bytes.
+    pub size: u64,
+}
 
 /// A field's value. Numbers stay in their little-endian bytes.
 #[derive(Clone, Debug)]
@@ -19,8 +28,8 @@ pub enum Value<B> {
 /// reads as zero or as empty. Naming a field that the table does not have is a bug, and panics.
 #[derive(Clone, Debug)]
 pub struct Table<B> {
-    pub(super) schema: &'static Schema,
-    pub(super) values: Vec<Option<Value<B>>>,
+    pub(crate) schema: &'static Schema,
+    pub(crate) values: Vec<Option<Value<B>>>,
 }
 
 impl<B> Table<B> {
@@ -63,7 +72,7 @@ impl<B> Table<B> {
         }
     }
 
-    pub(super) fn tables_mut(&mut self, field: &str) -> &mut [Table<B>] {
+    pub(crate) fn tables_mut(&mut self, field: &str) -> &mut [Table<B>] {
         let slot = self.slot(field);
         match &mut self.values[slot] {
             Some(Value::Tables(tables)) => tables,
@@ -71,7 +80,7 @@ impl<B> Table<B> {
         }
     }
 
-    pub(super) fn take_tables(&mut self, field: &str) -> Vec<Table<B>> {
+    pub(crate) fn take_tables(&mut self, field: &str) -> Vec<Table<B>> {
         let slot = self.slot(field);
         match self.values[slot].take() {
             Some(Value::Tables(tables)) => tables,
@@ -79,13 +88,13 @@ impl<B> Table<B> {
         }
     }
 
-    pub(super) fn set(&mut self, field: &str, value: Value<B>) {
+    pub(crate) fn set(&mut self, field: &str, value: Value<B>) {
         let slot = self.slot(field);
         self.values[slot] = Some(value);
     }
 
     /// Sets a number whose default is zero; flatbuffers leave defaults out.
-    pub(super) fn set_number(&mut self, field: &str, number: u64) {
+    pub(crate) fn set_number(&mut self, field: &str, number: u64) {
         let slot = self.slot(field);
         let Kind::Inline(size, _) = self.schema.fields[slot].1 else {
             panic!("{field} is no number")
@@ -95,7 +104,7 @@ impl<B> Table<B> {
     }
 
     /// Calls `edit` on every field of this table and of all below it, children first.
-    pub(super) fn edit_fields(&mut self, edit: &mut impl FnMut(&str, Kind, &mut Option<Value<B>>)) {
+    pub(crate) fn edit_fields(&mut self, edit: &mut impl FnMut(&str, Kind, &mut Option<Value<B>>)) {
         for ((name, kind), value) in self.schema.fields.iter().zip(&mut self.values) {
             if let Some(Value::Tables(tables)) = value {
                 tables.iter_mut().for_each(|table| table.edit_fields(edit));
@@ -105,7 +114,7 @@ impl<B> Table<B> {
     }
 
     /// The same tree with each reference to a binary section converted, in field order.
-    pub(crate) fn map<C>(&self, convert: &mut impl FnMut(&B) -> Result<C>) -> Result<Table<C>> {
+    pub fn map<C>(&self, convert: &mut impl FnMut(&B) -> Result<C>) -> Result<Table<C>> {
         let mut values = Vec::with_capacity(self.values.len());
         for value in &self.values {
             values.push(match value {

@@ -5,9 +5,8 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::Span;
-use super::schema::{Kind, Schema};
-use super::table::{Table, Value, little_endian};
+use crate::schema::{Kind, Schema};
+use crate::table::{Span, Table, Value, little_endian};
 
 /// Tables may share children, so a small buffer can describe a vast tree. Real files expand to
 /// about their own size; this allows many times that.

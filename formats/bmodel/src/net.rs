@@ -2,8 +2,7 @@
 
 use serde::Serialize;
 
-use super::Span;
-use super::table::{Table, little_endian};
+use crate::table::{Span, Table, little_endian};
 
 /// Element types by their number in the file.
 const DATA_TYPES: [&str; 11] = [
@@ -49,7 +48,7 @@ pub struct Port {
 }
 
 impl Net {
-    pub(super) fn of(net: &Table<Span>) -> Self {
+    pub(crate) fn of(net: &Table<Span>) -> Self {
         let whole =
             |cascade: &Table<Span>| (cascade.text("main_name"), cascade.number("device_id") as u32);
         Self {
@@ -76,7 +75,7 @@ impl Stage {
 }
 
 impl Port {
-    pub(super) fn of<B>(tensor: &Table<B>) -> Self {
+    pub(crate) fn of<B>(tensor: &Table<B>) -> Self {
         let dimensions = tensor.tables("shape").first().map_or(&[][..], |shape| shape.bytes("dim"));
         Self {
             name: tensor.text("name"),
