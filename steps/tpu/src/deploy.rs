@@ -6,20 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::chip::{AddrMode, Chip, Quantize};
-
-/// The files of a compile, relative to its folder.
-pub(crate) mod file {
-    pub const TOP: &str = "top.mlir";
-    pub const TOP_WEIGHTS: &str = "top_weights.npz";
-    pub const LOWERED: &str = "tpu.mlir";
-    pub const LOWERED_WEIGHTS: &str = "tpu_weights.npz";
-    pub const ADDRESSED: &str = "final.mlir";
-    pub const BMODEL: &str = "piece.bmodel";
-    /// Written beside the bmodel: the commands that each operation got.
-    pub const OPERATIONS: &str = "piece.bmodel.json";
-    pub const LAYER_GROUP_CONFIG: &str = "layer_group_config.json";
-    pub const IO_CONFIG: &str = "io_alone_config.json";
-}
+use crate::paths::file;
 
 /// The options of one compile. Fields are named after `model_deploy.py`'s flags.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

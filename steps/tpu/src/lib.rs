@@ -5,18 +5,40 @@
 //! weights are packed into a template that was compiled once for its shape. Both give the same
 //! model, because a template is used only after the packer has reproduced the compiler's weights
 //! for it bit for bit. `docs/linking.md` has the reasoning.
+//!
+//! Each line of modules uses only lines below it:
+//!
+//! ```text
+//! verify                    checks of a finished piece
+//! compiler                  adds a piece's node
+//! link                      fills a template in
+//! template                  compiles a shape with probe weights, and proves the result
+//! compile, pack, combine    the real compiler; mlkiln's own packer; all pieces as one bmodel
+//! kernels, piece, npz       what a compile is given
+//! tensor                    reads a weight's values
+//! module, weight, deploy    a piece's MLIR, values and options
+//! float                     converts between element types
+//! bmodel, chip, dtype, paths, toolchain
+//! ```
 
 pub mod bmodel;
 mod chip;
+mod combine;
 mod compile;
 mod compiler;
 mod deploy;
+mod dtype;
+mod float;
 mod kernels;
 mod link;
 mod module;
 mod npz;
 pub mod pack;
+mod paths;
+mod piece;
+mod template;
 mod tensor;
+mod toolchain;
 pub mod verify;
 mod weight;
 
@@ -24,8 +46,12 @@ mlkiln_logic::include_digests!();
 
 pub use bmodel::Bmodel;
 pub use chip::{AddrMode, Chip, Quantize};
-pub use compile::toolchain_job;
-pub use compiler::{BMODEL, Compiler, IO_CONFIG, LOWERED, Part, Piece, combine, combine_checked};
+pub use combine::{Part, combine, combine_checked};
+pub use compiler::Compiler;
 pub use deploy::Deploy;
+pub use dtype::DType;
 pub use npz::{StoredWeight, import_npz};
-pub use weight::{DType, Weight};
+pub use paths::{BMODEL, IO_CONFIG, LOWERED};
+pub use piece::Piece;
+pub use toolchain::toolchain_job;
+pub use weight::Weight;

@@ -6,8 +6,12 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::deploy::file;
-use crate::weight::DType;
+use crate::dtype::DType;
+use crate::paths::file;
+
+/// The fewest elements of a probed weight. Fewer might match by chance, and the compiler turns
+/// single ones into immediates.
+const FEWEST_PROBED_ELEMENTS: usize = 16;
 
 /// One `top.Weight`.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +63,12 @@ impl Declared {
                         | ("top.Gather", 0)
                 )
             })
+    }
+
+    /// Whether a template is compiled with a probe in place of this weight. If not, it is compiled
+    /// with the real values, which are then part of its key.
+    pub fn is_probed(&self) -> bool {
+        self.is_only_data() && self.count() >= FEWEST_PROBED_ELEMENTS
     }
 }
 
@@ -212,7 +222,7 @@ fn unescape(text: &str) -> Result<String> {
         let (byte, length) = match rest {
             [] => return Ok(String::from_utf8(bytes)?),
             [b'\\', escaped @ (b'\\' | b'"'), ..] => (*escaped, 2),
-            [b'\\', high, low, ..] => (u8::from_str_radix(str::from_utf8(&[*high, *low])?, 16)?, 3),
+            [b'\\', high, low, ..] => (hex::decode([*high, *low])?[0], 3),
             [b'\\', ..] => bail!("its name ends inside an escape"),
             [byte, ..] => (*byte, 1),
         };

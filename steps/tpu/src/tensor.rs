@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, ensure};
 use mlkiln_cache::Store;
 
+use crate::dtype::DType;
+use crate::float::Range;
 use crate::module::{Declared, Module};
-use crate::pack::float::Range;
-use crate::weight::{DType, Order, Weight};
+use crate::weight::{Order, Weight};
 
 /// Elements in a chunk: with their float32 copy they fit a second-level cache of 256 KB.
 pub(crate) const CHUNK: usize = 32 << 10;

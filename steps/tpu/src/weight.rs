@@ -5,57 +5,11 @@ use std::fmt;
 use std::io::{Cursor, Read};
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use mlkiln_cache::{Blob, Digest, Source, Store};
 use serde::{Deserialize, Serialize};
 
-use crate::link::Probe;
-
-/// The type of a tensor's elements, which are little-endian.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[allow(missing_docs)]
-pub enum DType {
-    F32,
-    Bf16,
-    F16,
-    U8,
-    I8,
-    U16,
-    I16,
-    U32,
-    I32,
-}
-
-impl DType {
-    /// The bytes of one element.
-    pub fn size(self) -> usize {
-        match self {
-            Self::U8 | Self::I8 => 1,
-            Self::Bf16 | Self::F16 | Self::U16 | Self::I16 => 2,
-            Self::F32 | Self::U32 | Self::I32 => 4,
-        }
-    }
-
-    /// Whether it is one of the three float types.
-    pub fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::Bf16 | Self::F16)
-    }
-
-    /// How a weight with this element type in MLIR is held in its `.npz`.
-    pub(crate) fn from_mlir(name: &str) -> Result<Self> {
-        Ok(match name {
-            "f32" => Self::F32,
-            "ui8" | "f8E4M3FN" | "f8E5M2" => Self::U8,
-            "si8" | "i8" => Self::I8,
-            "ui16" | "f16" | "bf16" => Self::U16,
-            "si16" | "i16" => Self::I16,
-            "ui32" => Self::U32,
-            "si32" | "i32" => Self::I32,
-            _ => bail!("mlkiln does not know weights of type {name}"),
-        })
-    }
-}
+use crate::dtype::DType;
 
 /// The values of one `top.Weight`. Its shape is the one that the MLIR declares.
 ///
@@ -79,13 +33,19 @@ pub(crate) enum Order {
 }
 
 type Compute = dyn Fn() -> Result<Vec<u8>> + Send + Sync;
+type Open = dyn Fn() -> Box<dyn Read> + Send + Sync;
 
 #[derive(Clone)]
 pub(crate) enum Data {
     Source(Source),
     Stored(Blob),
     Computed(Digest, Arc<Compute>),
-    Probe(Probe),
+    /// So many bytes that are made as they are read, and the digest that stands for them.
+    Streamed {
+        recipe: Digest,
+        size: u64,
+        open: Arc<Open>,
+    },
 }
 
 impl Weight {
@@ -103,7 +63,7 @@ impl Weight {
     /// A weight that is made when it is needed, such as a rotary table or an unpacked AWQ matrix.
     ///
     /// `recipe` stands for the result in keys: it must cover all that `compute` reads, and the
-    /// version of its logic. `compute` must read files through a [`Source`] only.
+    /// digest of its code. `compute` must read files through a [`Source`] only.
     pub fn computed(
         name: impl Into<String>,
         dtype: DType,
@@ -135,8 +95,7 @@ impl Weight {
         let data = match &self.data {
             Data::Source(source) => source.digest(),
             Data::Stored(blob) => blob.digest,
-            Data::Computed(recipe, _) => *recipe,
-            Data::Probe(probe) => Digest::of_value("probe", probe),
+            Data::Computed(recipe, _) | Data::Streamed { recipe, .. } => *recipe,
         };
         Digest::of_value("weight", &(self.dtype, self.order, data))
     }
@@ -150,7 +109,7 @@ impl Weight {
         Ok(match &self.data {
             Data::Source(source) => (Box::new(source.reader()?), source.size()),
             Data::Stored(blob) => (Box::new(store.reader(*blob)?), blob.size),
-            Data::Probe(probe) => (Box::new(probe.reader()), probe.size()),
+            Data::Streamed { size, open, .. } => (open(), *size),
             Data::Computed(_, compute) => {
                 let bytes = compute()?;
                 let size = bytes.len() as u64;

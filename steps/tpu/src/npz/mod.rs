@@ -1,30 +1,11 @@
 //! NumPy's `.npz`: an uncompressed zip of arrays, in which the compiler takes its weights.
 
 mod read;
+mod types;
 mod write;
 
 pub use read::{StoredWeight, import_npz};
 pub(crate) use write::write_npz;
-
-use crate::weight::DType;
-
-const LOCAL_HEADER: u32 = 0x0403_4B50;
-const CENTRAL_HEADER: u32 = 0x0201_4B50;
-const ARRAY_MAGIC: &[u8] = b"\x93NUMPY";
-/// The tag of the extra field that holds 64-bit sizes.
-const ZIP64: u16 = 1;
-
-/// NumPy's names for the element types.
-const DESCRIPTIONS: [(DType, &str); 8] = [
-    (DType::F32, "<f4"),
-    (DType::F16, "<f2"),
-    (DType::U8, "|u1"),
-    (DType::I8, "|i1"),
-    (DType::U16, "<u2"),
-    (DType::I16, "<i2"),
-    (DType::U32, "<u4"),
-    (DType::I32, "<i4"),
-];
 
 #[cfg(test)]
 mod tests {
@@ -33,6 +14,7 @@ mod tests {
     use mlkiln_cache::Store;
 
     use super::*;
+    use crate::dtype::DType;
     use crate::module::Declared;
     use crate::tensor::Tensor;
     use crate::weight::Weight;
@@ -61,7 +43,7 @@ mod tests {
             let [stored] = &import_npz(&store, &path).unwrap()[..] else { panic!("one array") };
             assert_eq!((&*stored.name, stored.dtype), ("a.b", dtype));
             let mut values = Vec::new();
-            crate::pack::float::widen(dtype, &store.read(stored.blob).unwrap(), &mut values);
+            crate::float::widen(dtype, &store.read(stored.blob).unwrap(), &mut values);
             assert_eq!(values, [1.0, 2.0, 3.0, 4.0, 5.0, last]);
         }
     }

@@ -1,15 +1,21 @@
 //! Takes the weights that upstream's converters wrote into the store, one blob each.
 
-use std::io::{BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use mlkiln_cache::{Blob, Store};
+use npyz::NpyHeader;
 use serde::{Deserialize, Serialize};
+use zip::{CompressionMethod, ZipArchive};
 
-use super::{ARRAY_MAGIC, CENTRAL_HEADER, DESCRIPTIONS, LOCAL_HEADER, ZIP64};
-use crate::pack::float::{narrow, widen};
-use crate::weight::{DType, Data, Order, Weight};
+use super::types::from_numpy;
+use crate::dtype::DType;
+use crate::float::{narrow, widen};
+use crate::weight::{Data, Order, Weight};
+
+/// The most bytes that an array's header may have. `numpy.load` has the same limit.
+const MAX_HEADER_SIZE: u64 = 10_000;
 
 /// An array of an `.npz`, in the store.
 ///
@@ -38,73 +44,62 @@ impl From<&StoredWeight> for Weight {
 /// Stores the arrays of a file that `numpy.savez` wrote. Float32 arrays that came from a 16-bit
 /// checkpoint are stored in 16 bits again, and arrays that several files hold are stored once.
 pub fn import_npz(store: &Store, path: &Path) -> Result<Vec<StoredWeight>> {
-    let file = fs_err::File::open(path)?;
-    let length = file.metadata()?.len();
-    let mut file = BufReader::new(file);
+    import_members(store, path)
+        .with_context(|| format!("cannot read the weights in {}", path.display()))
+}
+
+fn import_members(store: &Store, path: &Path) -> Result<Vec<StoredWeight>> {
+    let mut file = BufReader::new(fs_err::File::open(path)?);
+    let file_size = file.get_ref().metadata()?.len();
+    // The zip crate would search all of any other file for a directory.
+    ensure!(file.fill_buf()?.starts_with(b"PK"), "it is not a zip file");
+    let mut archive = ZipArchive::new(file)?;
     let mut weights = Vec::new();
-    let context = || format!("cannot read the weights in {}", path.display());
-    while let Some((name, bytes)) = next_member(&mut file, length).with_context(context)? {
+    for index in 0..archive.len() {
+        let member = archive.by_index(index)?;
+        let name = member.name()?.into_owned();
         let name = name.strip_suffix(".npy").unwrap_or(&name);
-        let weight = import_array(store, name, &bytes).with_context(|| format!("array {name}"));
-        weights.push(weight.with_context(context)?);
+        let size = member.size();
+        ensure!(member.compression() == CompressionMethod::Stored, "it is compressed");
+        ensure!(size <= file_size, "it is cut short");
+        let weight = import_array(store, name, member, size);
+        weights.push(weight.with_context(|| format!("array {name}"))?);
     }
     Ok(weights)
 }
 
-fn next_member(file: &mut impl Read, limit: u64) -> Result<Option<(String, Vec<u8>)>> {
-    let mut take = |count: u64| -> Result<Vec<u8>> {
-        ensure!(count <= limit, "the file is cut short");
-        let mut bytes = vec![0; count as usize];
-        file.read_exact(&mut bytes).context("the file is cut short")?;
-        Ok(bytes)
-    };
-    let number = |bytes: &[u8]| bytes.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
-    match take(4)?[..] {
-        ref magic if number(magic) == u64::from(LOCAL_HEADER) => {}
-        ref magic if number(magic) == u64::from(CENTRAL_HEADER) => return Ok(None),
-        [b'P', b'K', 5 | 6, 6] => return Ok(None),
-        _ => bail!("it is not a zip file"),
-    }
-    let header = take(26)?;
-    ensure!(number(&header[4..6]) == 0, "it is compressed");
-    let name = String::from_utf8(take(number(&header[22..24]))?)?;
-    let extra = take(number(&header[24..26]))?;
-    let size = match (number(&header[18..22]), extra.get(..12)) {
-        (0xFFFF_FFFF, Some(extra)) if number(&extra[..2]) == u64::from(ZIP64) => {
-            number(&extra[4..])
-        }
-        (size, _) => size,
-    };
-    let bytes = take(size)?;
-    ensure!(u64::from(crc32fast::hash(&bytes)) == number(&header[10..14]), "{name} is damaged");
-    Ok(Some((name, bytes)))
+/// Reads the header at the start of `bytes`, and leaves `bytes` after it.
+fn read_header(bytes: &mut &[u8]) -> Result<NpyHeader> {
+    // npyz multiplies the lengths of the axes unchecked, and so panics or wraps on a huge shape.
+    let text = bytes.iter().skip_while(|&&byte| byte != b'\'').take_while(|&&byte| byte != b'\n');
+    let text: String = text.copied().map(char::from).collect();
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
+    let product = numbers
+        .try_fold(1u64, |product, digits| product.checked_mul(digits.parse::<u64>().ok()?.max(1)));
+    ensure!(product.is_some(), "its shape is too large");
+    NpyHeader::from_reader(bytes).context("it is not a NumPy array")
 }
 
-fn import_array(store: &Store, name: &str, bytes: &[u8]) -> Result<StoredWeight> {
-    let (length, rest) = match bytes.strip_prefix(ARRAY_MAGIC) {
-        Some([1, _, a, b, rest @ ..]) => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
-        Some([2 | 3, _, a, b, c, d, rest @ ..]) => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
-        _ => bail!("it is not a NumPy array"),
-    };
-    let (header, elements) = rest.split_at_checked(length as usize).context("it is cut short")?;
-    let header = str::from_utf8(header)?;
-    let between = |start: &str, end| Some(header.split_once(start)?.1.split_once(end)?.0);
-    let description = between("'descr': '", '\'').context("it has no type")?;
-    let dtype = DESCRIPTIONS.iter().find(|(_, known)| *known == description);
-    let dtype =
-        dtype.with_context(|| format!("the compiler takes no weights of type {description}"))?.0;
-    let shape = between("'shape': (", ')').context("it has no shape")?.split(',').map(str::trim);
-    let mut shape: Vec<usize> =
-        shape.filter(|s| !s.is_empty()).map(str::parse).collect::<Result<_, _>>()?;
-    let size = shape.iter().try_fold(dtype.size(), |size, &length| size.checked_mul(length));
-    ensure!(size == Some(elements.len()), "its size is not that of its shape");
+/// Stores an `.npy` of `size` bytes. Its elements are read only if its header agrees with that size.
+fn import_array(store: &Store, name: &str, mut npy: impl Read, size: u64) -> Result<StoredWeight> {
+    let mut bytes = Vec::new();
+    npy.by_ref().take(MAX_HEADER_SIZE).read_to_end(&mut bytes)?;
+    let mut after_header = &bytes[..];
+    let header = read_header(&mut after_header)?;
+    let header_size = bytes.len() - after_header.len();
+    let dtype = from_numpy(&header.dtype())?;
+    let expected = u128::from(header.len()) * dtype.size() as u128 + header_size as u128;
+    ensure!(expected == u128::from(size), "its size is not that of its shape {:?}", header.shape());
+    bytes.reserve_exact((size as usize).saturating_sub(bytes.len()));
+    npy.read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 == size, "it is cut short");
+    let elements = &bytes[header_size..];
 
+    let mut shape: Vec<_> = header.shape().iter().map(|&length| length as usize).collect();
     shape.retain(|&length| length != 1);
     let reordered;
     let (order, elements) = match shape[..] {
-        _ if !header.contains("'fortran_order': True") || elements.is_empty() => {
-            (Order::Rows, elements)
-        }
+        _ if header.order() == npyz::Order::C || elements.is_empty() => (Order::Rows, elements),
         [] | [_] => (Order::Rows, elements),
         [_, columns] => (Order::Columns(Some(columns)), elements),
         _ => {
@@ -150,12 +145,44 @@ fn reverse_axes(elements: &[u8], size: usize, shape: &[usize]) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
+    use std::io;
+
+    use super::*;
+
+    #[test]
+    fn a_header_that_claims_a_huge_shape_is_refused_before_the_elements_are_read() {
+        const SIZE: u64 = 8 << 30;
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path()).unwrap();
+        for (shape, cause) in [
+            ("1000000, 1000000", "not that of its shape"),
+            ("4294967296, 4294967296, 4294967296", "too large"),
+            ("0, 4294967296, 4294967296, 4294967296", "too large"),
+            ("99999999999999999999999,", "too large"),
+        ] {
+            let text =
+                format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({shape}), }}\n");
+            let length = (text.len() as u16).to_le_bytes();
+            let header = [b"\x93NUMPY\x01\x00", &length[..], text.as_bytes()].concat();
+            let mut npy = header.chain(io::repeat(0)).take(SIZE);
+            let error = import_array(&store, "a", &mut npy, SIZE).unwrap_err();
+            assert!(error.to_string().contains(cause), "{shape}: {error}");
+            assert_eq!(SIZE - npy.limit(), MAX_HEADER_SIZE);
+        }
+    }
+
+    #[test]
+    fn gigabytes_of_junk_are_not_searched_for_a_zip_directory() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("junk.npz");
+        fs_err::File::create(&path).unwrap().set_len(8 << 30).unwrap();
+        let error = import_npz(&Store::open(folder.path()).unwrap(), &path).unwrap_err();
+        assert!(format!("{error:#}").contains("junk.npz: it is not a zip file"), "{error:#}");
+    }
+
     #[test]
     fn an_array_in_fortran_order_gets_its_axes_back() {
         let fortran: Vec<u8> = (0..12).collect();
-        assert_eq!(
-            super::reverse_axes(&fortran, 1, &[2, 3, 2]),
-            [0, 6, 2, 8, 4, 10, 1, 7, 3, 9, 5, 11]
-        );
+        assert_eq!(reverse_axes(&fortran, 1, &[2, 3, 2]), [0, 6, 2, 8, 4, 10, 1, 7, 3, 9, 5, 11]);
     }
 }

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::Scheme;
+use super::quantize::Scheme;
+use crate::dtype::DType;
 use crate::module::Declared;
-use crate::weight::DType;
 
 /// A whole section. Bytes outside its slots are zero.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

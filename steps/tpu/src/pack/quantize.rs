@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::float::{Range, vectorised};
+use crate::float::{Range, vectorised};
 
 /// The compiler converts a quotient to a 32-bit integer before it clamps it, which C++ leaves
 /// undefined from 2^31 on. That takes a nearly constant group of large values.

@@ -6,18 +6,16 @@
 //! emulators of different chips can run side by side.
 
 use anyhow::{Context, Result};
-use mlkiln_cache::{Content, Store};
 use mlkiln_exec::{Command, Job, Staged, Text, Tool};
 use mlkiln_toolchain::Python;
 use serde::{Deserialize, Serialize};
 
 use crate::bmodel::Bmodel;
 use crate::chip::Chip;
-use crate::compile::{Unit, toolchain_job};
-use crate::deploy::file;
-use crate::npz::write_npz;
+use crate::deploy::Deploy;
+use crate::toolchain::toolchain_job;
 
-pub(super) const SCRIPTS: [(&str, &str); 2] =
+const SCRIPTS: [(&str, &str); 2] =
     [("emulate.py", include_str!("emulate.py")), ("reference.py", include_str!("reference.py"))];
 const RESULT: &str = "agreement.json";
 /// The runtime prints pages, which would bury the message about a faulty piece.
@@ -59,24 +57,24 @@ fn runtime(chip: Chip) -> [&'static str; 3] {
 }
 
 /// Why the runtime cannot load `bmodel` on an emulator, if that is known beforehand.
-pub(super) fn obstacle(unit: &Unit, bmodel: &Bmodel) -> Option<&'static str> {
-    if unit.deploy.num_device > 1 {
+pub(super) fn obstacle(deploy: &Deploy, bmodel: &Bmodel) -> Option<&'static str> {
+    if deploy.num_device > 1 {
         return Some("it is split over several devices");
     }
-    let asserts = matches!(unit.deploy.chip, Chip::Bm1690 | Chip::Bm1690e);
+    let asserts = matches!(deploy.chip, Chip::Bm1690 | Chip::Bm1690e);
     (asserts && bmodel.root().number("neuron_size") == 0)
         .then_some("this chip's runtime cannot load a net that needs no working memory")
 }
 
-/// The job for `bmodel`, which was made from `unit`.
-pub(super) fn job<'a>(
-    (tpu_mlir, python): (&Tool, &Python),
-    store: &'a Store,
-    unit: &'a Unit,
-    bmodel: &Content,
+/// The job for a piece that was compiled with `deploy`. It reads the piece's MLIR, weights and
+/// bmodel under the names that they have in a compile.
+pub(super) fn job(
+    tpu_mlir: &Tool,
+    python: &Python,
+    deploy: &Deploy,
     seed: u64,
-) -> Result<Job<'a>> {
-    let [module, emulator, device] = runtime(unit.deploy.chip);
+) -> Result<Job<'static>> {
+    let [module, emulator, device] = runtime(deploy.chip);
     let library = |name: &str| tpu_mlir.path(&format!("lib/{name}"));
     let mut job = toolchain_job(tpu_mlir);
     job.tools.push(python.tool.clone());
@@ -84,20 +82,14 @@ pub(super) fn job<'a>(
     let own = Text::work() + "/" + LIBRARIES;
     job.env.insert("LD_LIBRARY_PATH".into(), Text::search_path([own, installed]));
     job.env.insert("PYTHONPATH".into(), tpu_mlir.path("python"));
-    if unit.deploy.chip == Chip::Bm1690e {
+    if deploy.chip == Chip::Bm1690e {
         job.env.insert("TPU_EMULATOR_PATH".into(), library(emulator));
         job.env.insert("TPU_RT_CORE_NUM".into(), "4".into());
     }
     for (name, text) in SCRIPTS {
-        job.input(name, Staged::Bytes(text.into()))?;
+        job.input(name, Staged::Script(text))?;
     }
-    job.input(file::TOP, Staged::Bytes(unit.module.text.clone().into()))?
-        .input(
-            file::TOP_WEIGHTS,
-            Staged::Generated(std::sync::Arc::new(|file| write_npz(store, &unit.tensors, file))),
-        )?
-        .input(file::BMODEL, Staged::Stored(bmodel.clone()))?
-        .output(RESULT)?;
+    job.output(RESULT)?;
     let link = |to: &str, name: &str| {
         Command::new("ln").arg("-s").arg(library(to)).arg(format!("{LIBRARIES}/{name}"))
     };
@@ -109,7 +101,7 @@ pub(super) fn job<'a>(
             "-B",
             "emulate.py",
             module,
-            unit.deploy.addr_mode.name(),
+            deploy.addr_mode.name(),
             &seed.to_string(),
             RESULT,
         ]),

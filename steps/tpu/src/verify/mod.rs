@@ -8,19 +8,21 @@ mod difference;
 mod emulator;
 
 use std::fmt;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use mlkiln_cache::{CacheKey, Digest, TreePath};
+use mlkiln_cache::{CacheKey, TreePath};
+use mlkiln_exec::Staged;
 use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef};
 use mlkiln_toolchain::{Environment, Python};
 
 pub use self::emulator::{Agreement, Emulation};
 use crate::bmodel;
 use crate::chip::Quantize;
-use crate::compile::estimate;
-use crate::compiler::{BMODEL, Compiler, Piece};
-use crate::deploy::file;
+use crate::compile::{estimate, with_module};
+use crate::compiler::Compiler;
+pub use crate::compiler::Subject;
+use crate::logic::VERIFY;
+use crate::paths::{BMODEL, file};
 
 /// All that the emulator needs besides the toolchain. It goes by the name of the converters'
 /// environment, so that one which the user has chosen serves here too.
@@ -36,15 +38,6 @@ pub static PYTHON: Environment = Environment {
 
 /// By which factor an output may be longer or shorter than the reference.
 const SCALE_ALLOWANCE: f64 = 1.25;
-
-/// A piece that has been added to a graph.
-#[derive(Clone)]
-pub struct Subject {
-    pub(crate) target: String,
-    pub(crate) piece: Arc<Piece>,
-    pub(crate) bmodel: NodeRef,
-    pub(crate) linked_from: Option<[NodeRef; 2]>,
-}
 
 /// The error of an emulator check whose outputs are too far from the reference.
 #[derive(Debug)]
@@ -86,10 +79,11 @@ impl Subject {
         }
     }
 
-    fn node(&self, compiler: &Compiler, step: &str, kind: &'static str) -> Result<Node> {
-        let id = format!("{}/{}:{step}", self.target, self.name());
+    /// The node `TARGET/PIECE:STEP`, keyed on the piece's bmodel and on all that it was made from.
+    fn node(&self, step: &str, kind: &'static str) -> Result<Node> {
+        let node = Node::new(format!("{}/{}:{step}", self.target, self.name()), kind, VERIFY);
         let bmodel = Input::Output(self.bmodel, TreePath::new(BMODEL)?);
-        Ok(compiler.node(id, kind, &self.piece)?.input("bmodel", &bmodel))
+        Ok(self.piece.declare(node)?.input("bmodel", &bmodel))
     }
 }
 
@@ -110,12 +104,15 @@ impl Compiler {
 
     /// Adds `TARGET/PIECE:recompile`, which compiles the piece with its real weights, and fails
     /// with [`Differs`] unless that gives the same model.
-    pub fn recompile(self: &Arc<Self>, graph: &Graph, subject: &Subject) -> Result<NodeRef> {
-        let node = subject.node(self, "recompile", "tpu recompile check")?;
-        let (compiler, subject) = (self.clone(), subject.clone());
+    pub fn recompile(&self, graph: &Graph, subject: &Subject) -> Result<NodeRef> {
+        let Subject { target, piece, .. } = subject;
+        let compile = self.backend.compile(target, &piece.deploy, piece.io_config.is_some())?;
+        let node = compile.declare(subject.node("recompile", "tpu recompile check")?);
+        let node = node.estimate(estimate(piece.elements()));
+        let subject = subject.clone();
         Ok(graph.add(node, move |run| {
             run.set_method("compared");
-            let workspace = compiler.run(run, &subject.piece.unit(run)?)?;
+            let workspace = compile.run(run, &subject.piece.load(run)?)?;
             let store = run.store();
             let fresh = bmodel::import(store, &workspace.path(file::BMODEL))?;
             let fields =
@@ -137,27 +134,32 @@ impl Compiler {
         (seed, min_cosine): (u64, f64),
     ) -> Result<NodeRef> {
         let compiling = estimate(subject.piece.elements());
+        let job = emulator::job(self.tool(), python, &subject.piece.deploy, seed)?;
         let node = subject
-            .node(self, "emulate", "tpu emulator check")?
+            .node("emulate", "tpu emulator check")?
             .setting("seed", seed)
             .setting("min_cosine", min_cosine)
-            .digest("the driver", Digest::of_value("scripts", &emulator::SCRIPTS))
+            .job(&job)
+            .tool(self.tool())
             .tool(&python.tool)
             .estimate(Estimate {
                 seconds: 20.0 * compiling.seconds,
                 memory: (1 << 30) + compiling.memory,
                 ..compiling
             });
-        let (tool, python, subject) = (self.tpu_mlir.clone(), python.clone(), subject.clone());
+        let subject = subject.clone();
         Ok(graph.add(node, move |run| {
             let finished = run.finished();
-            let unit = subject.piece.unit(finished)?;
+            let piece = subject.piece.load(finished)?;
             let bmodel = finished.content(subject.bmodel, BMODEL)?;
-            if let Some(reason) = emulator::obstacle(&unit, &bmodel::load(run.store(), bmodel)?) {
+            if let Some(reason) =
+                emulator::obstacle(&piece.deploy, &bmodel::load(run.store(), bmodel)?)
+            {
                 run.set_method("skipped");
                 return run.set_facts(&Emulation::Declined(reason.into()));
             }
-            let job = emulator::job((&tool, &python), finished.store(), &unit, bmodel, seed)?;
+            let mut job = with_module(&job, finished.store(), &piece)?;
+            job.input(file::BMODEL, Staged::Stored(bmodel.clone()))?;
             let emulation =
                 emulator::read(&run.execute(&job).context("the emulator could not run it")?)?;
             run.set_method(match &emulation {
@@ -175,7 +177,7 @@ impl Compiler {
 
     /// The keys of the stored kernels that compiles have asked for so far.
     pub fn kernel_keys(&self) -> Vec<CacheKey> {
-        self.kernels.keys()
+        self.backend.kernels.keys()
     }
 }
 

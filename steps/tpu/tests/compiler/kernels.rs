@@ -5,7 +5,7 @@ use std::fs;
 use mlkiln_graph::Status;
 
 use crate::modules::{attention, attention_of};
-use crate::rig::{Rig, tool};
+use crate::rig::{Rig, add, tool};
 
 /// Counts the kernels that are built, in `$RIG/kernels`.
 const COUNTING_CMAKE: &str = r#"echo >>"$RIG/kernels"; exec "$REAL" "$@""#;
@@ -66,6 +66,36 @@ fn a_kernel_is_built_once_and_again_for_another_compiler_or_cmake() {
     rig.wrap_compiler(r#"exec "$REAL" "$@""#);
     assert_eq!(rig.build(&[&attention("a")], false).compiles(), 1);
     assert_eq!(rig.lines("kernels"), 3);
+}
+
+#[test]
+fn a_kernel_is_one_node_for_all_pieces_and_for_builds_that_run_side_by_side() {
+    let mut rig = Rig::new();
+    rig.wrap_cmake(COUNTING_CMAKE);
+    let builds = std::thread::scope(|scope| {
+        let rig = &rig;
+        [["a", "b"], ["c", "d"]]
+            .map(|names| scope.spawn(move || rig.build(&names.map(attention).each_ref(), false)))
+            .map(|build| build.join().unwrap())
+    });
+    let visits = builds.iter().flat_map(|built| &built.0);
+    let kernels: Vec<_> = visits.filter(|visit| visit.id.step() == Some("kernel")).collect();
+    assert_eq!(builds.each_ref().map(|built| built.compiles()), [2, 2]);
+    assert_eq!(kernels.len(), 2, "one for each build");
+    assert!(kernels[0].id == kernels[1].id && kernels[0].id.as_str().starts_with("t/fattention"));
+    assert_eq!(kernels.iter().filter(|visit| visit.status == Status::Ran).count(), 1);
+    assert_eq!(rig.lines("kernels"), 1);
+}
+
+#[test]
+fn the_keys_that_verify_evicts_are_those_of_the_kernels_nodes() {
+    let mut used = None;
+    let built = Rig::new().build_with(|graph, compiler| {
+        used = Some(compiler.clone());
+        vec![add(graph, compiler, &attention("a"), false)]
+    });
+    let kernel = built.0.iter().find(|visit| visit.id.step() == Some("kernel")).unwrap();
+    assert_eq!(used.unwrap().kernel_keys(), [kernel.key().unwrap()]);
 }
 
 #[test]

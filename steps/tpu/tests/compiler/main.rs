@@ -4,6 +4,7 @@
 
 mod combine;
 mod kernels;
+mod keys;
 mod modules;
 mod proof;
 mod rig;

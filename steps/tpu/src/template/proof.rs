@@ -5,60 +5,51 @@
 //! it gives the compiler's section, bit for bit.
 
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
 
 use anyhow::Result;
 use mlkiln_bmodel::{PAGE, padding};
 use mlkiln_cache::Store;
 
 use super::candidates::candidates;
-use super::is_probed;
+use super::compiled::Compiled;
 use crate::deploy::Deploy;
 use crate::pack::layout::{Encoding, Fill, Layout, Slot};
 use crate::pack::{Packer, Steers};
 use crate::tensor::Tensor;
 
-/// The coefficient section of a bmodel file.
-pub(crate) struct Coefficients {
-    pub file: fs_err::File,
-    pub start: u64,
-    pub size: u64,
-    /// The offset and padded size of each tensor in it.
-    pub places: Vec<(u64, u64)>,
-}
-
-impl Coefficients {
-    fn read(&self, offset: u64, size: u64) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; size.min(self.size.saturating_sub(offset)) as usize];
-        self.file.file().read_exact_at(&mut bytes, self.start + offset)?;
-        Ok(bytes)
-    }
+/// What the search for a layout came to.
+pub(super) enum Discovery {
+    Found(Found),
+    /// The probe of the weight with this name is not in the compiled, or not all of it.
+    UnknownForm {
+        weight: String,
+    },
 }
 
 /// A layout that has been found, and not yet proven.
-pub(crate) struct Found {
+pub(super) struct Found {
     pub layout: Layout,
     pub constants: Vec<u8>,
     /// Whether some constants are no weight's. Only other probes can show that they are constant.
     pub has_strangers: bool,
 }
 
-/// The layout of `section`, or why there is none.
-pub(crate) fn discover(
+/// Finds out how the weights of `compiled` were made from `tensors`.
+pub(super) fn discover(
     store: &Store,
     tensors: &[Tensor],
     deploy: &Deploy,
-    section: &Coefficients,
-) -> Result<Result<Found, String>> {
+    compiled: &Compiled,
+) -> Result<Discovery> {
     let mut packer = Packer::new(store, tensors, false);
-    let mut fills: Vec<Option<Fill>> = vec![None; section.places.len()];
-    let mut pinned = vec![false; section.places.len()];
+    let mut fills: Vec<Option<Fill>> = vec![None; compiled.places.len()];
+    let mut pinned = vec![false; compiled.places.len()];
     let (probes, others): (Vec<_>, Vec<_>) =
-        (0..tensors.len()).partition(|&i| is_probed(&tensors[i].declared));
+        (0..tensors.len()).partition(|&i| tensors[i].declared.is_probed());
     for weight in probes.into_iter().chain(others) {
         for (fill, size) in candidates(tensors, weight, deploy) {
             let free = |&place: &usize| {
-                fills[place].is_none() && section.places[place].1 == size.next_multiple_of(PAGE)
+                fills[place].is_none() && compiled.places[place].1 == size.next_multiple_of(PAGE)
             };
             let free: Vec<_> = (0..fills.len()).filter(free).collect();
             if free.is_empty() {
@@ -66,15 +57,15 @@ pub(crate) fn discover(
             }
             let Some(start) = first_chunk(&mut packer, &fill)? else { continue };
             for place in free {
-                let offset = section.places[place].0;
+                let offset = compiled.places[place].0;
                 // Symmetric zeros are all alike, so only their end tells whose they are.
                 let padding = padding(size);
-                if section.read(offset, start.len() as u64)? == start
-                    && section.read(offset + size, padding.len() as u64)? == padding
+                if compiled.read_coefficients(offset, start.len() as u64)? == start
+                    && compiled.read_coefficients(offset + size, padding.len() as u64)? == padding
                 {
                     fills[place] = Some(fill.clone());
                     pinned[place] =
-                        !fill.parts().iter().any(|part| is_probed(&tensors[part.weight].declared));
+                        !fill.parts().iter().any(|part| tensors[part.weight].declared.is_probed());
                 }
             }
         }
@@ -82,55 +73,59 @@ pub(crate) fn discover(
 
     let known: Vec<_> = fills.iter().flatten().collect();
     let is_lost =
-        |&weight: &usize| is_probed(&tensors[weight].declared) && !is_complete(weight, &known);
+        |&weight: &usize| tensors[weight].declared.is_probed() && !is_complete(weight, &known);
     if let Some(lost) = (0..tensors.len()).find(is_lost) {
-        let name = &tensors[lost].declared.name;
-        return Ok(Err(format!(
-            "the compiler stores {name} in a form that the packer does not know"
-        )));
+        return Ok(Discovery::UnknownForm { weight: tensors[lost].declared.name.clone() });
     }
 
     let has_strangers = fills.iter().any(Option::is_none);
     let (mut slots, mut constants) = (Vec::new(), Vec::new());
-    for ((fill, pinned), &(offset, size)) in fills.into_iter().zip(pinned).zip(&section.places) {
+    for ((fill, pinned), &(offset, size)) in fills.into_iter().zip(pinned).zip(&compiled.places) {
         let fill = match fill {
             Some(fill) if !pinned => fill,
             _ => {
                 let start = constants.len();
-                constants.extend(section.read(offset, size)?);
+                constants.extend(compiled.read_coefficients(offset, size)?);
                 Fill::Constant(start..constants.len())
             }
         };
         slots.push(Slot { offset, fill });
     }
     slots.sort_by_key(|slot| slot.offset);
-    Ok(Ok(Found { layout: Layout { size: section.size, slots }, constants, has_strangers }))
+    Ok(Discovery::Found(Found {
+        layout: Layout { size: compiled.coefficients.size, slots },
+        constants,
+        has_strangers,
+    }))
 }
 
-/// Whether packing `tensors` gives exactly `section`.
-pub(crate) fn reproduces(
+/// Whether packing `tensors` gives exactly the weights of `compiled`.
+pub(super) fn reproduces(
     store: &Store,
     tensors: &[Tensor],
     found: &Found,
-    section: &Coefficients,
+    compiled: &Compiled,
 ) -> Result<bool> {
-    let mut comparison = Comparison { section, offset: 0, equal: true };
+    let mut comparison = Comparison { compiled, offset: 0, equal: true };
     match Packer::new(store, tensors, false).write(&found.layout, &found.constants, &mut comparison)
     {
         Err(error) if error.is::<Steers>() => Ok(false),
-        other => other.map(|()| comparison.equal && comparison.offset == section.size),
+        other => {
+            other.map(|()| comparison.equal && comparison.offset == compiled.coefficients.size)
+        }
     }
 }
 
 struct Comparison<'a> {
-    section: &'a Coefficients,
+    compiled: &'a Compiled,
     offset: u64,
     equal: bool,
 }
 
 impl Write for Comparison<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.equal = self.equal && self.section.read(self.offset, bytes.len() as u64)? == bytes;
+        self.equal = self.equal
+            && self.compiled.read_coefficients(self.offset, bytes.len() as u64)? == bytes;
         self.offset += bytes.len() as u64;
         Ok(bytes.len())
     }

@@ -2,10 +2,10 @@
 
 use crate::chip::Quantize;
 use crate::deploy::Deploy;
+use crate::dtype::DType;
 use crate::pack::layout::{Encoding, Fill, Part};
 use crate::pack::{Scheme, Spread};
 use crate::tensor::Tensor;
-use crate::weight::DType;
 
 /// The lane counts of the chips, and some to spare.
 const LANES: [usize; 6] = [64, 32, 16, 8, 4, 1];

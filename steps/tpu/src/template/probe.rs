@@ -4,16 +4,16 @@
 //! awkward case that the packer accepts, so that proving a template proves those too.
 
 use std::io::{self, Read};
+use std::sync::Arc;
 
+use mlkiln_cache::Digest;
 use serde::Serialize;
 
+use crate::dtype::DType;
+use crate::float::vectorised;
 use crate::module::Declared;
 use crate::pack::LARGEST;
-use crate::pack::float::vectorised;
-use crate::weight::{DType, Data, Weight};
-
-/// Fewer elements might match by chance, and the compiler turns single ones into immediates.
-const FEWEST_ELEMENTS: usize = 16;
+use crate::weight::{Data, Weight};
 
 /// A matrix with at least so many rows has [`AWKWARD_ROWS`] after its first.
 const ROWS_FOR_AWKWARD: usize = 32;
@@ -48,15 +48,9 @@ const AWKWARD_ROWS: [[f32; 8]; 20] = [
     [2049.0, 2051.0, -2049.0, -2051.0, 0.5, -0.5, 2053.0, -2055.0],
 ];
 
-/// Whether a template is compiled with a probe in place of this weight. If not, it is compiled with
-/// the real values, which are then part of its key.
-pub(crate) fn is_probed(declared: &Declared) -> bool {
-    declared.is_only_data() && declared.count() >= FEWEST_ELEMENTS
-}
-
 /// The values of one probe weight, which are made as they are read.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub(crate) struct Probe {
+pub(super) struct Probe {
     seed: u32,
     rows: usize,
     row_length: usize,
@@ -70,15 +64,20 @@ impl Probe {
         let (rows, row_length) =
             if declared.is_linear() { (columns, rows) } else { (rows, columns) };
         let probe = Self { seed: mix(seed), rows, row_length, dtype: declared.dtype };
-        let weight = Weight::new(declared.name.clone(), declared.dtype, Data::Probe(probe));
+        let data = Data::Streamed {
+            recipe: Digest::of_value("probe", &probe),
+            size: probe.size(),
+            open: Arc::new(move || Box::new(probe.reader())),
+        };
+        let weight = Weight::new(declared.name.clone(), declared.dtype, data);
         if declared.is_linear() { weight.transposed() } else { weight }
     }
 
-    pub fn size(&self) -> u64 {
+    fn size(&self) -> u64 {
         (self.rows * self.row_length * self.dtype.size()) as u64
     }
 
-    pub fn reader(&self) -> impl Read + use<> {
+    fn reader(&self) -> impl Read + use<> {
         Rows { probe: *self, next: 0, row: vec![0; self.row_length * self.dtype.size()], left: 0 }
     }
 

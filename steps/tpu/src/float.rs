@@ -3,7 +3,7 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-use crate::weight::DType;
+use crate::dtype::DType;
 
 /// Defines a function that is compiled once for each width of vector, and runs the widest that the
 /// processor has. Every version gives the same bits: none may reorder or fuse float operations.
