@@ -37,7 +37,8 @@ fn linked_equals_compiled(project: &Project, model: &str, keys: &str) -> Run {
         "Build.toml",
         target("a", model, keys) + &target("b", model, &format!("{keys}\nlink = false")),
     );
-    let (linked, compiled) = (project.build(&["a"]), project.build(&["b"]));
+    let linked = project.build(&["a"]);
+    let compiled = project.build(&["b"]);
     assert!(
         made(&compiled, "linked").is_empty() && !made(&compiled, "compiled").is_empty(),
         "{keys}"

@@ -20,7 +20,8 @@ pub fn combine<B: Clone>(mut parts: Vec<Table<B>>) -> Result<Table<B>> {
     }
     let mut root = parts.first().context("there is nothing to combine")?.clone();
     for part in &parts {
-        let (chip, other) = (root.text("chip"), part.text("chip"));
+        let chip = root.text("chip");
+        let other = part.text("chip");
         ensure!(chip == other, "cannot combine a bmodel for {chip} with one for {other}");
     }
     let stages = nets.iter().flat_map(|net| net.tables("parameter"));

@@ -21,6 +21,7 @@ pub fn read(buffer: &[u8], schema: &'static Schema) -> Result<Table<Span>> {
 
 struct Reader<'a> {
     buffer: &'a [u8],
+    /// How many more bytes may be read. See [`MAX_EXPANSION`].
     budget: usize,
 }
 

@@ -13,7 +13,7 @@ const DATA_TYPES: [&str; 11] = [
 /// A network that a program can run by name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Net {
-    /// Its name.
+    /// The name by which a program asks for the net.
     pub name: String,
     /// 0 for `basic`, 1 for `io_alone`; the compiler's `bmodel.fbs` lists the others.
     pub addr_mode: u32,
@@ -26,24 +26,24 @@ pub struct Net {
 /// A net, compiled for one set of shapes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Stage {
-    /// Its inputs, in order.
+    /// The inputs, in order.
     pub inputs: Vec<Port>,
-    /// Its outputs, in order.
+    /// The outputs, in order.
     pub outputs: Vec<Port>,
     /// Whether the shapes are only upper limits.
     pub dynamic: bool,
-    /// The size of its weights.
+    /// The size of the stage's weights, in bytes.
     pub weight_bytes: u64,
 }
 
-/// An input or an output.
+/// An input or an output of a net.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Port {
-    /// Its name.
+    /// The name of the tensor.
     pub name: String,
-    /// Its element type, spelled as `model_tool --info` does.
+    /// The element type, spelled as `model_tool --info` does.
     pub data_type: &'static str,
-    /// Its shape.
+    /// The length of each axis.
     pub shape: Vec<u64>,
 }
 

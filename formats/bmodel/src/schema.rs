@@ -7,7 +7,7 @@
 pub enum Kind {
     /// A number or a struct of numbers: its size and its alignment.
     Inline(usize, usize),
-    /// A vector of those.
+    /// A vector of numbers or of structs: the size and the alignment of an element.
     Array(usize, usize),
     Text,
     /// A range of the file's binary part.

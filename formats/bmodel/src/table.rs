@@ -46,12 +46,12 @@ impl<B> Table<B> {
         }
     }
 
-    /// A string.
+    /// The string in a field.
     pub fn text(&self, field: &str) -> String {
         String::from_utf8_lossy(self.bytes(field)).into_owned()
     }
 
-    /// An unsigned number.
+    /// The unsigned number in a field.
     pub fn number(&self, field: &str) -> u64 {
         little_endian(self.bytes(field))
     }

@@ -7,25 +7,28 @@ use mlkiln_graph::{Graph, Input, Node, NodeRef};
 use crate::bmodel;
 use crate::paths::BMODEL;
 
-/// How much larger than the pieces that count a combined bmodel may be, as in `llm_convert.py`.
+/// The factor by which a combined bmodel may exceed its pieces with weights of their own, as in
+/// `llm_convert.py`.
 const SIZE_ALLOWANCE: f64 = 1.2;
 
 /// One of the bmodels to combine.
 #[derive(Clone, Debug)]
-pub struct Part {
-    /// What explanations call it.
+pub struct CombineInput {
+    /// The label of this input in explanations, as in "NAME changed".
     pub name: String,
     /// A node with the output [`BMODEL`], stored by this crate.
     pub node: NodeRef,
-    /// False if another part holds the same weights, so that it should add next to nothing.
+    /// Whether its size counts towards the expected size of the whole. False if another input holds
+    /// the same weights, so that this one should add next to nothing.
     pub counts: bool,
 }
 
-/// Adds the node `id`, whose output [`BMODEL`] has the nets of all `parts`, those that count first.
+/// Adds the node `id`, whose output [`BMODEL`] has the nets of all `parts`, those with weights of
+/// their own first.
 ///
 /// It reads only their tables, so it takes milliseconds for a model of any size. Like
 /// `llm_convert.py` it fails if the parts that should share weights turn out not to.
-pub fn combine(graph: &Graph, id: impl Into<String>, parts: Vec<Part>) -> Result<NodeRef> {
+pub fn combine(graph: &Graph, id: impl Into<String>, parts: Vec<CombineInput>) -> Result<NodeRef> {
     combine_checked(graph, id, parts, Digest::of(""), |_| Ok(()))
 }
 
@@ -34,7 +37,7 @@ pub fn combine(graph: &Graph, id: impl Into<String>, parts: Vec<Part>) -> Result
 pub fn combine_checked(
     graph: &Graph,
     id: impl Into<String>,
-    mut parts: Vec<Part>,
+    mut parts: Vec<CombineInput>,
     identity: Digest,
     check: impl Fn(&[bmodel::Net]) -> Result<()> + Send + Sync + 'static,
 ) -> Result<NodeRef> {
@@ -59,10 +62,8 @@ pub fn combine_checked(
             .map(|content| bmodel::edit(run.store(), content))
             .collect::<Result<_>>()?;
         let combined = bmodel::save(run.store(), mlkiln_bmodel::combine(tables)?)?;
-        let (size, expected) = (
-            combined.size(),
-            contents[..counted].iter().map(|content| content.size()).sum::<u64>(),
-        );
+        let size = combined.size();
+        let expected = contents[..counted].iter().map(|content| content.size()).sum::<u64>();
         ensure!(
             size as f64 <= expected as f64 * SIZE_ALLOWANCE,
             "the combined bmodel would have {size} bytes, but its pieces account for {expected}: \

@@ -54,7 +54,7 @@ impl Compiler {
 
     /// Adds `TARGET/PIECE:bmodel`, whose output is [`BMODEL`](crate::BMODEL).
     pub fn add(&self, graph: &Graph, target: &str, mut piece: Piece) -> Result<NodeRef> {
-        piece.deploy = piece.deploy.essential();
+        piece.deploy = piece.deploy.without_ignored_settings();
         let piece = Arc::new(piece);
         let compile = self.backend.compile(target, &piece.deploy, piece.io_config.is_some())?;
         let node = Node::new(format!("{target}/{}:bmodel", piece.name), "tpu piece", COMPILE);
@@ -81,7 +81,7 @@ impl Compiler {
 
     /// Adds `TARGET/PIECE:lowered`, whose output [`LOWERED`] is the module in the `tpu` dialect.
     pub fn lower(&self, graph: &Graph, target: &str, mut piece: Piece) -> Result<NodeRef> {
-        piece.deploy = piece.deploy.essential();
+        piece.deploy = piece.deploy.without_ignored_settings();
         let lowering = self.backend.lowering(&piece.deploy)?;
         let node = Node::new(format!("{target}/{}:lowered", piece.name), "tpu lowering", COMPILE);
         let node = piece.declare(lowering.declare(node))?.estimate(estimate(piece.elements()));

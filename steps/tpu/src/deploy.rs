@@ -71,8 +71,11 @@ impl Deploy {
     /// [`Piece::io_config`](crate::Piece::io_config). A flag that would change the bmodel in a way
     /// that this type cannot hold is an error, never ignored.
     pub fn from_flags(words: &[impl AsRef<str>]) -> Result<Self> {
-        let mut deploy = Self::new(Chip::Bm1684x, Quantize::F32);
-        (deploy.addr_mode, deploy.high_precision) = (AddrMode::Auto, false);
+        let mut deploy = Self {
+            addr_mode: AddrMode::Auto,
+            high_precision: false,
+            ..Self::new(Chip::Bm1684x, Quantize::F32)
+        };
         let mut words = words.iter().map(AsRef::as_ref);
         while let Some(word) = words.next() {
             let (flag, attached) = word.split_once('=').map_or((word, None), |(f, v)| (f, Some(v)));
@@ -106,9 +109,10 @@ impl Deploy {
     }
 
     /// The same compile without the settings that its mode ignores, so that they stay out of keys.
-    pub(crate) fn essential(mut self) -> Self {
+    pub(crate) fn without_ignored_settings(mut self) -> Self {
         if !self.quantize.has_groups() {
-            (self.q_group_size, self.q_symmetric) = (0, false);
+            self.q_group_size = 0;
+            self.q_symmetric = false;
         }
         self
     }
@@ -258,8 +262,8 @@ mod tests {
             q_symmetric: true,
             ..Deploy::new(Chip::Bm1688, mode)
         };
-        let plain = |mode| Deploy::new(Chip::Bm1688, mode).essential();
-        assert_eq!(tuned(Quantize::Bf16).essential(), plain(Quantize::Bf16));
-        assert_ne!(tuned(Quantize::W8Bf16).essential(), plain(Quantize::W8Bf16));
+        let plain = |mode| Deploy::new(Chip::Bm1688, mode).without_ignored_settings();
+        assert_eq!(tuned(Quantize::Bf16).without_ignored_settings(), plain(Quantize::Bf16));
+        assert_ne!(tuned(Quantize::W8Bf16).without_ignored_settings(), plain(Quantize::W8Bf16));
     }
 }

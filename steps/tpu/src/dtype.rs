@@ -20,7 +20,7 @@ pub enum DType {
 }
 
 impl DType {
-    /// The bytes of one element.
+    /// The size of one element, in bytes.
     pub fn size(self) -> usize {
         match self {
             Self::U8 | Self::I8 => 1,

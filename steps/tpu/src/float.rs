@@ -122,12 +122,12 @@ fn to_bf16(value: f32) -> u16 {
 
 /// The least and the greatest of some values. A NaN counts as lying beyond infinity.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Range {
+pub(crate) struct ValueRange {
     low: i32,
     high: i32,
 }
 
-impl Range {
+impl ValueRange {
     pub const EMPTY: Self = Self { low: i32::MAX, high: i32::MIN };
 
     /// Compares floats as integers, which unlike a float comparison may be vectorised.
@@ -173,9 +173,9 @@ fn flip(bits: i32) -> i32 {
 }
 
 vectorised! {
-    /// [`Range::of`], for callers that are not vectorised themselves.
-    pub(crate) fn range(values: &[f32]) -> Range {
-        Range::of(values)
+    /// [`ValueRange::of`], for callers that are not vectorised themselves.
+    pub(crate) fn range(values: &[f32]) -> ValueRange {
+        ValueRange::of(values)
     }
 }
 
@@ -188,7 +188,8 @@ mod tests {
         for (dtype, exponent) in [(DType::Bf16, 0x7F80), (DType::F16, 0x7C00)] {
             let normal = (0..=u16::MAX).filter(|bits| ![0, exponent].contains(&(bits & exponent)));
             let bytes: Vec<u8> = normal.flat_map(u16::to_le_bytes).collect();
-            let (mut values, mut again) = (Vec::new(), Vec::new());
+            let mut values = Vec::new();
+            let mut again = Vec::new();
             widen(dtype, &bytes, &mut values);
             narrow(&values, dtype, &mut again);
             assert!(again == bytes, "{dtype:?}");

@@ -90,7 +90,7 @@ impl Link {
         let reason = match run.facts(self.template)? {
             Verdict::Declined(reason) => reason,
             Verdict::Proven(_) => match run.facts(self.weights)? {
-                Packed::Steers { weight, reason } => {
+                Packed::NeedsCompiler { weight, reason } => {
                     let tensor = piece
                         .tensors
                         .get(weight)

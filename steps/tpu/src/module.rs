@@ -13,9 +13,12 @@ use crate::paths::file;
 /// single ones into immediates.
 const FEWEST_PROBED_ELEMENTS: usize = 16;
 
-/// One `top.Weight`.
+/// A limit on the bytes of one weight, so that no sum or product of sizes overflows.
+const MAX_WEIGHT_SIZE: usize = 1 << 48;
+
+/// One `top.Weight` of a module, without its values.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Declared {
+pub(crate) struct DeclaredWeight {
     pub name: String,
     pub shape: Vec<usize>,
     pub dtype: DType,
@@ -23,7 +26,8 @@ pub(crate) struct Declared {
     pub uses: Vec<(String, usize)>,
 }
 
-impl Declared {
+impl DeclaredWeight {
+    /// The number of its elements.
     pub fn count(&self) -> usize {
         self.shape.iter().product()
     }
@@ -76,10 +80,10 @@ impl Declared {
 #[derive(Clone, Debug)]
 pub(crate) struct Module {
     pub text: String,
-    /// It becomes the name of the net.
+    /// The name after `module @`, which becomes the name of the net.
     pub name: String,
-    /// Sorted by name.
-    pub weights: Vec<Declared>,
+    /// Its `top.Weight`s, sorted by name.
+    pub weights: Vec<DeclaredWeight>,
 }
 
 impl Module {
@@ -123,7 +127,7 @@ pub(crate) struct Renumbering {
 }
 
 impl Renumbering {
-    /// That of the first number in `name`.
+    /// The renumbering of the first layer number in a weight's `name`, if that has one.
     pub fn within(name: &str) -> Option<Self> {
         let mut stem = String::new();
         for part in name.split_inclusive('.') {
@@ -148,19 +152,19 @@ fn name_range(text: &str) -> Result<Range<usize>> {
     quoted.or_else(bare).context("the MLIR has no named module")
 }
 
-/// The run of characters that follows the first `marker`.
+/// Where the characters that follow the first `marker` lie, for as long as `belongs` holds.
 fn after(text: &str, marker: &str, belongs: impl Fn(char) -> bool) -> Option<Range<usize>> {
     let start = text.find(marker)? + marker.len();
     Some(start..start + text[start..].find(|c| !belongs(c))?)
 }
 
-fn declared_weights(text: &str) -> Result<Vec<Declared>> {
+fn declared_weights(text: &str) -> Result<Vec<DeclaredWeight>> {
     let aliases: HashMap<&str, &str> = text
         .lines()
         .filter(|line| line.starts_with("#loc"))
         .filter_map(|line| line.split_once(" = loc("))
         .collect();
-    let mut weights: BTreeMap<String, Declared> = BTreeMap::new();
+    let mut weights: BTreeMap<String, DeclaredWeight> = BTreeMap::new();
     let mut names: HashMap<&str, String> = HashMap::new();
     for line in text.lines().map(str::trim) {
         if let Some(returned) = line.strip_prefix("return ") {
@@ -188,7 +192,7 @@ fn declared_weights(text: &str) -> Result<Vec<Declared>> {
 }
 
 fn note_uses(
-    weights: &mut BTreeMap<String, Declared>,
+    weights: &mut BTreeMap<String, DeclaredWeight>,
     names: &HashMap<&str, String>,
     user: &str,
     operands: &str,
@@ -201,23 +205,24 @@ fn note_uses(
 }
 
 /// Reads the end of a weight's line: `-> tensor<2x3xf32> loc(#loc4)`.
-fn declaration(rest: &str, aliases: &HashMap<&str, &str>) -> Result<Declared> {
+fn declaration(rest: &str, aliases: &HashMap<&str, &str>) -> Result<DeclaredWeight> {
     let (_, rest) = rest.split_once(": () -> tensor<").context("it has no tensor type")?;
     let (kind, location) = rest.split_once("> loc(").context("it has no location")?;
     let mut parts: Vec<_> = kind.split('x').collect();
     let dtype = DType::from_mlir(parts.pop().unwrap_or_default())?;
     let shape: Vec<usize> = parts.iter().map(|part| part.parse()).collect::<Result<_, _>>()?;
     let bytes = shape.iter().try_fold(dtype.size(), |bytes, &length| bytes.checked_mul(length));
-    ensure!(bytes.is_some_and(|bytes| bytes < 1 << 48), "it is too large");
+    ensure!(bytes.is_some_and(|bytes| bytes < MAX_WEIGHT_SIZE), "it is too large");
     let location = aliases.get(location.trim_end_matches(')')).unwrap_or(&location);
     let quoted = location.strip_prefix('"').and_then(|name| name.strip_suffix("\")"));
     let name = unescape(quoted.context("its location is not a name")?)?;
-    Ok(Declared { name, shape, dtype, uses: Vec::new() })
+    Ok(DeclaredWeight { name, shape, dtype, uses: Vec::new() })
 }
 
 /// Undoes MLIR's escapes: `\\`, `\"` and two hexadecimal digits.
 fn unescape(text: &str) -> Result<String> {
-    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
+    let mut bytes = Vec::new();
+    let mut rest = text.as_bytes();
     loop {
         let (byte, length) = match rest {
             [] => return Ok(String::from_utf8(bytes)?),
@@ -268,8 +273,8 @@ mod tests {
 
     #[test]
     fn mutated_text_never_panics() {
-        let (whole, mut random) =
-            (block(3, r"caf\C3\A9").text.into_bytes(), fastrand::Rng::with_seed(1));
+        let whole = block(3, r"caf\C3\A9").text.into_bytes();
+        let mut random = fastrand::Rng::with_seed(1);
         let mut refused = 0;
         for _ in 0..5000 {
             let mut text = whole.clone();

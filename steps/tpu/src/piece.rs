@@ -19,7 +19,7 @@ pub struct Piece {
     pub mlir: Input,
     /// The values of each `top.Weight`. Others may be among them, but they enter the key too.
     pub weights: Vec<Weight>,
-    /// How to compile it.
+    /// The options of the compile.
     pub deploy: Deploy,
     /// For a decode stage: the node of the piece whose [`IO_CONFIG`] it must follow.
     pub io_config: Option<NodeRef>,

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use mlkiln_cache::Store;
 
 use crate::dtype::DType;
-use crate::float::Range;
-use crate::module::{Declared, Module};
+use crate::float::ValueRange;
+use crate::module::{DeclaredWeight, Module};
 use crate::weight::{Order, Weight};
 
 /// Elements in a chunk: with their float32 copy they fit a second-level cache of 256 KB.
@@ -18,23 +18,24 @@ const TILE: usize = 32;
 /// A weight that a module declares, with its values.
 #[derive(Clone, Debug)]
 pub(crate) struct Tensor {
-    pub declared: Declared,
+    pub declared: DeclaredWeight,
     pub weight: Weight,
 }
 
 /// Takes chunks of elements, and says whether it wants more.
-pub(crate) type Visit<'a> = &'a mut dyn FnMut(&[u8]) -> Result<bool>;
+pub(crate) type TakeChunk<'a> = &'a mut dyn FnMut(&[u8]) -> Result<bool>;
 
 impl Tensor {
     /// Finds each weight of `module` among `weights`.
     pub fn bind(module: &Module, weights: &[Weight]) -> Result<Vec<Self>> {
         let by_name: HashMap<_, _> = weights.iter().map(|weight| (weight.name(), weight)).collect();
-        let bind = |declared: &Declared| {
+        let bind = |declared: &DeclaredWeight| {
             let name = &declared.name;
             let weight = by_name.get(name.as_str());
             let weight =
                 *weight.with_context(|| format!("no values are given for the weight {name}"))?;
-            let (given, wanted) = (weight.dtype, declared.dtype);
+            let given = weight.dtype;
+            let wanted = declared.dtype;
             let fits =
                 if wanted == DType::F32 { given.is_float() } else { given.size() == wanted.size() };
             ensure!(
@@ -56,8 +57,15 @@ impl Tensor {
     ///
     /// Chunks hold whole `unit`s, which must divide the length of a row or column. Only a change of
     /// order needs the whole tensor in memory. The bytes are verified when the last one is read.
-    pub fn read(&self, store: &Store, transposed: bool, unit: usize, visit: Visit) -> Result<()> {
-        let (count, element) = (self.declared.count(), self.dtype().size());
+    pub fn read(
+        &self,
+        store: &Store,
+        transposed: bool,
+        unit: usize,
+        visit: TakeChunk,
+    ) -> Result<()> {
+        let count = self.declared.count();
+        let element = self.dtype().size();
         let (mut reader, size) = self.weight.open(store)?;
         ensure!(
             size == (count * element) as u64,
@@ -102,7 +110,7 @@ impl Tensor {
     }
 
     /// Fails unless `range`, which was found among this tensor's values, is finite.
-    pub fn check_finite(&self, range: Range) -> Result<()> {
+    pub fn check_finite(&self, range: ValueRange) -> Result<()> {
         let what = if range.min().is_nan() || range.max().is_nan() { "NaN" } else { "infinite" };
         ensure!(
             range.is_finite(),
@@ -115,7 +123,7 @@ impl Tensor {
 }
 
 /// Passes the columns of a matrix with so many `rows` to `visit`.
-fn transpose(bytes: &[u8], element: usize, rows: usize, visit: Visit) -> Result<()> {
+fn transpose(bytes: &[u8], element: usize, rows: usize, visit: TakeChunk) -> Result<()> {
     match element {
         1 => transpose_as::<1>(bytes, rows, visit),
         2 => transpose_as::<2>(bytes, rows, visit),
@@ -123,7 +131,7 @@ fn transpose(bytes: &[u8], element: usize, rows: usize, visit: Visit) -> Result<
     }
 }
 
-fn transpose_as<const N: usize>(bytes: &[u8], rows: usize, visit: Visit) -> Result<()> {
+fn transpose_as<const N: usize>(bytes: &[u8], rows: usize, visit: TakeChunk) -> Result<()> {
     let elements: &[[u8; N]] = bytes.as_chunks().0;
     ensure!(rows > 0 && elements.len().is_multiple_of(rows), "a transposed weight is no matrix");
     let columns = elements.len() / rows;

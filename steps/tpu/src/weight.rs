@@ -27,25 +27,26 @@ pub struct Weight {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Order {
+    /// Row by row, as the MLIR declares it.
     Rows,
-    /// Column by column, of a matrix with so many; by default the last dimension in the MLIR.
+    /// Column by column. The number of columns is given, or else is the last dimension in the MLIR.
     Columns(Option<usize>),
 }
 
 type Compute = dyn Fn() -> Result<Vec<u8>> + Send + Sync;
 type Open = dyn Fn() -> Box<dyn Read> + Send + Sync;
 
+/// Where the bytes of a weight are.
 #[derive(Clone)]
 pub(crate) enum Data {
+    /// In a user's file.
     Source(Source),
+    /// In the store.
     Stored(Blob),
+    /// Made all at once by the function. The digest stands for them in keys.
     Computed(Digest, Arc<Compute>),
     /// So many bytes that are made as they are read, and the digest that stands for them.
-    Streamed {
-        recipe: Digest,
-        size: u64,
-        open: Arc<Open>,
-    },
+    Streamed { recipe: Digest, size: u64, open: Arc<Open> },
 }
 
 impl Weight {
@@ -85,7 +86,7 @@ impl Weight {
         self
     }
 
-    /// Its location in the MLIR.
+    /// The name of its `top.Weight`, which the MLIR writes as `loc("NAME")`.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -104,7 +105,7 @@ impl Weight {
         Self { label: name.clone(), name, dtype, order: Order::Rows, data }
     }
 
-    /// The bytes and their number.
+    /// A reader of the elements, and their length in bytes.
     pub(crate) fn open(&self, store: &Store) -> Result<(Box<dyn Read>, u64)> {
         Ok(match &self.data {
             Data::Source(source) => (Box::new(source.reader()?), source.size()),

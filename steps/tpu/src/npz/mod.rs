@@ -15,13 +15,14 @@ mod tests {
 
     use super::*;
     use crate::dtype::DType;
-    use crate::module::Declared;
+    use crate::module::DeclaredWeight;
     use crate::tensor::Tensor;
     use crate::weight::Weight;
 
     fn matrix(values: [f32; 6]) -> Tensor {
         let uses = vec![("top.MatMul".into(), 1)];
-        let declared = Declared { name: "a.b".into(), shape: vec![2, 3], dtype: DType::F32, uses };
+        let declared =
+            DeclaredWeight { name: "a.b".into(), shape: vec![2, 3], dtype: DType::F32, uses };
         let bytes: Vec<u8> = values.into_iter().flat_map(f32::to_le_bytes).collect();
         Tensor {
             declared,
@@ -32,7 +33,8 @@ mod tests {
     #[test]
     fn what_is_written_is_read_back_in_the_narrowest_type_that_loses_nothing() {
         let folder = tempfile::tempdir().unwrap();
-        let (store, path) = (Store::open(folder.path()).unwrap(), folder.path().join("w.npz"));
+        let store = Store::open(folder.path()).unwrap();
+        let path = folder.path().join("w.npz");
         for (last, dtype) in [(6.0, DType::Bf16), (1025.0, DType::F16), (0.1, DType::F32)] {
             write_npz(
                 &store,
@@ -51,9 +53,11 @@ mod tests {
     #[test]
     fn damage_to_any_byte_is_refused_or_leaves_the_values_alone() {
         let folder = tempfile::tempdir().unwrap();
-        let (store, path) = (Store::open(folder.path()).unwrap(), folder.path().join("w.npz"));
+        let store = Store::open(folder.path()).unwrap();
+        let path = folder.path().join("w.npz");
         write_npz(&store, &[matrix([0.1; 6])], &mut File::create(&path).unwrap()).unwrap();
-        let (whole, expected) = (std::fs::read(&path).unwrap(), import_npz(&store, &path).unwrap());
+        let whole = std::fs::read(&path).unwrap();
+        let expected = import_npz(&store, &path).unwrap();
         let mut refused = 0;
         for (at, flip) in (0..whole.len()).flat_map(|at| [(at, 1), (at, 0xFF)]) {
             let mut damaged = whole.clone();

@@ -12,6 +12,7 @@ use zip::{CompressionMethod, ZipArchive};
 use super::types::from_numpy;
 use crate::dtype::DType;
 use crate::float::{narrow, widen};
+use crate::tensor::CHUNK;
 use crate::weight::{Data, Order, Weight};
 
 /// The most bytes that an array's header may have. `numpy.load` has the same limit.
@@ -27,7 +28,7 @@ pub struct StoredWeight {
     pub name: String,
     /// The type of the blob's elements.
     pub dtype: DType,
-    /// Its elements.
+    /// The elements, without a header.
     pub blob: Blob,
     order: Order,
 }
@@ -119,8 +120,10 @@ fn import_array(store: &Store, name: &str, mut npy: impl Read, size: u64) -> Res
 /// The float32 `elements` in 16 bits, if not one bit is lost.
 fn exactly_as(half: DType, elements: &[u8]) -> Option<Vec<u8>> {
     let mut all = Vec::with_capacity(elements.len() / 2);
-    let (mut values, mut narrowed, mut again) = (Vec::new(), Vec::new(), Vec::new());
-    for chunk in elements.chunks(64 << 10) {
+    let mut values = Vec::new();
+    let mut narrowed = Vec::new();
+    let mut again = Vec::new();
+    for chunk in elements.chunks(CHUNK * DType::F32.size()) {
         widen(DType::F32, chunk, &mut values);
         narrow(&values, half, &mut narrowed);
         widen(half, &narrowed, &mut values);

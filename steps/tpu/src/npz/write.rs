@@ -39,7 +39,8 @@ fn write_elements(
     // A mask that a converter made may hold infinities on purpose.
     let must_be_finite =
         tensor.declared.is_only_data() || matches!(tensor.weight.data, Data::Source(_));
-    let (mut values, mut bytes) = (Vec::new(), Vec::new());
+    let mut values = Vec::new();
+    let mut bytes = Vec::new();
     tensor.read(store, false, 1, &mut |chunk| {
         if tensor.declared.dtype != DType::F32 {
             return write(chunk).map(|()| true);

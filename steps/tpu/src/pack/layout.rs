@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::quantize::Scheme;
 use crate::dtype::DType;
-use crate::module::Declared;
+use crate::module::DeclaredWeight;
 
-/// A whole section. Bytes outside its slots are zero.
+/// A whole coefficient section. Bytes outside its slots are zero.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Layout {
     pub size: u64,
-    /// By offset, without overlaps.
+    /// The tensors in the order of their offsets. None overlaps another.
     pub slots: Vec<Slot>,
 }
 
@@ -28,10 +28,10 @@ pub(crate) struct Slot {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Fill {
     /// One encoding, as it is.
-    Plain(Part),
+    Plain(EncodedWeight),
     /// Encodings with as many rows and elements, which alternate element by element. Each such
     /// element is repeated, and then the rows are dealt out to the chip's lanes like cards.
-    Dealt { parts: Vec<Part>, repeat: usize, lanes: usize },
+    Dealt { parts: Vec<EncodedWeight>, repeat: usize, lanes: usize },
     /// One core's share: `whole` is cut into runs of `run` bytes, each of those into `cores` equal
     /// parts, and the parts with the number `core` are joined.
     Share { whole: Box<Fill>, run: usize, core: usize, cores: usize },
@@ -39,14 +39,16 @@ pub(crate) enum Fill {
     Constant(Range<usize>),
 }
 
-/// An encoding of the weight with this index in the module.
+/// One weight in one encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Part {
+pub(crate) struct EncodedWeight {
+    /// The index of the weight in the module.
     pub weight: usize,
     pub encoding: Encoding,
 }
 
-/// Bytes that are made from one weight. The last three quantise the columns of its matrix.
+/// Bytes that are made from one weight. Codes, scales and zeros come from quantising the columns
+/// of its matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Encoding {
@@ -58,7 +60,7 @@ pub(crate) enum Encoding {
 
 impl Fill {
     /// The encodings that it is made from.
-    pub fn parts(&self) -> &[Part] {
+    pub fn parts(&self) -> &[EncodedWeight] {
         match self {
             Self::Plain(part) => std::slice::from_ref(part),
             Self::Dealt { parts, .. } => parts,
@@ -70,7 +72,7 @@ impl Fill {
 
 impl Encoding {
     /// The number of rows, of elements in each, and of bytes in an element.
-    pub fn dimensions(self, declared: &Declared) -> [usize; 3] {
+    pub fn dimensions(self, declared: &DeclaredWeight) -> [usize; 3] {
         let (rows, columns) = declared.matrix();
         match self {
             Self::Elements { dtype, transposed: false } => [rows, columns, dtype.size()],

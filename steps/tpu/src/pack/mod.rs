@@ -5,7 +5,7 @@ pub(crate) mod node;
 mod packer;
 mod quantize;
 
-pub(crate) use self::packer::{LARGEST, Packer, Steers};
+pub(crate) use self::packer::{LARGEST_PROVEN, NeedsCompiler, Packer};
 pub use self::quantize::{Quantized, Scheme, Spread};
 use crate::dtype::DType;
 use crate::float::widen;

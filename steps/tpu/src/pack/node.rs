@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 use super::layout::Layout;
-use super::packer::{Packer, Steers};
+use super::packer::{NeedsCompiler, Packer};
 use crate::paths::{COEFFICIENTS, CONSTANTS, LAYOUT};
 use crate::tensor::Tensor;
 
@@ -25,7 +25,7 @@ pub(crate) enum Packed {
     /// The section has this size without padding, and this SHA-256.
     Section { size: u64, check_code: [u8; 32] },
     /// The weight with this index needs the compiler.
-    Steers { weight: usize, reason: String },
+    NeedsCompiler { weight: usize, reason: String },
 }
 
 /// The weights of one piece, and where they go.
@@ -72,11 +72,11 @@ impl Packing {
     fn pack(&self, run: &mut Run) -> Result<()> {
         let layout: Layout = serde_json::from_slice(&run.read(self.template, LAYOUT)?)?;
         let constants = run.read(self.template, CONSTANTS)?;
-        let mut sink = Checked { blob: run.store().writer()?, check_code: Sha256::new() };
+        let mut sink = CheckCodeWriter { blob: run.store().writer()?, check_code: Sha256::new() };
         let mut packer = Packer::new(run.store(), &self.tensors, self.refuse_constant_tensors);
         if let Err(error) = packer.write(&layout, &constants, &mut sink) {
-            let Steers { weight, reason } = error.downcast()?;
-            return run.set_facts(&Packed::Steers { weight, reason: reason.to_owned() });
+            let NeedsCompiler { weight, reason } = error.downcast()?;
+            return run.set_facts(&Packed::NeedsCompiler { weight, reason: reason.to_owned() });
         }
         sink.blob.write_all(mlkiln_bmodel::padding(layout.size))?;
         run.output(COEFFICIENTS, sink.blob.finish()?)?;
@@ -86,12 +86,12 @@ impl Packing {
 }
 
 /// Stores a section while it computes the check code that the runtime tells sections apart by.
-struct Checked {
+struct CheckCodeWriter {
     blob: BlobWriter,
     check_code: Sha256,
 }
 
-impl Write for Checked {
+impl Write for CheckCodeWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         mlkiln_exec::check_interrupt().map_err(io::Error::other)?;
         self.blob.write_all(bytes)?;

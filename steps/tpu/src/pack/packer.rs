@@ -1,7 +1,7 @@
 //! Encodes the weights of one module as a layout says.
 //!
 //! It holds one quantised or transposed matrix at a time, and streams everything else. It knows the
-//! weights for which the compiler would write other commands, and refuses them with [`Steers`].
+//! weights for which the compiler would write other commands, and refuses them with [`NeedsCompiler`].
 
 use std::fmt;
 use std::io::{self, Read, Write};
@@ -9,44 +9,46 @@ use std::io::{self, Read, Write};
 use anyhow::{Context, Result, ensure};
 use mlkiln_cache::Store;
 
-use super::layout::{Encoding, Fill, Layout, Part};
+use super::layout::{EncodedWeight, Encoding, Fill, Layout};
 use super::quantize::{Quantized, Scheme};
 use crate::dtype::DType;
-use crate::float::{Range, narrow, range, widen};
-use crate::tensor::{Tensor, Visit};
+use crate::float::{ValueRange, narrow, range, widen};
+use crate::tensor::{TakeChunk, Tensor};
 
 /// The largest f16. Probe weights go no further, so beyond it nothing has been proven.
-pub(crate) const LARGEST: f32 = 65504.0;
+pub(crate) const LARGEST_PROVEN: f32 = 65504.0;
 
 /// Why only the real compiler can say what some weights compile to.
 #[derive(Debug)]
-pub(crate) struct Steers {
+pub(crate) struct NeedsCompiler {
     /// The index of the weight.
     pub weight: usize,
     /// What is special about it, as the end of a sentence that starts with its name.
     pub reason: &'static str,
 }
 
-impl fmt::Display for Steers {
+impl fmt::Display for NeedsCompiler {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "weight {} {}", self.weight, self.reason)
     }
 }
 
-impl std::error::Error for Steers {}
+impl std::error::Error for NeedsCompiler {}
 
 /// Encodes the weights of one module.
 pub(crate) struct Packer<'a> {
     store: &'a Store,
     tensors: &'a [Tensor],
-    /// Also refuse constant tensors, which a compiler might fold but the tested one does not.
-    wary: bool,
-    last: Option<(usize, Quantized)>,
+    /// A compiler might fold a constant tensor away, though the tested one does not.
+    refuse_constant_tensors: bool,
+    /// The matrix that was quantised last, and its index. Its codes, scales and zeros are asked for
+    /// one after another.
+    last_quantized: Option<(usize, Quantized)>,
 }
 
 impl<'a> Packer<'a> {
-    pub fn new(store: &'a Store, tensors: &'a [Tensor], wary: bool) -> Self {
-        Self { store, tensors, wary, last: None }
+    pub fn new(store: &'a Store, tensors: &'a [Tensor], refuse_constant_tensors: bool) -> Self {
+        Self { store, tensors, refuse_constant_tensors, last_quantized: None }
     }
 
     /// Writes a whole section.
@@ -69,7 +71,7 @@ impl<'a> Packer<'a> {
     }
 
     /// Passes the bytes of one slot to `visit`.
-    pub fn fill(&mut self, fill: &Fill, constants: &[u8], visit: Visit) -> Result<()> {
+    pub fn fill(&mut self, fill: &Fill, constants: &[u8], visit: TakeChunk) -> Result<()> {
         match fill {
             Fill::Plain(part) => self.encode(*part, visit),
             Fill::Dealt { parts, repeat, lanes } => {
@@ -78,14 +80,16 @@ impl<'a> Packer<'a> {
             Fill::Share { whole, run, core, cores } => {
                 let length = run / cores;
                 let wanted = core * length..(core + 1) * length;
-                let (mut at, mut share) = (0, Vec::new());
+                let mut at = 0;
+                let mut share = Vec::new();
                 self.fill(whole, constants, &mut |mut chunk| {
                     share.clear();
                     while !chunk.is_empty() {
                         let (head, rest) = chunk.split_at(chunk.len().min(run - at));
                         let within = |place: usize| place.saturating_sub(at).min(head.len());
                         share.extend_from_slice(&head[within(wanted.start)..within(wanted.end)]);
-                        (at, chunk) = ((at + head.len()) % run, rest);
+                        at = (at + head.len()) % run;
+                        chunk = rest;
                     }
                     if share.is_empty() { Ok(true) } else { visit(&share) }
                 })
@@ -97,7 +101,8 @@ impl<'a> Packer<'a> {
         }
     }
 
-    fn deal(&mut self, parts: &[Part], repeat: usize, lanes: usize) -> Result<Vec<u8>> {
+    /// The bytes of a [`Fill::Dealt`].
+    fn deal(&mut self, parts: &[EncodedWeight], repeat: usize, lanes: usize) -> Result<Vec<u8>> {
         let first = parts.first().context("a template has an empty slot")?;
         let [rows, _, element] = first.encoding.dimensions(&self.tensor(first.weight)?.declared);
         let mut encoded = vec![Vec::new(); parts.len()];
@@ -127,7 +132,11 @@ impl<'a> Packer<'a> {
         Ok(dealt)
     }
 
-    fn encode(&mut self, Part { weight, encoding }: Part, visit: Visit) -> Result<()> {
+    fn encode(
+        &mut self,
+        EncodedWeight { weight, encoding }: EncodedWeight,
+        visit: TakeChunk,
+    ) -> Result<()> {
         let mut bytes = Vec::new();
         match encoding {
             Encoding::Elements { dtype, transposed } => {
@@ -150,13 +159,21 @@ impl<'a> Packer<'a> {
         visit(&bytes).map(drop)
     }
 
-    fn elements(&self, weight: usize, dtype: DType, transposed: bool, visit: Visit) -> Result<()> {
+    fn elements(
+        &self,
+        weight: usize,
+        dtype: DType,
+        transposed: bool,
+        visit: TakeChunk,
+    ) -> Result<()> {
         let tensor = self.tensor(weight)?;
         if dtype == tensor.dtype() && !dtype.is_float() {
             return tensor.read(self.store, transposed, 1, visit);
         }
-        let (mut values, mut bytes) = (Vec::new(), Vec::new());
-        let (mut found, mut read_all) = (Range::EMPTY, true);
+        let mut values = Vec::new();
+        let mut bytes = Vec::new();
+        let mut found = ValueRange::EMPTY;
+        let mut read_all = true;
         tensor.read(self.store, transposed, 1, &mut |chunk| {
             widen(tensor.dtype(), chunk, &mut values);
             found = found.join(range(&values));
@@ -164,47 +181,55 @@ impl<'a> Packer<'a> {
             read_all = visit(&bytes)?;
             Ok(read_all)
         })?;
-        if read_all { self.admit(weight, found) } else { Ok(()) }
+        if read_all { self.check_values(weight, found) } else { Ok(()) }
     }
 
     fn quantized(&mut self, weight: usize, scheme: Scheme) -> Result<&Quantized> {
-        let known =
-            self.last.take().filter(|(index, matrix)| (*index, matrix.scheme) == (weight, scheme));
+        let known = self
+            .last_quantized
+            .take()
+            .filter(|(index, matrix)| (*index, matrix.scheme) == (weight, scheme));
         if let Some(known) = known {
-            return Ok(&self.last.insert(known).1);
+            return Ok(&self.last_quantized.insert(known).1);
         }
         let tensor = self.tensor(weight)?;
-        let (mut matrix, mut values) =
-            (Quantized::new(scheme, tensor.declared.count()), Vec::new());
+        let mut matrix = Quantized::new(scheme, tensor.declared.count());
+        let mut values = Vec::new();
         tensor.read(self.store, true, scheme.group, &mut |chunk| {
             widen(tensor.dtype(), chunk, &mut values);
             matrix.extend(&values);
             Ok(true)
         })?;
-        self.admit(weight, matrix.range)?;
+        self.check_values(weight, matrix.range)?;
         // The compiler then treats the matrix as unsigned, which changes the commands.
         let unsigned = matrix.range.min() > -f32::MIN_POSITIVE && matrix.range.max() > 0.0;
-        ensure!(!unsigned, Steers { weight, reason: "has positive values and no negative one" });
+        ensure!(
+            !unsigned,
+            NeedsCompiler { weight, reason: "has positive values and no negative one" }
+        );
         ensure!(
             matrix.defined,
-            Steers { weight, reason: "has a group that is too large for its spread" }
+            NeedsCompiler { weight, reason: "has a group that is too large for its spread" }
         );
-        Ok(&self.last.insert((weight, matrix)).1)
+        Ok(&self.last_quantized.insert((weight, matrix)).1)
     }
 
     /// Checks the values that were found in a weight. Those that are part of a template's key were
     /// compiled as they are, and may be anything.
-    fn admit(&self, weight: usize, found: Range) -> Result<()> {
+    fn check_values(&self, weight: usize, found: ValueRange) -> Result<()> {
         let tensor = self.tensor(weight)?;
         if !tensor.declared.is_probed() {
             return Ok(());
         }
         tensor.check_finite(found)?;
-        ensure!(found.magnitude() <= LARGEST, Steers { weight, reason: "has values beyond 65504" });
-        let foldable = self.wary && found.min() == found.max();
+        ensure!(
+            found.magnitude() <= LARGEST_PROVEN,
+            NeedsCompiler { weight, reason: "has values beyond 65504" }
+        );
+        let foldable = self.refuse_constant_tensors && found.min() == found.max();
         ensure!(
             !foldable,
-            Steers { weight, reason: "is constant, which this compiler is not tested with" }
+            NeedsCompiler { weight, reason: "is constant, which this compiler is not tested with" }
         );
         Ok(())
     }
@@ -238,7 +263,8 @@ mod tests {
     #[test]
     fn a_section_may_be_larger_than_4_gib() {
         let folder = tempfile::tempdir().unwrap();
-        let (store, mut marks) = (Store::open(folder.path()).unwrap(), Marks::default());
+        let store = Store::open(folder.path()).unwrap();
+        let mut marks = Marks::default();
         let slots = vec![Slot { offset: (4 << 30) + 4096, fill: Fill::Constant(0..1) }];
         let layout = Layout { size: (4 << 30) + 8192, slots };
         Packer::new(&store, &[], false).write(&layout, &[1], &mut marks).unwrap();

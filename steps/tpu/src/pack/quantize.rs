@@ -2,14 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::float::{Range, vectorised};
+use crate::float::{ValueRange, vectorised};
 
 /// The compiler converts a quotient to a 32-bit integer before it clamps it, which C++ leaves
 /// undefined from 2^31 on. That takes a nearly constant group of large values.
 const LARGEST_QUOTIENT: f32 = (1 << 30) as f32;
 
 /// Above this scale a subnormal value has the code of zero, flushed or not.
-const FEELS_SUBNORMALS: f32 = 4.0 * f32::MIN_POSITIVE;
+const LARGEST_SUBNORMAL_SENSITIVE_SCALE: f32 = 4.0 * f32::MIN_POSITIVE;
+
+/// The compiler spreads a group's codes over at least this much, however close its values are.
+const LEAST_SPREAD: f32 = 1e-5;
 
 /// How a group's values are spread over the codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,11 +28,11 @@ pub enum Spread {
 /// A way to quantise the rows of a matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scheme {
-    /// 4 or 8.
+    /// The bits of a code: 4 or 8.
     pub bits: u8,
     /// How many neighbours share a scale and a zero.
     pub group: usize,
-    /// How they are spread over the codes.
+    /// How a group's values are spread over the codes.
     pub spread: Spread,
 }
 
@@ -45,19 +48,20 @@ impl Scheme {
     }
 }
 
-/// A matrix, or as much of it as has been added.
+/// A quantised matrix, or as much of it as has been added.
 #[derive(Debug)]
 pub struct Quantized {
     /// One byte a value, or two values a byte with the first in the low half.
     pub codes: Vec<u8>,
-    /// One for each group.
+    /// The scale of each group.
     pub scales: Vec<f32>,
-    /// One for each group.
+    /// The code that stands for zero in each group.
     pub zeros: Vec<f32>,
     pub(crate) scheme: Scheme,
-    pub(crate) range: Range,
+    pub(crate) range: ValueRange,
     /// Whether the compiler's arithmetic is defined for every group.
     pub(crate) defined: bool,
+    /// The codes that are being added, one to a byte.
     unpacked: Vec<u8>,
 }
 
@@ -69,7 +73,7 @@ impl Quantized {
             scales: Vec::with_capacity(count / scheme.group),
             zeros: Vec::with_capacity(count / scheme.group),
             scheme,
-            range: Range::EMPTY,
+            range: ValueRange::EMPTY,
             defined: true,
             unpacked: Vec::new(),
         }
@@ -109,9 +113,9 @@ fn add_groups(matrix: &mut Quantized, values: &[f32], group: usize) {
     // Two passes, so that no group's codes wait for the two divisions that give its scale and zero.
     let first = matrix.scales.len();
     for values in values.chunks_exact(group) {
-        let range = Range::of(values);
+        let range = ValueRange::of(values);
         let scale = match spread {
-            Spread::Asymmetric => (range.max() - range.min()).max(1e-5) / steps,
+            Spread::Asymmetric => (range.max() - range.min()).max(LEAST_SPREAD) / steps,
             Spread::Symmetric => 2.0 * range.magnitude() / steps,
             Spread::Signed => range.magnitude() / highest,
         };
@@ -130,7 +134,7 @@ fn add_groups(matrix: &mut Quantized, values: &[f32], group: usize) {
     let parameters = matrix.scales[first..].iter().zip(&matrix.zeros[first..]);
     for ((values, codes), (scale, zero)) in groups.zip(parameters) {
         let code_of = |value: f32| low_byte(clamp(round(value / scale) + zero, lowest, highest));
-        if *scale > FEELS_SUBNORMALS {
+        if *scale > LARGEST_SUBNORMAL_SENSITIVE_SCALE {
             codes.iter_mut().zip(values).for_each(|(code, value)| *code = code_of(*value));
         } else if *scale > 0.0 {
             codes.iter_mut().zip(values).for_each(|(code, value)| *code = code_of(flush(*value)));

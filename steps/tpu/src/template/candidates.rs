@@ -3,7 +3,7 @@
 use crate::chip::Quantize;
 use crate::deploy::Deploy;
 use crate::dtype::DType;
-use crate::pack::layout::{Encoding, Fill, Part};
+use crate::pack::layout::{EncodedWeight, Encoding, Fill};
 use crate::pack::{Scheme, Spread};
 use crate::tensor::Tensor;
 
@@ -16,10 +16,11 @@ const FALLBACK_GROUP: usize = 128;
 pub(super) fn candidates(tensors: &[Tensor], weight: usize, deploy: &Deploy) -> Vec<(Fill, u64)> {
     let declared = &tensors[weight].declared;
     let half = if deploy.quantize.half() == Some(Quantize::F16) { DType::F16 } else { DType::Bf16 };
-    let part = |encoding| Part { weight, encoding };
+    let part = |encoding| EncodedWeight { weight, encoding };
     let elements = |dtype| Encoding::Elements { dtype, transposed: false };
-    let dimensions = |part: &Part| part.encoding.dimensions(&tensors[part.weight].declared);
-    let dealt = |parts: Vec<Part>, repeat| {
+    let dimensions =
+        |part: &EncodedWeight| part.encoding.dimensions(&tensors[part.weight].declared);
+    let dealt = |parts: Vec<EncodedWeight>, repeat| {
         let lanes = LANES.into_iter().filter({
             let [rows, ..] = dimensions(&parts[0]);
             move |lanes| rows.is_multiple_of(*lanes)
@@ -54,14 +55,15 @@ pub(super) fn candidates(tensors: &[Tensor], weight: usize, deploy: &Deploy) -> 
                 && zeros.shape == declared.shape
             {
                 for dtype in [half, DType::U16] {
-                    let zeros = Part { weight: other, encoding: elements(dtype) };
+                    let zeros = EncodedWeight { weight: other, encoding: elements(dtype) };
                     fills.extend(dealt(vec![zeros, part(elements(half))], 1));
                 }
             }
         }
     }
 
-    let (mut wholes, mut shares) = (Vec::new(), Vec::new());
+    let mut wholes = Vec::new();
+    let mut shares = Vec::new();
     let cores = deploy.num_core as usize;
     for fill in fills {
         let [rows, columns, element] = dimensions(&fill.parts()[0]);

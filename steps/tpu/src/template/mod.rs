@@ -22,7 +22,7 @@ use crate::paths::{BMODEL, CONSTANTS, IO_CONFIG, LAYOUT, file};
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Verdict {
-    /// The packer has reproduced the compiler's section. This stands for all that packing reads
+    /// The packer has reproduced the compiler's section. The digest stands for all that packing reads
     /// besides the values of the weights.
     Proven(Digest),
     /// Why pieces of this shape are compiled.
@@ -73,7 +73,7 @@ fn prove(run: &mut Run, shape: &Shape, compile: &Compile) -> Result<Verdict> {
     if !reproduces(&store, &piece.tensors, &found, &compiled)? {
         return declined("the packer does not reproduce this compiler's weights bit for bit");
     }
-    if found.has_strangers {
+    if found.has_unmatched_tensors {
         let second = shape.with_probes(1);
         let workspace = compile.run(run, &second)?;
         let compiled = Compiled::open(&workspace.path(file::BMODEL), &second.module)?

@@ -11,14 +11,15 @@ use serde::Serialize;
 
 use crate::dtype::DType;
 use crate::float::vectorised;
-use crate::module::Declared;
-use crate::pack::LARGEST;
+use crate::module::DeclaredWeight;
+use crate::pack::LARGEST_PROVEN;
 use crate::weight::{Data, Weight};
 
 /// A matrix with at least so many rows has [`AWKWARD_ROWS`] after its first.
 const ROWS_FOR_AWKWARD: usize = 32;
 
-/// Each is repeated along a row, so that every group of the row sees all of it.
+/// Values that are hard to round or to quantise. Each pattern is repeated along a row,
+/// so that every group of the row sees all of it.
 const AWKWARD_ROWS: [[f32; 8]; 20] = [
     [0.0; 8],
     [-0.0; 8],
@@ -42,7 +43,7 @@ const AWKWARD_ROWS: [[f32; 8]; 20] = [
     [1e-37, -1e-37, 1e-38, -1e-38, 1.1e-38, 3e-38, -5e-38, 0.0],
     [2e-36, -2e-36, 1e-38, -1e-38, 1.1e-38, 3e-38, -5e-37, 0.0],
     [5e-38, -5e-38, 2e-38, -2e-38, 1e-38, 3e-38, -4e-38, 0.0],
-    [LARGEST, -LARGEST, 30000.0, -1000.0, 1.0, -0.001, 0.0, 12345.0],
+    [LARGEST_PROVEN, -LARGEST_PROVEN, 30000.0, -1000.0, 1.0, -0.001, 0.0, 12345.0],
     // Halfway between two bf16 values, and between two f16 values.
     [257.0, 259.0, -257.0, -259.0, 0.5, -0.5, 261.0, -263.0],
     [2049.0, 2051.0, -2049.0, -2051.0, 0.5, -0.5, 2053.0, -2055.0],
@@ -59,7 +60,7 @@ pub(super) struct Probe {
 
 impl Probe {
     /// The probe for `declared`. The rows of a linear's probe are the rows that are quantised.
-    pub fn weight(declared: &Declared, seed: u32) -> Weight {
+    pub fn weight(declared: &DeclaredWeight, seed: u32) -> Weight {
         let (rows, columns) = declared.matrix();
         let (rows, row_length) =
             if declared.is_linear() { (columns, rows) } else { (rows, columns) };
@@ -118,6 +119,7 @@ vectorised! {
     }
 }
 
+/// Scrambles a number, with the last step of MurmurHash3.
 #[inline(always)]
 fn mix(number: u32) -> u32 {
     let number = (number ^ number >> 16).wrapping_mul(0x85EB_CA6B);
@@ -125,12 +127,13 @@ fn mix(number: u32) -> u32 {
     number ^ number >> 16
 }
 
-/// Between -1 and 1.
+/// Maps random bits to a float between -1 and 1.
 #[inline(always)]
 fn unit(bits: u32) -> f32 {
     bits as i32 as f32 / (1u32 << 31) as f32
 }
 
+/// Reads a probe, making one row at a time.
 struct Rows {
     probe: Probe,
     next: usize,
@@ -143,7 +146,8 @@ impl Read for Rows {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.left == 0 && self.next < self.probe.rows {
             self.probe.write_row(self.next, &mut self.row);
-            (self.next, self.left) = (self.next + 1, self.row.len());
+            self.next += 1;
+            self.left = self.row.len();
         }
         let count = (&self.row[self.row.len() - self.left..]).read(buffer)?;
         self.left -= count;

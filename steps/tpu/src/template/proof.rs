@@ -14,12 +14,15 @@ use super::candidates::candidates;
 use super::compiled::Compiled;
 use crate::deploy::Deploy;
 use crate::pack::layout::{Encoding, Fill, Layout, Slot};
-use crate::pack::{Packer, Steers};
+use crate::pack::{NeedsCompiler, Packer};
 use crate::tensor::Tensor;
+
+/// The most bytes at the start of a tensor that are compared to recognise it.
+const RECOGNITION_SIZE: usize = 1 << 20;
 
 /// What the search for a layout came to.
 pub(super) enum Discovery {
-    Found(Found),
+    Found(FoundLayout),
     /// The probe of the weight with this name is not in the compiled, or not all of it.
     UnknownForm {
         weight: String,
@@ -27,11 +30,12 @@ pub(super) enum Discovery {
 }
 
 /// A layout that has been found, and not yet proven.
-pub(super) struct Found {
+pub(super) struct FoundLayout {
     pub layout: Layout,
     pub constants: Vec<u8>,
-    /// Whether some constants are no weight's. Only other probes can show that they are constant.
-    pub has_strangers: bool,
+    /// Whether the section has tensors that match no weight. They are taken for constants, which
+    /// only a compile with other probes can confirm.
+    pub has_unmatched_tensors: bool,
 }
 
 /// Finds out how the weights of `compiled` were made from `tensors`.
@@ -43,7 +47,7 @@ pub(super) fn discover(
 ) -> Result<Discovery> {
     let mut packer = Packer::new(store, tensors, false);
     let mut fills: Vec<Option<Fill>> = vec![None; compiled.places.len()];
-    let mut pinned = vec![false; compiled.places.len()];
+    let mut is_constant = vec![false; compiled.places.len()];
     let (probes, others): (Vec<_>, Vec<_>) =
         (0..tensors.len()).partition(|&i| tensors[i].declared.is_probed());
     for weight in probes.into_iter().chain(others) {
@@ -64,7 +68,7 @@ pub(super) fn discover(
                     && compiled.read_coefficients(offset + size, padding.len() as u64)? == padding
                 {
                     fills[place] = Some(fill.clone());
-                    pinned[place] =
+                    is_constant[place] =
                         !fill.parts().iter().any(|part| tensors[part.weight].declared.is_probed());
                 }
             }
@@ -78,11 +82,14 @@ pub(super) fn discover(
         return Ok(Discovery::UnknownForm { weight: tensors[lost].declared.name.clone() });
     }
 
-    let has_strangers = fills.iter().any(Option::is_none);
-    let (mut slots, mut constants) = (Vec::new(), Vec::new());
-    for ((fill, pinned), &(offset, size)) in fills.into_iter().zip(pinned).zip(&compiled.places) {
+    let has_unmatched_tensors = fills.iter().any(Option::is_none);
+    let mut slots = Vec::new();
+    let mut constants = Vec::new();
+    for ((fill, is_constant), &(offset, size)) in
+        fills.into_iter().zip(is_constant).zip(&compiled.places)
+    {
         let fill = match fill {
-            Some(fill) if !pinned => fill,
+            Some(fill) if !is_constant => fill,
             _ => {
                 let start = constants.len();
                 constants.extend(compiled.read_coefficients(offset, size)?);
@@ -92,10 +99,10 @@ pub(super) fn discover(
         slots.push(Slot { offset, fill });
     }
     slots.sort_by_key(|slot| slot.offset);
-    Ok(Discovery::Found(Found {
+    Ok(Discovery::Found(FoundLayout {
         layout: Layout { size: compiled.coefficients.size, slots },
         constants,
-        has_strangers,
+        has_unmatched_tensors,
     }))
 }
 
@@ -103,19 +110,20 @@ pub(super) fn discover(
 pub(super) fn reproduces(
     store: &Store,
     tensors: &[Tensor],
-    found: &Found,
+    found: &FoundLayout,
     compiled: &Compiled,
 ) -> Result<bool> {
     let mut comparison = Comparison { compiled, offset: 0, equal: true };
     match Packer::new(store, tensors, false).write(&found.layout, &found.constants, &mut comparison)
     {
-        Err(error) if error.is::<Steers>() => Ok(false),
+        Err(error) if error.is::<NeedsCompiler>() => Ok(false),
         other => {
             other.map(|()| comparison.equal && comparison.offset == compiled.coefficients.size)
         }
     }
 }
 
+/// Compares what is written to it with the compiler's weights.
 struct Comparison<'a> {
     compiled: &'a Compiled,
     offset: u64,
@@ -139,11 +147,11 @@ impl Write for Comparison<'_> {
 fn first_chunk(packer: &mut Packer, fill: &Fill) -> Result<Option<Vec<u8>>> {
     let mut start = None;
     let filled = packer.fill(fill, &[], &mut |bytes| {
-        start = Some(bytes[..bytes.len().min(1 << 20)].to_vec());
+        start = Some(bytes[..bytes.len().min(RECOGNITION_SIZE)].to_vec());
         Ok(false)
     });
     match filled {
-        Err(error) if !error.is::<Steers>() => Err(error),
+        Err(error) if !error.is::<NeedsCompiler>() => Err(error),
         _ => Ok(start),
     }
 }

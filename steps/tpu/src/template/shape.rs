@@ -6,7 +6,7 @@ use mlkiln_graph::Node;
 
 use super::probe::Probe;
 use crate::compile::estimate;
-use crate::module::{Declared, Renumbering};
+use crate::module::{DeclaredWeight, Renumbering};
 use crate::piece::{LoadedPiece, declare_options};
 use crate::tensor::Tensor;
 
@@ -20,10 +20,11 @@ impl Shape {
         if piece.deploy.num_device > 1 {
             return Some("its weights are split over devices".into());
         }
-        if !weights.iter().any(Declared::is_probed) {
+        if !weights.iter().any(DeclaredWeight::is_probed) {
             return Some("it has no weights to link".into());
         }
-        let belongs_to_a_layer = |weight: &Declared| Renumbering::within(&weight.name).is_some();
+        let belongs_to_a_layer =
+            |weight: &DeclaredWeight| Renumbering::within(&weight.name).is_some();
         let own =
             weights.iter().find(|weight| !weight.is_probed() && belongs_to_a_layer(weight))?;
         let user = own.uses.first().map_or("", |(operation, _)| operation);
@@ -34,7 +35,7 @@ impl Shape {
     pub fn of(piece: &LoadedPiece) -> Result<Self> {
         let (module, renumbering) = piece.module.for_first_layer()?;
         // Renumbering keeps the order of names, so the weights of both modules pair up.
-        let pair = |(declared, real): (&Declared, &Tensor)| Tensor {
+        let pair = |(declared, real): (&DeclaredWeight, &Tensor)| Tensor {
             declared: declared.clone(),
             weight: real.weight.clone(),
         };

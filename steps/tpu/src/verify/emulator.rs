@@ -21,6 +21,7 @@ const RESULT: &str = "agreement.json";
 /// The runtime prints pages, which would bury the message about a faulty piece.
 const QUIET_UNLESS_IT_FAILS: &str =
     r#""$@" >printed 2>&1 || { status=$?; cat printed; exit $status; }"#;
+/// The folder of the job that holds the links to the chip's libraries.
 const LIBRARIES: &str = "chip";
 
 /// The facts of an emulator check that found no fault.
@@ -29,7 +30,7 @@ const LIBRARIES: &str = "chip";
 pub enum Emulation {
     /// The piece ran, with these outputs.
     Ran(Vec<Agreement>),
-    /// It cannot be run, for this reason.
+    /// The piece cannot be run, for this reason.
     Declined(String),
 }
 
@@ -38,9 +39,10 @@ pub enum Emulation {
 pub struct Agreement {
     /// The output's name.
     pub name: String,
-    /// The cosine of the angle between the two; 0 if the emulator's is not finite.
+    /// The cosine of the angle between the emulator's output and the reference; 0 if that output is
+    /// not finite.
     pub cosine: f64,
-    /// The length of the emulator's, divided by that of the reference.
+    /// The norm of the emulator's output, divided by that of the reference.
     pub scale: f64,
 }
 
@@ -61,8 +63,8 @@ pub(super) fn obstacle(deploy: &Deploy, bmodel: &Bmodel) -> Option<&'static str>
     if deploy.num_device > 1 {
         return Some("it is split over several devices");
     }
-    let asserts = matches!(deploy.chip, Chip::Bm1690 | Chip::Bm1690e);
-    (asserts && bmodel.root().number("neuron_size") == 0)
+    let needs_working_memory = matches!(deploy.chip, Chip::Bm1690 | Chip::Bm1690e);
+    (needs_working_memory && bmodel.root().number("neuron_size") == 0)
         .then_some("this chip's runtime cannot load a net that needs no working memory")
 }
 
@@ -109,7 +111,7 @@ pub(super) fn job(
     Ok(job)
 }
 
-/// What the job found.
+/// Reads the result of a finished [`job`].
 pub(super) fn read(workspace: &mlkiln_exec::Workspace) -> Result<Emulation> {
     Ok(serde_json::from_slice(&fs_err::read(workspace.path(RESULT))?)?)
 }

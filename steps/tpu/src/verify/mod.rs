@@ -38,6 +38,10 @@ pub static PYTHON: Environment = Environment {
 
 /// By which factor an output may be longer or shorter than the reference.
 const SCALE_ALLOWANCE: f64 = 1.25;
+/// About how many times as long it takes to emulate a piece as to compile it.
+const EMULATION_SLOWDOWN: f32 = 20.0;
+/// The bytes that the emulator is expected to take besides those for the piece.
+const EMULATOR_MEMORY: u64 = 1 << 30;
 
 /// The error of an emulator check whose outputs are too far from the reference.
 #[derive(Debug)]
@@ -125,7 +129,7 @@ impl Compiler {
     }
 
     /// Adds `TARGET/PIECE:emulate`, whose facts are an [`Emulation`]. It fails with
-    /// [`Inaccurate`] if one is below `min_cosine` or has the wrong scale.
+    /// [`Inaccurate`] if an output is below `min_cosine` or has the wrong scale.
     pub fn emulate(
         &self,
         graph: &Graph,
@@ -143,8 +147,8 @@ impl Compiler {
             .tool(self.tool())
             .tool(&python.tool)
             .estimate(Estimate {
-                seconds: 20.0 * compiling.seconds,
-                memory: (1 << 30) + compiling.memory,
+                seconds: EMULATION_SLOWDOWN * compiling.seconds,
+                memory: EMULATOR_MEMORY + compiling.memory,
                 ..compiling
             });
         let subject = subject.clone();

@@ -1,13 +1,13 @@
 //! Our combine against `model_tool --combine`.
 
-use mlkiln_tpu::{BMODEL, Bmodel, Chip, Deploy, Part, Quantize};
+use mlkiln_tpu::{BMODEL, Bmodel, Chip, CombineInput, Deploy, Quantize};
 
 use crate::modules::{Module, deploy, layer, noise};
 use crate::rig::{Built, Rig, add};
 
 fn combine(rig: &Rig, modules: &[(Module, bool)]) -> Built {
     rig.build_with(|graph, compiler| {
-        let part = |(module, counts): &(Module, bool)| Part {
+        let part = |(module, counts): &(Module, bool)| CombineInput {
             name: module.name.clone(),
             node: add(graph, compiler, module, false),
             counts: *counts,
@@ -20,7 +20,8 @@ fn combine(rig: &Rig, modules: &[(Module, bool)]) -> Built {
 fn the_result_is_that_of_model_tool_on_every_chip() {
     use Chip::*;
     for (chip, num_core) in [(Bm1684x, 1), (Bm1688, 2), (Cv186x, 1), (Bm1684x2, 4), (Bm1690, 8)] {
-        let (rig, deploy) = (Rig::new(), Deploy { num_core, ..deploy(chip, Quantize::Bf16) });
+        let rig = Rig::new();
+        let deploy = Deploy { num_core, ..deploy(chip, Quantize::Bf16) };
         let stage = Module { name: "stage".into(), ..layer(0, 2, deploy.clone(), noise(1)) };
         let dynamic = layer(1, 4, Deploy { dynamic: true, ..deploy.clone() }, noise(2));
         let modules = [(layer(0, 4, deploy, noise(1)), true), (dynamic, true), (stage, false)];
@@ -31,7 +32,8 @@ fn the_result_is_that_of_model_tool_on_every_chip() {
             .record
             .as_ref()
             .unwrap_or_else(|| panic!("{}", built.errors()));
-        let (ours, theirs) = (rig.file("ours", &record.outputs[BMODEL]), rig.path("theirs"));
+        let ours = rig.file("ours", &record.outputs[BMODEL]);
+        let theirs = rig.path("theirs");
 
         let output =
             rig.model_tool().arg("--combine").args(pieces).arg("-o").arg(&theirs).output().unwrap();

@@ -100,7 +100,8 @@ fn the_keys_that_verify_evicts_are_those_of_the_kernels_nodes() {
 
 #[test]
 fn a_search_through_tiles_that_do_not_fit_ends_as_it_does_when_the_compiler_builds_them_itself() {
-    let (mut rig, module) = (Rig::new(), attention_of("a", 512, 16, 128));
+    let mut rig = Rig::new();
+    let module = attention_of("a", 512, 16, 128);
     let ours = rig.bmodel(&module, false);
     rig.wrap_compiler(&format!(
         r#"PATH="{}/bin:${{PATH#*:}}" "$REAL" "$@" && cp ppl/flag.txt "$RIG/answers""#,

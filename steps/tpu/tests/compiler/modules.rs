@@ -39,7 +39,8 @@ pub fn layer(
     deploy: Deploy,
     mut values: impl FnMut(Role, usize) -> Vec<f32>,
 ) -> Module {
-    let (mut body, mut weights) = (String::new(), Vec::new());
+    let mut body = String::new();
+    let mut weights = Vec::new();
     let state = format!("tensor<1x{length}x{WIDTH}xf32>");
     let mut declare = |body: &mut String, value: &str, role| {
         let (shape, count) = match role {
@@ -54,7 +55,8 @@ pub fn layer(
         *body += &format!("%{value} = \"top.Weight\"() : () -> {kind} loc(\"{name}\")\n");
         kind
     };
-    let (ids, input) = (format!("tensor<1x{length}xsi32>"), format!("tensor<1x{length}xf32>"));
+    let ids = format!("tensor<1x{length}xsi32>");
+    let input = format!("tensor<1x{length}xf32>");
     body += &format!("%ids = \"top.Input\"(%arg0) : ({ids}) -> {input} loc(\"ids\")\n");
     let table = declare(&mut body, "table", Role::Table);
     body += &format!(

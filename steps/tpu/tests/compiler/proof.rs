@@ -74,8 +74,8 @@ fn an_unknown_version_links_by_the_same_proof_but_compiles_constant_tensors() {
 fn a_weight_whose_values_may_be_folded_is_never_probed() {
     let scaled = |name: &str, factor: f32| {
         let mut module = block(3, 1);
-        let (state, vector) =
-            (format!("tensor<1x4x{WIDTH}xf32>"), format!("tensor<1x1x{WIDTH}xf32>"));
+        let state = format!("tensor<1x4x{WIDTH}xf32>");
+        let vector = format!("tensor<1x1x{WIDTH}xf32>");
         let tail = format!(
             "%factor = \"top.Weight\"() : () -> {vector} loc(\"{name}\")\n\
              %scaled = \"top.Mul\"(%x2, %factor) : ({state}, {vector}) -> {state} loc(\"scaled\")\nreturn %scaled"

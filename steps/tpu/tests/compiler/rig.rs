@@ -40,7 +40,8 @@ impl Rig {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(&folder.path().join(name)).unwrap();
         let [tpu_mlir, cmake] = &*INSTALLED;
-        let (tpu_mlir, cmake) = (tool("tpu_mlir", tpu_mlir, ""), tool("cmake", cmake, ""));
+        let tpu_mlir = tool("tpu_mlir", tpu_mlir, "");
+        let cmake = tool("cmake", cmake, "");
         Self {
             store,
             tpu_mlir,
@@ -79,7 +80,8 @@ impl Rig {
         {
             symlink(entry.path(), root.join(entry.file_name())).unwrap();
         }
-        let (path, real) = (root.join("bin").join(program), real.join("bin").join(program));
+        let path = root.join("bin").join(program);
+        let real = real.join("bin").join(program);
         let variables = format!("RIG='{}' REAL='{}'", self.folder.path().display(), real.display());
         fs::write(&path, format!("#!/bin/bash\n{variables}\n{script}\n")).unwrap();
         fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();

@@ -76,8 +76,8 @@ fn linked_equals_compiled_whatever_the_values() {
     let cases = std::env::var("MLKILN_TEST_CASES")
         .map_or(CASES_PER_SETTING, |cases| cases.parse().unwrap());
     for ((chip, quantize, q_group_size, q_symmetric), index) in settings.into_iter().zip(0..) {
-        let (rig, deploy) =
-            (Rig::new(), Deploy { q_group_size, q_symmetric, ..deploy(chip, quantize) });
+        let rig = Rig::new();
+        let deploy = Deploy { q_group_size, q_symmetric, ..deploy(chip, quantize) };
         let modules: Vec<_> =
             (0..cases).map(|case| odd_layer(1000 * index + case, &deploy)).collect();
         let [linked, compiled] =
