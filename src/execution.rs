@@ -1,32 +1,26 @@
-//! One build: from planned targets to delivered outputs.
+//! The flags of every command that builds, and a build as the terminal shows it.
 
-use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroUsize;
-use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::Args;
-use mlkiln_cache::{Size, Tree};
-use mlkiln_exec::{Runner, check_interrupt};
-use mlkiln_graph::{NodeRef, Options, Outcome, Status, Visit};
-use mlkiln_plan::{OUT, Problem, parse_duration};
-use rayon::prelude::*;
+use mlkiln_cache::Size;
+pub use mlkiln_driver::build::Built;
+use mlkiln_driver::build::TargetReport;
+use mlkiln_driver::project::Project;
+use mlkiln_driver::request::Request;
+use mlkiln_driver::resources::available_memory;
+use mlkiln_exec::check_interrupt;
+use mlkiln_graph::{NodeRef, Outcome};
+use mlkiln_plan::parse_duration;
 
-use crate::budget;
-use crate::deliver::Deliveries;
 use crate::exit::{self, Shown};
-use crate::manifest::Ingredients;
 use crate::progress::Progress;
-use crate::project::Project;
-use crate::report::TargetReport;
-use crate::request::{Request, remove_stale_pieces};
-use crate::resources::available_memory;
 use crate::summary::summarise;
 
-/// The folder in `out/` for what `--keep-failed` keeps. No target's name starts with a dot.
-pub const FAILED: &str = ".failed";
+/// How many different reasons are shown for targets that cannot be planned.
+const SHOWN_CAUSES: usize = 20;
 
 /// How nodes are run, for every command that builds.
 #[derive(Args, Clone, Default)]
@@ -51,57 +45,29 @@ pub struct Execution {
     pub keep_failed: bool,
 }
 
-/// What a build has done so far. It is filled in also when the build fails.
-#[derive(Default)]
-pub struct Built {
-    pub targets: BTreeMap<String, TargetReport>,
-    pub visits: Vec<Visit>,
-    pub traffic: Option<mlkiln_remote::Traffic>,
-}
-
 /// The job count for `-j`.
 pub fn jobs_or_default(jobs: Option<NonZeroUsize>) -> usize {
     jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
 }
 
 impl Execution {
-    /// Runs `goals` with progress on the terminal, and notes the build in the project's history.
-    pub fn run(&self, project: &Project, goals: &[NodeRef]) -> Result<Outcome> {
-        let outcome = self.run_without_waiting(project, goals)?;
-        project.remotes.finish().map(|()| outcome)
-    }
-
-    /// The same, but uploads may still be under way.
-    fn run_without_waiting(&self, project: &Project, goals: &[NodeRef]) -> Result<Outcome> {
-        let mut runner = Runner::new(project.store().clone());
-        runner.executor = project.remotes.executor();
-        runner.sandbox = self.sandbox;
-        if self.sandbox {
-            mlkiln_exec::sandbox_available().map_err(|error| {
-                Problem::new(format_args!("{error:#}")).help("leave out --sandbox")
-            })?;
-        }
-        let targets = project.planner.file().targets().iter();
-        let timeouts =
-            targets.filter_map(|target| Some((target.settings.duration("timeout")?, target)));
-        let progress = Progress::new(project.store());
-        let options = Options {
-            observer: &progress,
+    /// These flags for the driver, which is to tell `progress` what happens.
+    pub fn with<'a>(&self, progress: &'a Progress) -> mlkiln_driver::execution::Execution<'a> {
+        mlkiln_driver::execution::Execution {
+            observer: progress,
             jobs: jobs_or_default(self.jobs),
             memory: self.memory.map_or_else(available_memory, |size| size.0),
             keep_going: self.keep_going,
-            timeouts: timeouts
-                .map(|(timeout, target)| (target.name().to_owned(), timeout))
-                .collect(),
             timeout: self.timeout,
-            keep_failed_in: self.keep_failed.then(|| project.planner.root().join(OUT).join(FAILED)),
-            ..Options::new(&runner, &project.history)
-        };
-        let outcome = mlkiln_graph::build(project.planner.graph(), goals, &options);
-        if let Err(error) = project.history.save(project.store(), &outcome.visits) {
-            mlkiln_exec::detail("Ignoring", format_args!("{error:#}"));
+            sandbox: self.sandbox,
+            keep_failed: self.keep_failed,
         }
-        Ok(outcome)
+    }
+
+    /// Runs `goals` with progress on the terminal, and waits for their uploads.
+    pub fn run(&self, project: &Project, goals: &[NodeRef]) -> Result<Outcome> {
+        let outcome = self.with(&Progress::new(project.store())).run(project, goals)?;
+        project.remotes.finish().map(|()| outcome)
     }
 
     /// Builds and delivers what `words` name: targets, pieces or nodes; all targets if none.
@@ -112,66 +78,31 @@ impl Execution {
         began: Instant,
         built: &mut Built,
     ) -> Result<()> {
-        let budget = budget::chosen(Some(project.planner.file()))?;
-        let requests = self.plan(project, words, built)?;
-        crate::room::ensure_room(project, &requests)?;
-        let deliveries = Arc::new(Deliveries::load(project.store(), &project.state));
-        let out = project.planner.root().join(OUT);
-        let goal = |request: &Request| {
-            let (name, folder, root) =
-                (request.folder.clone(), out.join(&request.folder), request.root);
-            let deliveries = deliveries.clone();
-            project.planner.graph().goal(
-                format!("{}:deliver", request.name),
-                root,
-                move |finished| deliveries.deliver(&name, &folder, &finished.record(root)?.outputs),
-            )
-        };
-        let goals: Vec<_> = requests.iter().map(goal).collect();
-        let outcome = self.run_without_waiting(project, &goals)?;
-        let described = describe(project, &deliveries, &out, &requests, &goals, &outcome, built);
-        built.visits = outcome.visits;
-        let described =
-            described.and_then(|()| remove_stale_pieces(&out, &deliveries, &requests, built));
-        if let Err(error) = deliveries.save() {
-            mlkiln_exec::detail("Ignoring", format_args!("{error:#}"));
-        }
-        check_interrupt()?;
-        project.remember_digests();
-        let uploaded = project.remotes.finish();
-        built.traffic = project.remotes.traffic();
-        // A failed node has told of a required remote's fault already.
-        let failed = built.visits.iter().any(|visit| visit.status == Status::Failed);
-        described.and(if failed { Ok(()) } else { uploaded })?;
-        if built.visits.iter().any(|visit| matches!(visit.status, Status::Ran | Status::Downloaded))
-            && let Err(error) = budget::enforce(project.store(), budget)
-        {
-            mlkiln_exec::warn(format_args!("cannot clean up the cache: {error:#}"));
-        }
+        self.plan(project, words, built)?;
+        let progress = Progress::new(project.store());
+        mlkiln_driver::build::build(project, &self.with(&progress), words, built)?;
+        drop(progress);
         summarise(built, began)
     }
 
-    fn plan(
-        &self,
-        project: &mut Project,
-        words: &[String],
-        built: &mut Built,
-    ) -> Result<Vec<Request>> {
+    /// Plans the targets in `words`, and shows why some cannot be. Fails unless the build is to go
+    /// on without those.
+    fn plan(&self, project: &mut Project, words: &[String], built: &mut Built) -> Result<()> {
         let targets = Request::targets(project, words)?;
         let failures = project.planner.plan(&targets)?;
         check_interrupt()?;
-        let (mut status, mut shown) = (0, Vec::new());
+        let mut status = 0;
+        let mut shown = Vec::new();
         for (target, error) in failures {
-            let (name, cause) = (project.name_of(target), exit::describe(&error));
+            let name = project.name_of(target);
+            let cause = exit::describe(&error);
             // Variants of one table tend to fail alike.
-            if !shown.contains(&cause) && shown.len() < 20 {
+            if !shown.contains(&cause) && shown.len() < SHOWN_CAUSES {
                 status = status.max(exit::show(&error.context(format!("cannot build `{name}`"))));
                 shown.push(cause.clone());
             }
-            built.targets.insert(
-                name.to_owned(),
-                TargetReport { error: Some(cause), ..TargetReport::default() },
-            );
+            let report = TargetReport { error: Some(cause), ..TargetReport::default() };
+            built.targets.insert(name.to_owned(), report);
         }
         if status == exit::WRONG_INPUT || (status != 0 && !self.keep_going) {
             for &target in &targets {
@@ -179,51 +110,6 @@ impl Execution {
             }
             bail!(Shown(status));
         }
-        project.planner.lock().save()?;
-        Request::all(project, words)
+        Ok(())
     }
-}
-
-/// Notes each request's outputs, and writes its manifest.
-fn describe(
-    project: &Project,
-    deliveries: &Deliveries,
-    out: &Path,
-    requests: &[Request],
-    goals: &[NodeRef],
-    outcome: &Outcome,
-    built: &mut Built,
-) -> Result<()> {
-    let mut by_target = HashMap::<_, Vec<_>>::with_capacity(requests.len());
-    for visit in outcome.visits.iter().filter(|visit| !visit.incidental) {
-        by_target.entry(visit.id.target()).or_default().push(visit);
-    }
-    let describe_one = |(request, goal): (&Request, &NodeRef)| {
-        let Some(tree) = outcome.reached.get(goal).map(|record| &record.outputs) else {
-            return Ok((request.name.clone(), TargetReport::default()));
-        };
-        let plan = project.planner.plan_of(request.target);
-        if let Some(plan) = plan {
-            let target = &project.planner.file().targets()[request.target];
-            let visits = by_target.get(target.name()).map_or(&[][..], Vec::as_slice);
-            let ingredients = Ingredients { target, plan, visits, tree };
-            let folder = out.join(&request.folder);
-            deliveries.describe(&request.folder, &folder, ingredients.fingerprint(), |d| {
-                ingredients.text(d)
-            })?;
-        }
-        let main = plan.and_then(|plan| plan.promised.as_ref()?.first());
-        let outputs = output_paths(&request.folder, tree, main.map(|path| path.as_str()));
-        Ok((request.name.clone(), TargetReport { ok: true, outputs, error: None }))
-    };
-    let reports: Result<Vec<_>> =
-        requests.par_iter().zip(goals).with_min_len(256).map(describe_one).collect();
-    built.targets.extend(reports?);
-    Ok(())
-}
-
-fn output_paths(folder: &str, tree: &Tree, main: Option<&str>) -> Vec<String> {
-    let mut paths: Vec<_> = tree.keys().collect();
-    paths.sort_by_key(|path| !main.is_some_and(|main| path.is_within(main)));
-    paths.into_iter().map(|path| format!("{OUT}/{folder}/{path}")).collect()
 }

@@ -1,25 +1,19 @@
 //! The command line of mlkiln: arguments in; progress, reports and an exit status out.
 
-mod budget;
 mod cli;
 mod commands;
 mod console;
-mod deliver;
 mod execution;
 mod exit;
 mod fold;
 mod grammar;
 mod host;
 mod job_page;
-mod manifest;
 mod parts;
 mod progress;
 mod project;
 mod remote;
 mod report;
-mod request;
-mod resources;
-mod room;
 mod summary;
 mod survey;
 mod timings;
@@ -27,6 +21,7 @@ mod timings;
 use std::process::ExitCode;
 
 use clap::Parser;
+use mlkiln_driver::{budget, request, resources};
 
 /// glibc's allocator takes a third of the time of a large no-op build.
 #[global_allocator]

@@ -5,12 +5,14 @@ use std::path::Path;
 
 use anyhow::Result;
 use mlkiln_cache::CacheKey;
+pub use mlkiln_driver::build::TargetReport;
 use mlkiln_exec::CommandFailed;
 use mlkiln_graph::{NodeId, Status, Visit};
 use serde::Serialize;
 
 use crate::exit::describe;
 
+/// The whole report of a build.
 #[derive(Serialize)]
 pub struct Report<'a> {
     pub ok: bool,
@@ -24,15 +26,7 @@ pub struct Report<'a> {
     pub remote: Option<&'a mlkiln_remote::Traffic>,
 }
 
-#[derive(Default, Serialize)]
-pub struct TargetReport {
-    pub ok: bool,
-    /// Relative to Build.toml, the main output first.
-    pub outputs: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-}
-
+/// One node's entry in a report.
 #[derive(Serialize)]
 pub struct NodeReport<'a> {
     id: &'a NodeId,
@@ -90,7 +84,8 @@ pub fn rounded(seconds: f32) -> f64 {
 
 /// Writes JSON for other programs. A device or pipe, such as /dev/stdout, is written to, not replaced.
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
-    let text = [serde_json::to_vec_pretty(value)?, b"\n".to_vec()].concat();
+    let mut text = serde_json::to_vec_pretty(value)?;
+    text.push(b'\n');
     if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
         return Ok(fs_err::write(path, text)?);
     }

@@ -1,42 +1,20 @@
-//! A dry run: what is cached and what would run, for the commands that only look.
-
-use std::collections::HashSet;
+//! What the commands that only look have in common: naming nodes, and saying what is not known.
 
 use anyhow::{Result, bail};
-use mlkiln_exec::{Runner, check_interrupt};
-use mlkiln_graph::{NodeId, Options, Status, Visit};
+use mlkiln_graph::NodeId;
 use mlkiln_plan::Problem;
 
-use crate::project::Project;
-use crate::request::Request;
-
-/// Looks up every node of what `words` name. Nothing runs, and Build.lock is not written.
-pub fn survey(project: &mut Project, words: &[String]) -> Result<Vec<Visit>> {
-    project.remotes.stop_uploads();
-    project.plan_all(&Request::targets(project, words)?)?;
-    let roots: Vec<_> = Request::all(project, words)?.iter().map(|request| request.root).collect();
-    let runner = Runner::new(project.store().clone());
-    let options =
-        Options { dry_run: true, keep_going: true, ..Options::new(&runner, &project.history) };
-    let mut visits = mlkiln_graph::build(project.planner.graph(), &roots, &options).visits;
-    check_interrupt()?;
-    project.remember_digests();
-    let mut keys = HashSet::new();
-    for visit in &mut visits {
-        if let Some(failure) = visit.failure.take() {
-            return Err(failure.error.context(format!("cannot plan {}", visit.id)));
-        }
-        // Of the nodes that share a key, one runs.
-        if visit.status.is_success() || visit.key().is_some_and(|key| !keys.insert(key)) {
-            visit.seconds = 0.0;
-        }
+/// Says of each of `targets` that its pieces are not known. It goes to standard error, so that the
+/// answer stays fit for another program.
+pub fn note_unknown_pieces(targets: &[String]) {
+    for target in targets {
+        mlkiln_exec::status(
+            "Note",
+            format_args!(
+                "the pieces of `{target}` are not known yet; its first build works them out"
+            ),
+        );
     }
-    Ok(visits)
-}
-
-/// Whether a dry run found work for `visit`.
-pub fn is_due(visit: &Visit) -> bool {
-    matches!(visit.status, Status::WouldRun | Status::MayRun)
 }
 
 /// The target in a word that names a target, a piece or a node.

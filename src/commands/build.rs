@@ -39,7 +39,8 @@ pub struct Arguments {
 }
 
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
-    let (began, mut built) = (Instant::now(), Built::default());
+    let began = Instant::now();
+    let mut built = Built::default();
     let on_github = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty());
     let page = arguments.summary.clone().or(on_github.map(PathBuf::from));
     let result = build(global, arguments, began, &mut built);
@@ -50,7 +51,10 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
             mlkiln_exec::warn(format_args!("cannot write the summary: {error:#}"));
         }
     }
-    report(arguments.report.as_deref(), result, began, &built)
+    let result = report(arguments.report.as_deref(), result, began, &built);
+    // The process ends next, which frees a large build's memory much faster.
+    std::mem::forget(built);
+    result
 }
 
 /// Writes the report to `path`, if there is one, and hands `result` on.

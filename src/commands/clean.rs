@@ -1,18 +1,16 @@
 //! `mlkiln clean`: removes what mlkiln put into `out/`, and nothing else.
 
-use std::path::Path;
-
 use anyhow::Result;
 use clap::Args;
 use mlkiln_cache::Scratch;
+use mlkiln_driver::delivery::clean;
+use mlkiln_driver::execution::FAILED;
 use mlkiln_exec::status;
-use mlkiln_plan::{MANIFEST, OUT};
+use mlkiln_plan::OUT;
 
 use crate::cli::Global;
 use crate::console::count;
-use crate::deliver::{PARTIAL, remove_listed};
-use crate::execution::FAILED;
-use crate::{manifest, project, timings};
+use crate::{project, timings};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -24,22 +22,18 @@ pub struct Arguments {
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let file = project::load(global)?;
     let out = file.root().join(OUT);
-    let mut folders: Vec<_> = file
-        .select(&arguments.targets)?
-        .iter()
-        .map(|&at| out.join(file.targets()[at].name()))
-        .collect();
-    if arguments.targets.is_empty() {
+    let (removed, folders) = if arguments.targets.is_empty() {
         Scratch::remove(&out.join(FAILED));
-        [timings::PAGE, timings::TRACE]
-            .iter()
-            .for_each(|name| drop(std::fs::remove_file(out.join(name))));
-        folders = vec![out.clone()];
-    }
-    let mut removed = 0;
-    for folder in folders.iter().filter(|folder| folder.is_dir()) {
-        removed += clean(folder)?;
-    }
+        for name in [timings::PAGE, timings::TRACE] {
+            let _ = std::fs::remove_file(out.join(name));
+        }
+        (clean(&file, None)?, vec![out.clone()])
+    } else {
+        let chosen = file.select(&arguments.targets)?;
+        let names: Vec<_> = chosen.iter().map(|&at| file.targets()[at].name().to_owned()).collect();
+        let folders = names.iter().map(|name| out.join(name)).collect();
+        (clean(&file, Some(names))?, folders)
+    };
     let _ = std::fs::remove_dir(&out);
     status("Removed", format_args!("{}; the cache still has them", count(removed, "output file")));
     if let Some(left) =
@@ -47,25 +41,8 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     {
         status(
             "Kept",
-            format_args!("files in {} that no manifest lists as mlkiln's", left.display()),
+            format_args!("files in {} that this project did not deliver", left.display()),
         );
     }
     Ok(())
-}
-
-fn clean(folder: &Path) -> Result<usize> {
-    let listed = manifest::files_listed_in(folder);
-    let mut removed = remove_listed(folder, &listed)?;
-    Scratch::remove(&folder.join(PARTIAL));
-    for name in [PARTIAL, MANIFEST] {
-        let _ = std::fs::remove_file(folder.join(name));
-    }
-    for entry in fs_err::read_dir(folder)? {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            removed += clean(&entry.path())?;
-        }
-    }
-    let _ = std::fs::remove_dir(folder);
-    Ok(removed)
 }

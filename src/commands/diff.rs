@@ -1,10 +1,12 @@
-//! `mlkiln diff`: how two builds differ, from their manifests.
+//! `mlkiln diff`: how two builds differ, from their manifests and their files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::Args;
+use mlkiln_cache::TreePath;
+use mlkiln_driver::manifest::{Manifest, Output};
 use mlkiln_graph::NodeId;
 use mlkiln_plan::{BuildFile, MANIFEST, OUT, Problem};
 use serde::Serialize;
@@ -14,7 +16,6 @@ use crate::cli::Global;
 use crate::console::{answer, answer_json, count};
 use crate::exit::{FAILED, Shown};
 use crate::fold::{fold, natural_order};
-use crate::manifest::Manifest;
 
 /// Lines that are printed for each part.
 const SHOWN: usize = 20;
@@ -23,7 +24,7 @@ const SHOWN: usize = 20;
 pub struct Arguments {
     /// A target, an output folder, a file in one, or a manifest
     a: PathBuf,
-    /// Another
+    /// The build to compare with, named in any of those ways
     b: PathBuf,
     /// Exit with status 1 if the builds differ
     #[arg(long)]
@@ -33,6 +34,7 @@ pub struct Arguments {
     json: bool,
 }
 
+/// An entry that differs, with its value in each build that has it.
 #[derive(Serialize)]
 struct Change {
     name: String,
@@ -40,6 +42,7 @@ struct Change {
     b: Option<Value>,
 }
 
+/// One part of a manifest, such as its settings, as values by name.
 type Part = BTreeMap<String, Value>;
 type PartOf = fn(&Manifest) -> Part;
 
@@ -53,7 +56,14 @@ const PARTS: [(&str, PartOf, bool); 5] = [
 ];
 
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
-    let (a, b) = (find(global, &arguments.a)?, find(global, &arguments.b)?);
+    let (a, b) = match (find(global, &arguments.a)?, find(global, &arguments.b)?) {
+        (Named::File { folder: a, file: in_a }, Named::File { folder: b, file: in_b }) => {
+            let name = arguments.a.file_name().context("the path names no file")?;
+            let name = TreePath::new(name.to_string_lossy())?;
+            (with_one_file(&a, &name, &in_a)?, with_one_file(&b, &name, &in_b)?)
+        }
+        (a, b) => (a.read()?, b.read()?),
+    };
     let changes =
         PARTS.map(|(name, part, readable)| (name, compare(&part(&a), &part(&b)), readable));
     let same = changes.iter().all(|(_, changes, _)| changes.is_empty());
@@ -84,40 +94,79 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn find(global: &Global, given: &Path) -> Result<Manifest> {
+/// What an argument names.
+enum Named {
+    /// A manifest by itself, which is taken at its word.
+    Manifest(PathBuf),
+    /// A delivered folder.
+    Folder(PathBuf),
+    /// A file in a delivered folder.
+    File { folder: PathBuf, file: PathBuf },
+}
+
+fn find(global: &Global, given: &Path) -> Result<Named> {
     let project = BuildFile::find(global.directory.as_deref().unwrap_or(Path::new("."))).ok();
     let in_project = project.iter().flat_map(|root| [root.join(OUT).join(given), root.join(given)]);
-    let is_manifest = |path: &Path| {
-        path.extension().is_some_and(|end| end == "json") && Manifest::read(path).is_ok()
-    };
-    let manifest_of = |path: PathBuf| match path.ends_with(MANIFEST) || is_manifest(&path) {
-        true => Some(path),
-        false if path.is_dir() => Some(path.join(MANIFEST)).filter(|path| path.exists()),
-        false => path
-            .ancestors()
-            .skip(1)
-            .take(2)
-            .map(|folder| folder.join(MANIFEST))
-            .find(|path| path.exists()),
-    };
-    let Some(path) = [given.to_owned()]
-        .into_iter()
-        .chain(in_project)
-        .filter(|path| path.exists())
-        .find_map(manifest_of)
-    else {
-        let problem =
-            Problem::new(format_args!("no {MANIFEST} was found for `{}`", given.display()));
-        bail!(
-            problem.help("name a target that has been built, or a folder or file of its outputs")
-        );
-    };
-    let manifest = Manifest::read(&path)?;
+    let mut candidates = [given.to_owned()].into_iter().chain(in_project);
+    candidates.find_map(|path| Named::at(&path)).ok_or_else(|| {
+        Problem::new(format_args!("no {MANIFEST} was found for `{}`", given.display()))
+            .help("name a target that has been built, or a folder or file of its outputs")
+            .into()
+    })
+}
+
+impl Named {
+    fn at(path: &Path) -> Option<Self> {
+        let path = path.canonicalize().ok()?;
+        let is_delivered = |folder: &&Path| folder.join(MANIFEST).exists();
+        if path.is_dir() {
+            return is_delivered(&path.as_path()).then_some(Self::Folder(path));
+        }
+        let is_json = path.extension().is_some_and(|extension| extension == "json");
+        if path.ends_with(MANIFEST) || (is_json && Manifest::read(&path).is_ok()) {
+            return Some(Self::Manifest(path));
+        }
+        let folder = path.ancestors().skip(1).find(is_delivered)?.to_owned();
+        Some(Self::File { folder, file: path })
+    }
+
+    /// The build's manifest, with the outputs as they are on disk today.
+    fn read(&self) -> Result<Manifest> {
+        let folder = match self {
+            Self::Manifest(path) => return read_complete(path),
+            Self::Folder(folder) | Self::File { folder, .. } => folder,
+        };
+        let mut manifest = read_complete(&folder.join(MANIFEST))?;
+        let mut stated = std::mem::take(&mut manifest.outputs);
+        if let Self::File { file, .. } = self {
+            stated.entry(TreePath::below(folder, file)?).or_default();
+        }
+        for (name, stated) in stated {
+            let path = folder.join(&name);
+            let found = path.exists().then(|| Output::read(&path)).transpose()?;
+            if found != stated {
+                mlkiln_exec::warn(format_args!("{} is not as it was delivered", path.display()));
+            }
+            if found.is_some() {
+                manifest.outputs.insert(name, found);
+            }
+        }
+        Ok(manifest)
+    }
+}
+
+/// The manifest of `folder`, with `file` as its only output, under `name`.
+fn with_one_file(folder: &Path, name: &TreePath, file: &Path) -> Result<Manifest> {
+    let outputs = [(name.clone(), Some(Output::read(file)?))].into();
+    // Without a target, `outputs` takes no part of the name for the target's.
+    Ok(Manifest { outputs, target: String::new(), ..read_complete(&folder.join(MANIFEST))? })
+}
+
+fn read_complete(path: &Path) -> Result<Manifest> {
+    let manifest = Manifest::read(path)?;
     if !manifest.complete {
-        bail!(
-            "the delivery to {} was cut short; build it again",
-            path.parent().unwrap_or(&path).display()
-        );
+        let folder = path.parent().unwrap_or(path).display();
+        bail!("the build that delivered {folder} was cut short; build it again");
     }
     Ok(manifest)
 }

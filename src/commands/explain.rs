@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Args;
+use mlkiln_driver::survey::{Survey, is_due, survey};
 use mlkiln_graph::{NodeId, Past, Reason, Status, Visit};
 use serde::Serialize;
 use serde_json::json;
@@ -13,7 +14,7 @@ use crate::cli::Global;
 use crate::console::{answer, answer_json};
 use crate::fold::{fold, natural_order, without_layer};
 use crate::project::Project;
-use crate::survey::{is_due, matching, survey, target_of};
+use crate::survey::{matching, note_unknown_pieces, target_of};
 
 /// Lines of one kind that are printed for a node, and causes that are followed for it.
 const SHOWN: usize = 8;
@@ -57,7 +58,8 @@ struct Cause<'a> {
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let mut project = Project::open(global)?;
     let targets: Vec<_> = arguments.node.iter().map(|word| target_of(word)).collect();
-    let visits = survey(&mut project, &targets)?;
+    let Survey { visits, unknown_pieces } = survey(&mut project, &targets)?;
+    note_unknown_pieces(&unknown_pieces);
     let history = project.history.nodes();
     let mut events: HashMap<_, _> =
         history.iter().map(|(id, past)| (id, Event::past(past))).collect();
@@ -68,7 +70,12 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let is_current = |id: &&NodeId| project.planner.file().index_of(id.target()).is_some();
     let known = events.keys().copied().filter(is_current);
     let mut ids = match &arguments.node {
-        Some(word) => matching(word, known.chain(visits.iter().map(|visit| &visit.id)))?,
+        Some(word) => {
+            // A piece that is not known yet waits for what its target would run.
+            let target = target_of(word);
+            let word = if unknown_pieces.contains(&target) { &target } else { word };
+            matching(word, known.chain(visits.iter().map(|visit| &visit.id)))?
+        }
         None => known.collect(),
     };
     ids.retain(|id| events.contains_key(id));
@@ -81,7 +88,7 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
 
     let explanations: Vec<_> = ids.into_iter().map(|id| explain(id, &events)).collect();
     if arguments.json {
-        return answer_json(&json!({"nodes": explanations}));
+        return answer_json(&json!({"nodes": explanations, "unknown_pieces": unknown_pieces}));
     }
     if latest != Some(u64::MAX) {
         answer(if latest.is_some() {

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
+use mlkiln_driver::survey::{Survey, is_due, survey};
 use mlkiln_graph::NodeId;
 use serde::Serialize;
 use serde_json::json;
@@ -12,7 +13,7 @@ use crate::cli::Global;
 use crate::console::{answer, answer_json};
 use crate::fold::fold;
 use crate::project::Project;
-use crate::survey::{is_due, survey};
+use crate::survey::note_unknown_pieces;
 
 const DUE_COLOUR: &str = "#f6d7b0";
 const CACHED_COLOUR: &str = "#dfe5ea";
@@ -50,7 +51,9 @@ struct Vertex<'a> {
 }
 
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
-    let visits = survey(&mut Project::open(global)?, &arguments.targets)?;
+    let Survey { visits, unknown_pieces } =
+        survey(&mut Project::open(global)?, &arguments.targets)?;
+    note_unknown_pieces(&unknown_pieces);
     let numbered = visits.iter().enumerate().map(|(at, visit)| (&visit.id, (at, visit)));
     let folds = fold(numbered, |(at, _)| arguments.unfolded.then_some(*at));
     let vertices: Vec<_> = (folds.into_iter())
@@ -71,8 +74,9 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     match if arguments.json { Format::Json } else { arguments.format } {
         Format::Json => {
             let edge = |&(from, to): &(usize, usize)| json!({"from": vertices[from].id, "to": vertices[to].id});
+            let edges: Vec<_> = edges.iter().map(edge).collect();
             answer_json(
-                &json!({"nodes": vertices, "edges": edges.iter().map(edge).collect::<Vec<_>>()}),
+                &json!({"nodes": vertices, "edges": edges, "unknown_pieces": unknown_pieces}),
             )?;
         }
         Format::Dot => {

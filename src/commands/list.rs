@@ -1,13 +1,17 @@
 //! `mlkiln list`.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use clap::Args;
+use mlkiln_driver::survey::add_cached_pieces;
 use mlkiln_plan::{OUT, Target};
 use serde_json::json;
 
 use crate::cli::Global;
 use crate::console::{answer, answer_json};
 use crate::project::{self, Project};
+use crate::survey::note_unknown_pieces;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -46,10 +50,16 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
 
 fn list_nodes(global: &Global, arguments: &Arguments) -> Result<()> {
     let mut project = Project::open(global)?;
-    project.plan_all(&project.planner.file().select(&arguments.targets)?)?;
-    let ids: Vec<_> = project.planner.graph().ids().into_iter().map(|(id, _)| id).collect();
+    let targets = project.planner.file().select(&arguments.targets)?;
+    project.remotes.stop_uploads();
+    project.plan_all(&targets)?;
+    let unknown_pieces = add_cached_pieces(&project, &targets)?;
+    note_unknown_pieces(&unknown_pieces);
+    let mut ids: Vec<_> = project.planner.graph().ids().into_iter().map(|(id, _)| id).collect();
+    let mut seen = HashSet::new();
+    ids.retain(|id| seen.insert(id.clone()));
     if arguments.json {
-        return answer_json(&json!({"nodes": ids}));
+        return answer_json(&json!({"nodes": ids, "unknown_pieces": unknown_pieces}));
     }
     ids.iter().for_each(answer);
     Ok(())

@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use clap::Args;
+use mlkiln_driver::survey::{Survey, is_due, survey};
 use mlkiln_graph::{Reason, Status, Visit, critical_path};
 use serde_json::json;
 
@@ -13,7 +14,7 @@ use crate::execution::jobs_or_default;
 use crate::fold::{fold, without_layer};
 use crate::project::Project;
 use crate::report::{NodeReport, rounded};
-use crate::survey::{is_due, survey};
+use crate::survey::note_unknown_pieces;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -33,7 +34,8 @@ pub struct Arguments {
 
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let mut project = Project::open_with(global, arguments.no_link)?;
-    let visits = survey(&mut project, &arguments.targets)?;
+    let Survey { visits, unknown_pieces } = survey(&mut project, &arguments.targets)?;
+    note_unknown_pieces(&unknown_pieces);
     let jobs = jobs_or_default(arguments.jobs);
     let work: f32 = visits.iter().map(|visit| visit.seconds).sum();
     let chain: f32 = critical_path(&visits).iter().map(|visit| visit.seconds).sum();
@@ -42,8 +44,9 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     due.sort_by_key(|visit| (visit.status == Status::MayRun, !visit.incidental));
     let untimed = due.iter().filter(|visit| project.history.cost(&visit.id).is_none()).count();
     let with = |status| visits.iter().filter(|visit| visit.status == status).count();
-    let (would, may, cached) =
-        (with(Status::WouldRun), with(Status::MayRun), visits.len() - due.len());
+    let would = with(Status::WouldRun);
+    let may = with(Status::MayRun);
+    let cached = visits.len() - due.len();
     if arguments.json {
         return answer_json(&json!({
             "would_run": would,
@@ -51,6 +54,7 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
             "cached": cached,
             "estimated_seconds": rounded(estimate),
             "without_history": untimed,
+            "unknown_pieces": unknown_pieces,
             "nodes": visits.iter().map(NodeReport::of).collect::<Vec<_>>(),
         }));
     }
@@ -75,7 +79,8 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
         0 => "from earlier runs".to_owned(),
         _ => format!("a guess: {} never timed here", count(untimed, "node")),
     };
-    let (time, jobs) = (seconds(estimate), count(jobs, "job"));
+    let time = seconds(estimate);
+    let jobs = count(jobs, "job");
     answer(format_args!(
         "{would} would run, {may} may run, {cached} cached; about {time} with {jobs} ({basis})"
     ));

@@ -144,3 +144,28 @@ fn a_model_is_explained_drawn_compared_and_built_in_pieces() {
         .exits(1)
         .says("q_group_size 64 -> 32");
 }
+
+#[test]
+fn diff_reads_the_files_and_not_only_their_manifests() {
+    let project = Project::new(
+        "[task.t]\nrun = 'mkdir -p d/e/f d/empty; echo 1 > d/e/f/x; echo 2 > d/y'\noutputs = ['d']",
+    );
+    let other = project.sibling("other", &project.read("Build.toml"));
+    project.build(&[]);
+    other.build(&[]);
+    let diff = |a: &str, b: &str| {
+        project.run(&["diff", "--exit-code", &format!("out/t/{a}"), &format!("../other/out/t/{b}")])
+    };
+    diff("", "").ok().says("the same");
+    diff("", "mlkiln-manifest.json").ok().says("the same");
+    diff("d/y", "d/y").ok().says("the same");
+    diff("d/y", "d/e/f/x").exits(1).says("the outputs differ");
+
+    project.write("out/t/d/y", "3\n");
+    diff("d/y", "d/y").exits(1).says("y changed");
+    diff("d/e/f/x", "d/e/f/x").ok();
+    diff("", "").exits(1).says("d/y changed").says("is not as it was delivered");
+    diff("d/y", "mlkiln-manifest.json").exits(1).says("d/y changed");
+    std::fs::remove_file(project.path("out/t/d/y")).unwrap();
+    diff("", "").exits(1).says("d/y only in the second");
+}

@@ -59,3 +59,17 @@ fn a_model_that_cannot_fit_is_refused_before_anything_runs() {
         .says("not enough disk space");
     assert_eq!(run.stderr.lines().count(), 1, "{}", run.stderr);
 }
+
+#[test]
+fn a_target_folder_on_a_disk_of_its_own_is_delivered_to_and_cleaned() {
+    let project = Project::new(
+        "[task.t]\nrun = 'mkdir .mlkiln-partial; cp in .mlkiln-partial/$(cat in)'\n\
+         inputs = ['in']\noutputs = ['.mlkiln-partial']",
+    );
+    let script = "set -e; echo a > in; $0 build; echo b > in; touch out/t/mine; $0 build
+                  find out/t -type f | LC_ALL=C sort; $0 clean; ls -A out/t";
+    assert_eq!(
+        with_small_disk(&project, &project.path("out/t"), script).ok().stdout,
+        "out/t/.mlkiln-partial/b\nout/t/mine\nout/t/mlkiln-manifest.json\nmine\n"
+    );
+}

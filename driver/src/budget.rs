@@ -8,12 +8,13 @@ use mlkiln_plan::{BuildFile, Problem, Section, Setting, Type};
 
 const VARIABLE: &str = "MLKILN_CACHE_MAX_SIZE";
 
-/// Room for two variants of a 70B model at four bits.
+/// The budget that nobody chose: room for two variants of a 70B model at four bits.
 pub const DEFAULT: Size = Size(100_000_000_000);
 
 /// Listing a big cache takes a while, so a budget that nobody chose is checked only this often.
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(3600);
 
+/// The `[cache]` table of Build.toml.
 pub const SECTION: Section = Section {
     name: "cache",
     about: "The cache on this machine.",

@@ -1,0 +1,168 @@
+//! One build: from planned targets to delivered folders.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use mlkiln_cache::Tree;
+use mlkiln_exec::check_interrupt;
+use mlkiln_graph::{NodeRef, Outcome, Status, Visit};
+use mlkiln_plan::OUT;
+use rayon::prelude::*;
+use serde::Serialize;
+
+use crate::budget;
+use crate::delivery::Deliveries;
+use crate::execution::{Execution, merge_visits};
+use crate::manifest::Ingredients;
+use crate::project::Project;
+use crate::request::Request;
+use crate::room::ensure_room;
+
+/// What a build has done so far. It is filled in also when the build fails.
+#[derive(Default)]
+pub struct Built {
+    /// The folder that the paths of outputs are relative to.
+    pub root: PathBuf,
+    /// What became of each requested target or piece, by name.
+    pub targets: BTreeMap<String, TargetReport>,
+    /// What became of each node.
+    pub visits: Vec<Visit>,
+    /// What was sent to and fetched from remotes, if there are any.
+    pub traffic: Option<mlkiln_remote::Traffic>,
+}
+
+/// What became of one requested target or piece.
+#[derive(Default, Serialize)]
+pub struct TargetReport {
+    /// Whether it was delivered.
+    pub ok: bool,
+    /// The delivered files, relative to Build.toml, the main one first.
+    pub outputs: Vec<String>,
+    /// Why it could not be planned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// Builds and delivers the targets, pieces or nodes that `words` name; all targets if there are no
+/// words. Targets that have not been planned are left out. A node that fails is no error here:
+/// `built` tells of it.
+pub fn build(
+    project: &Project,
+    execution: &Execution<'_>,
+    words: &[String],
+    built: &mut Built,
+) -> Result<()> {
+    let budget = budget::chosen(Some(project.planner.file()))?;
+    project.planner.lock().save()?;
+    built.root = project.planner.root().to_owned();
+
+    let requests = resolve(project, execution, words, built)?;
+    let delivered = run_and_deliver(project, execution, &requests, built);
+    check_interrupt()?;
+    project.remember_digests();
+    let uploaded = project.remotes.finish();
+    built.traffic = project.remotes.traffic();
+    delivered?;
+    // A failed node has told of a required remote's fault already.
+    if !built.visits.iter().any(|visit| visit.status == Status::Failed) {
+        uploaded?;
+    }
+    if built.visits.iter().any(|visit| matches!(visit.status, Status::Ran | Status::Downloaded))
+        && let Err(error) = budget::enforce(project.store(), budget)
+    {
+        mlkiln_exec::warn(format_args!("cannot clean up the cache: {error:#}"));
+    }
+    Ok(())
+}
+
+/// The requests in `words`, after running whatever is needed to know the pieces that they name.
+fn resolve(
+    project: &Project,
+    execution: &Execution<'_>,
+    words: &[String],
+    built: &mut Built,
+) -> Result<Vec<Request>> {
+    let in_pieces = Request::targets_of_pieces(project, words)?;
+    let found = execution.find_pieces(project, &in_pieces)?;
+    let failed = project.with_unknown_pieces(&in_pieces, &found);
+    built.visits = found.visits;
+    check_interrupt()?;
+    for &target in &failed {
+        built.targets.entry(project.name_of(target).to_owned()).or_default();
+    }
+    if !failed.is_empty() && !execution.keep_going {
+        return Ok(Vec::new());
+    }
+    Request::all_except(project, words, &failed)
+}
+
+fn run_and_deliver(
+    project: &Project,
+    execution: &Execution<'_>,
+    requests: &[Request],
+    built: &mut Built,
+) -> Result<()> {
+    ensure_room(project, requests)?;
+    let deliveries = Arc::new(Deliveries::open(project));
+    let add_goal = |request: &Request| {
+        let deliveries = deliveries.clone();
+        let folder = request.folder.clone();
+        let root = request.root;
+        project.planner.graph().goal(format!("{}:deliver", request.name), root, move |finished| {
+            deliveries.deliver(&folder, &finished.record(root)?.outputs)
+        })
+    };
+    let goals: Vec<_> = requests.iter().map(add_goal).collect();
+    let mut outcome = execution.run(project, &goals)?;
+    outcome.visits = merge_visits(std::mem::take(&mut built.visits), outcome.visits);
+    let reports = complete_folders(project, &deliveries, requests, &goals, &outcome);
+    built.visits = outcome.visits;
+    deliveries.close();
+    built.targets.append(&mut BTreeMap::from_iter(reports?));
+    Ok(())
+}
+
+/// Completes the manifest of each delivered folder, removes its stale pieces, and reports on it.
+fn complete_folders(
+    project: &Project,
+    deliveries: &Deliveries,
+    requests: &[Request],
+    goals: &[NodeRef],
+    outcome: &Outcome,
+) -> Result<Vec<(String, TargetReport)>> {
+    let mut by_target = HashMap::<_, Vec<_>>::with_capacity(requests.len());
+    for visit in outcome.visits.iter().filter(|visit| !visit.incidental) {
+        by_target.entry(visit.id.target()).or_default().push(visit);
+    }
+    let pieces = requests.iter().filter(|request| request.is_piece());
+    let requested_pieces: HashSet<_> = pieces.map(|request| request.folder.as_str()).collect();
+
+    let complete = |(request, goal): (&Request, &NodeRef)| {
+        let (Some(record), Some(plan)) =
+            (outcome.reached.get(goal), project.planner.plan_of(request.target))
+        else {
+            return Ok((request.name.clone(), TargetReport::default()));
+        };
+        let target = &project.planner.file().targets()[request.target];
+        let visits = by_target.get(target.name()).map_or(&[][..], Vec::as_slice);
+        let ingredients = Ingredients { target, plan, visits };
+        if !request.is_piece() {
+            deliveries.remove_stale_pieces(&ingredients, &requested_pieces)?;
+        }
+        deliveries.complete_manifest(&request.folder, &record.outputs, &ingredients)?;
+        let main = plan.promised.as_ref().and_then(|paths| paths.first());
+        let outputs =
+            output_paths(&request.folder, &record.outputs, main.map(|path| path.as_str()));
+        Ok((request.name.clone(), TargetReport { ok: true, outputs, error: None }))
+    };
+    requests.par_iter().zip(goals).with_min_len(256).map(complete).collect()
+}
+
+/// The paths of `tree` as seen from Build.toml, those within `main` first.
+fn output_paths(folder: &str, tree: &Tree, main: Option<&str>) -> Vec<String> {
+    let mut paths: Vec<_> = tree.keys().collect();
+    paths.sort_by_key(|path| !main.is_some_and(|main| path.is_within(main)));
+    paths.into_iter().map(|path| [OUT, folder, path.as_str()].join("/")).collect()
+}

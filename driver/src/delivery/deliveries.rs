@@ -1,0 +1,178 @@
+//! The deliveries of one build.
+//!
+//! A folder is delivered as soon as its files are made, with a manifest that holds their sizes and
+//! digests. Which nodes count for it is known only when the build ends, so the rest of the manifest
+//! follows then, unless another build has taken the folder over.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::{Context, Result};
+use mlkiln_cache::{Digest, Store, Tree, TreePath, ensure_space};
+use mlkiln_plan::MANIFEST;
+
+use super::change::{Change, withdraw};
+use super::out_folder::{OutFolder, target_of};
+use super::stamps::{Delivered, Stamps, Unstamped};
+use super::{owner, pieces};
+use crate::manifest::{Ingredients, Manifest, Output, Outputs};
+use crate::project::Project;
+
+/// The origin of a manifest that has yet to be completed. No ingredients have this fingerprint.
+const INCOMPLETE: Digest = Digest::from_bytes([0; 32]);
+
+/// Delivers folders for one build, from any thread.
+pub struct Deliveries {
+    store: Store,
+    out: OutFolder,
+    stamps: Stamps,
+}
+
+impl Deliveries {
+    pub fn open(project: &Project) -> Self {
+        let out = OutFolder::of(project.planner.root());
+        // What a killed build has staged may take the room that this build needs.
+        out.sweep();
+        Self { store: project.store().clone(), out, stamps: Stamps::load(&project.state) }
+    }
+
+    /// Makes the folder `name` hold `tree`.
+    pub fn deliver(&self, name: &str, tree: &Tree) -> Result<()> {
+        let folder = self.out.path.join(name);
+        let before = self.stamps.get(name);
+        if before.as_ref().is_some_and(|before| before.is_untouched(&folder, tree)) {
+            return Ok(());
+        }
+        let delivered = self.replace(name, tree, before.as_deref());
+        let context = || format!("cannot deliver to {}", folder.display());
+        self.stamps.set(name, delivered.with_context(context)?);
+        Ok(())
+    }
+
+    fn replace(&self, name: &str, tree: &Tree, before: Option<&Delivered>) -> Result<Delivered> {
+        let mut change = Change::begin(&self.out, name, tree)?;
+        let folder = change.folder.clone();
+        // The slow copying comes before the lock. Under it, only what another build has replaced
+        // meanwhile is left to stage.
+        let mut files = BTreeMap::new();
+        self.stage(&mut change, tree, before, &mut files)?;
+        change.lock()?;
+        let mut kept = self.stage(&mut change, tree, before, &mut files)?;
+        files.append(&mut kept);
+
+        let outputs = outputs(tree, files.values().map(|file| file.digest));
+        let text = Manifest::of_files(target_of(name), outputs).text()?;
+        let staged = change.stage_manifest(&text)?;
+        let manifest = Unstamped::mark(&staged, INCOMPLETE, Digest::of(text))?;
+        let delivered_before: Vec<_> = match Manifest::in_folder(&folder) {
+            Some(manifest) => manifest.outputs.into_keys().collect(),
+            None => before.iter().flat_map(|it| &it.files).map(|(path, _)| path.clone()).collect(),
+        };
+        owner::claim(&self.out, target_of(name))?;
+        change.commit(&delivered_before, tree)?;
+
+        let stamp =
+            |(path, file): (&TreePath, Unstamped)| (path.clone(), file.stamp(&folder.join(path)));
+        let files = files.into_iter().map(stamp).collect();
+        Ok(Delivered { files, manifest: manifest.stamp(&folder.join(MANIFEST)) })
+    }
+
+    /// Adds to `staged` the files of `tree` that the folder lacks. Gives those that it has.
+    fn stage<'t>(
+        &self,
+        change: &mut Change<'_>,
+        tree: &'t Tree,
+        before: Option<&Delivered>,
+        staged: &mut BTreeMap<&'t TreePath, Unstamped>,
+    ) -> Result<BTreeMap<&'t TreePath, Unstamped>> {
+        let mut kept = BTreeMap::new();
+        let mut due = Vec::new();
+        for (path, content) in tree.iter().filter(|(path, _)| !staged.contains_key(path)) {
+            let written = before.and_then(|before| before.file(path));
+            match written.and_then(|file| file.unchanged(content, &change.folder.join(path))) {
+                Some(file) => drop(kept.insert(path, file)),
+                None => due.push((path, content)),
+            }
+        }
+        let size = due.iter().map(|(_, content)| content.size()).fold(0, u64::saturating_add);
+        ensure_space(&change.folder, size)?;
+        self.store
+            .prefetch(due.iter().flat_map(|(_, content)| content.sections.iter().copied()))?;
+        for (path, content) in due {
+            mlkiln_exec::check_interrupt()?;
+            let file = change.add(path);
+            let digest = self.store.write_file(content, &file)?;
+            staged.insert(path, Unstamped::mark(&file, content.digest(), digest)?);
+        }
+        Ok(kept)
+    }
+
+    /// Makes the manifest of the folder `name`, to which `tree` was delivered, tell of `ingredients`.
+    pub fn complete_manifest(
+        &self,
+        name: &str,
+        tree: &Tree,
+        ingredients: &Ingredients<'_>,
+    ) -> Result<()> {
+        let delivered = self.stamps.get(name).context("nothing was delivered")?;
+        let fingerprint = ingredients.fingerprint();
+        if delivered.manifest.origin == fingerprint {
+            return Ok(());
+        }
+        let outputs = outputs(tree, delivered.files.iter().map(|(_, file)| file.digest));
+        let text = ingredients.manifest(outputs).text()?;
+        let mut change = Change::begin(&self.out, name, tree)?;
+        let staged = change.stage_manifest(&text)?;
+        let manifest = Unstamped::mark(&staged, fingerprint, Digest::of(text))?;
+        change.lock()?;
+        let path = change.folder.join(MANIFEST);
+        // Under any other manifest than this build's, the files are another build's too.
+        if std::fs::read(&path).is_ok_and(|found| Digest::of(found) == delivered.manifest.digest) {
+            fs_err::rename(staged, &path)?;
+            let files = delivered.files.clone();
+            self.stamps.set(name, Delivered { files, manifest: manifest.stamp(&path) });
+        }
+        Ok(())
+    }
+
+    /// Removes the pieces in a delivered target's folder that this build does not show to be
+    /// current, except the folders in `requested`. Call it before completing the target's manifest.
+    pub fn remove_stale_pieces(
+        &self,
+        ingredients: &Ingredients<'_>,
+        requested: &HashSet<&str>,
+    ) -> Result<()> {
+        let target = ingredients.target.name();
+        // A target of one node can hold pieces only from a time when it was made otherwise.
+        let is_one_node = ingredients.visits.iter().all(|visit| visit.id.as_str() == target);
+        let is_new = || self.stamps.get(target).is_none_or(|it| it.manifest.origin == INCOMPLETE);
+        if is_one_node && !is_new() {
+            return Ok(());
+        }
+        for folder in pieces::folders_in(&self.out, target) {
+            if !requested.contains(folder.as_str()) {
+                withdraw(&self.out, &folder, |manifest| {
+                    manifest.is_of(target)
+                        && !pieces::is_current(&folder, manifest, ingredients.visits)
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the build's deliveries.
+    pub fn close(&self) {
+        self.out.sweep();
+        if let Err(error) = self.stamps.save() {
+            mlkiln_exec::detail("Ignoring", format_args!("{error:#}"));
+        }
+    }
+}
+
+/// A manifest's list of the files in `tree`, whose bytes have `digests`.
+fn outputs(tree: &Tree, digests: impl Iterator<Item = Digest>) -> Outputs {
+    (tree.iter().zip(digests))
+        .map(|((path, content), blake3)| {
+            (path.clone(), Some(Output { size: content.size(), blake3 }))
+        })
+        .collect()
+}
