@@ -1,7 +1,7 @@
 //! The terminal: status lines and bars on standard error, answers on standard output.
 
 use std::fmt::Display;
-use std::io::{IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
 
 use anstyle::{AnsiColor, Style};
@@ -32,6 +32,9 @@ struct Terminal {
 
 static TERMINAL: OnceLock<Terminal> = OnceLock::new();
 
+/// The first error in writing an answer.
+static ANSWER_ERROR: OnceLock<io::Error> = OnceLock::new();
+
 /// Sets up the terminal, and makes it the console of the other crates.
 pub fn install(global: &Global) {
     match global.color {
@@ -51,6 +54,7 @@ pub fn install(global: &Global) {
     mlkiln_exec::set_console(Box::new(Console));
 }
 
+/// How much the command line asks to be printed.
 pub fn verbosity() -> Verbosity {
     TERMINAL.get().map_or(Verbosity::Normal, |terminal| terminal.verbosity)
 }
@@ -71,13 +75,24 @@ pub fn raw(text: impl Display) {
     bars().map_or_else(print, |bars| bars.suspend(print));
 }
 
+/// Prints an error on standard error, however quiet the command is to be.
 pub fn error(message: impl Display) {
     raw(format_args!("{ERROR}error{ERROR:#}: {message}"));
 }
 
-/// Prints a line of a command's answer on standard output.
+/// Prints a line of a command's answer on standard output. See [`answer_error`] for failures.
 pub fn answer(text: impl Display) {
-    let _ = writeln!(anstream::stdout(), "{text}");
+    if ANSWER_ERROR.get().is_none()
+        && let Err(error) = writeln!(anstream::stdout(), "{text}")
+    {
+        let _ = ANSWER_ERROR.set(error);
+    }
+}
+
+/// Why the answer did not reach standard output whole. A closed pipe does not count: its reader,
+/// such as `head`, has all that it wants.
+pub fn answer_error() -> Option<&'static io::Error> {
+    ANSWER_ERROR.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
 }
 
 /// Prints a command's answer as JSON.
@@ -86,13 +101,18 @@ pub fn answer_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// `1 node`, `2 nodes`.
+/// What a command printed, as text without colour codes.
+pub fn plain_text(printed: &[u8]) -> String {
+    anstream::adapter::strip_str(&String::from_utf8_lossy(printed)).to_string()
+}
+
+/// A number with its noun: `1 node`, `2 nodes`.
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// `0.31s`, `12.4s`, `3m 07s`, `2h 05m`.
+/// A duration for people: `0.31s`, `12.4s`, `3m 07s`, `2h 05m`.
 pub fn seconds(time: f32) -> String {
     let whole = time.round() as u64;
     match whole {

@@ -20,11 +20,17 @@ impl std::fmt::Display for Shown {
 
 impl std::error::Error for Shown {}
 
+/// The exit status when work failed.
 pub const FAILED: u8 = 1;
+/// The exit status for a mistake on the command line or in Build.toml.
 pub const WRONG_INPUT: u8 = 2;
 
 /// Shows the error of a command, if any, and gives the process's exit status.
-pub fn status_of(result: anyhow::Result<()>) -> ExitCode {
+pub fn status_of(mut result: anyhow::Result<()>) -> ExitCode {
+    if let Some(error) = console::answer_error() {
+        console::error(format_args!("cannot write the answer to standard output: {error}"));
+        result = result.and(Err(Shown(FAILED).into()));
+    }
     let Err(error) = result else { return ExitCode::SUCCESS };
     if check_interrupt().is_err() {
         console::error("interrupted; what had finished is kept, so run the same command to resume");

@@ -14,13 +14,19 @@ pub struct Fold<T> {
     pub items: Vec<T>,
 }
 
-/// An id around its layer number, which is the first number in its piece.
+/// An id as the text before its layer number, that number, and the text after it. The layer number
+/// is the first number in the id's piece.
 fn around_layer(id: &NodeId) -> Option<(&str, u32, &str)> {
     let start = id.target().len() + 1 + id.piece()?.find(|c: char| c.is_ascii_digit())?;
     let (before, rest) = id.as_str().split_at(start);
     let (digits, after) =
         rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
     Some((before, digits.parse().ok()?, after))
+}
+
+/// Whether the node belongs to a numbered layer, and so may be folded with others.
+pub fn has_layer(id: &NodeId) -> bool {
+    around_layer(id).is_some()
 }
 
 /// `text` with the layer number of `id` replaced, so that like nodes' reasons compare equal.
@@ -64,6 +70,7 @@ pub fn fold<'a, T, L: Eq + Hash>(
     folds
 }
 
+/// `[0, 1, 2, 4]` as `0..2,4`.
 fn ranges(mut numbers: Vec<u32>) -> String {
     numbers.sort_unstable();
     let text = |run: &[u32]| match run {

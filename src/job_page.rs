@@ -5,10 +5,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use mlkiln_cache::Size;
+use mlkiln_driver::build::Built;
 use mlkiln_graph::Status;
 
-use crate::console::{count, seconds};
-use crate::execution::Built;
+use crate::console::{count, plain_text, seconds};
 use crate::exit::describe;
 
 /// GitHub refuses a summary above 1 MiB, and nobody reads one near that.
@@ -57,9 +57,7 @@ pub fn append(path: &Path, built: &Built, ok: bool, error: Option<&str>, time: f
     for (id, failure) in failures.take(MAX_FAILURES) {
         page += &format!("**{}**: {}\n\n", text(id.as_str()), text(&describe(&failure.error)));
         if let Some(log) = failure.log.as_ref().and_then(|log| fs_err::read(log).ok()) {
-            let log = String::from_utf8_lossy(&log);
-            let lines: Vec<_> = log.lines().collect();
-            page += &block(&lines[lines.len().saturating_sub(LOG_LINES)..].join("\n"));
+            page += &block(&mlkiln_exec::log_excerpt(&plain_text(&log), LOG_LINES));
         }
     }
     Ok(fs_err::File::options().append(true).create(true).open(path)?.write_all(page.as_bytes())?)

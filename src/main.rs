@@ -16,6 +16,7 @@ mod remote;
 mod report;
 mod summary;
 mod survey;
+mod target_table;
 mod timings;
 
 use std::process::ExitCode;

@@ -1,31 +1,63 @@
 //! What a person sees while nodes run, and when one fails.
 
-use std::sync::{Mutex, OnceLock};
-use std::time::Duration;
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 use mlkiln_cache::Store;
-use mlkiln_exec::{detail, status};
+use mlkiln_exec::{detail, log_excerpt, status};
 use mlkiln_graph::{Failure, NodeId, Observer, Status, Visit};
 
-use crate::console::{self, Verbosity, seconds};
+use crate::console::{self, Verbosity, plain_text, seconds};
 use crate::exit;
+use crate::fold::{fold, has_layer, without_layer};
 
-/// How much of the end of a failed node's log is shown.
+/// How much of a node's log is shown.
 const LOG_LINES: usize = 20;
 const LINE_LENGTH: usize = 300;
+/// How many of the reasons why a node ran are shown with `-v`.
+const SHOWN_REASONS: usize = 5;
 
-/// Prints a line for each node that ran, below them a bar, and each failure as it happens.
+/// How long a layer's line may wait for like layers where no bar shows that the build is alive.
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+
+/// Prints a line for each node that ran, below them a bar, and each failure as it happens. Like
+/// layers share one line, unless the command is verbose.
 pub struct Progress {
     store: Store,
     /// Made when the first node starts, so that a no-op build draws nothing.
     bar: OnceLock<Option<ProgressBar>>,
     running: Mutex<Vec<NodeId>>,
+    waiting: Mutex<Waiting>,
+}
+
+/// A node that ran, as its line tells of it.
+struct Line {
+    id: NodeId,
+    /// How the result was made, such as "Linked".
+    verb: String,
+    seconds: f32,
+    remote: bool,
+    notes: Vec<String>,
+}
+
+/// The lines of layers that have not been printed yet, because like layers may follow.
+#[derive(Default)]
+struct Waiting {
+    /// Each with the moment when its node finished.
+    lines: HashMap<NodeId, (Instant, Line)>,
+    since: Option<Instant>,
 }
 
 impl Progress {
     pub fn new(store: &Store) -> Self {
-        Self { store: store.clone(), bar: OnceLock::new(), running: Mutex::default() }
+        Self {
+            store: store.clone(),
+            bar: OnceLock::new(),
+            running: Mutex::default(),
+            waiting: Mutex::default(),
+        }
     }
 
     fn show_running(&self, change: impl FnOnce(&mut Vec<NodeId>)) {
@@ -42,22 +74,76 @@ impl Progress {
     }
 
     fn show_run(&self, visit: &Visit) {
-        let verb = visit.method.map_or("Built".to_owned(), |method| {
-            method
-                .chars()
-                .take(1)
-                .flat_map(char::to_uppercase)
-                .chain(method.chars().skip(1))
-                .collect()
-        });
-        let place = if visit.remote { ", remotely" } else { "" };
-        status(&verb, format_args!("{} ({}{place})", visit.id, seconds(visit.seconds)));
-        visit.notes.iter().for_each(|note| status("Note", format_args!("{}: {note}", visit.id)));
+        let line = Line::of(visit);
         if console::verbosity() == Verbosity::Verbose {
-            visit.reasons.iter().take(5).for_each(|reason| detail("because", reason));
+            print_lines(visit.id.as_str(), &[&line]);
+            visit.reasons.iter().take(SHOWN_REASONS).for_each(|reason| detail("because", reason));
             let log = visit.record.as_ref().and_then(|record| self.store.read(record.log?).ok());
-            log.iter().for_each(|log| console::raw(tail(log)));
+            log.iter().for_each(|log| console::raw(quoted(&tail(&plain_text(log)))));
+            return;
         }
+        let mut waiting = self.waiting();
+        if has_layer(&visit.id) {
+            waiting.lines.insert(visit.id.clone(), (Instant::now(), line));
+            let since = *waiting.since.get_or_insert_with(Instant::now);
+            if !matches!(self.bar.get(), Some(Some(_))) && since.elapsed() >= LONGEST_SILENCE {
+                waiting.print();
+            }
+            return;
+        }
+        // A node is not told of before those that it was made from.
+        if visit.after.iter().any(|(_, id)| waiting.lines.contains_key(id)) {
+            waiting.print_if(|id| id.target() == visit.id.target());
+        }
+        print_lines(visit.id.as_str(), &[&line]);
+    }
+
+    fn waiting(&self) -> MutexGuard<'_, Waiting> {
+        self.waiting.lock().expect("no panic holds the lock")
+    }
+}
+
+impl Line {
+    fn of(visit: &Visit) -> Self {
+        let mut verb = visit.method.unwrap_or("built").to_owned();
+        if let Some(first) = verb.get_mut(..1) {
+            first.make_ascii_uppercase();
+        }
+        let Visit { id, seconds, remote, notes, .. } = visit;
+        Self { id: id.clone(), verb, seconds: *seconds, remote: *remote, notes: notes.clone() }
+    }
+}
+
+impl Waiting {
+    fn print(&mut self) {
+        self.print_if(|_| true);
+        self.since = None;
+    }
+
+    /// Prints and forgets the lines of the `chosen` nodes.
+    fn print_if(&mut self, chosen: impl Fn(&NodeId) -> bool) {
+        let mut lines: Vec<_> =
+            self.lines.extract_if(|id, _| chosen(id)).map(|(_, it)| it).collect();
+        lines.sort_by_key(|(finished, _)| *finished);
+        let likeness = |line: &&Line| {
+            (line.verb.clone(), line.remote, without_layer(&line.id, &line.notes.join("\n")))
+        };
+        for group in fold(lines.iter().map(|(_, line)| (&line.id, line)), likeness) {
+            print_lines(&group.label, &group.items);
+        }
+    }
+}
+
+/// Prints one line for one or more like nodes, with the time that they took together.
+fn print_lines(label: &str, lines: &[&Line]) {
+    let first = lines[0];
+    let time = seconds(lines.iter().map(|line| line.seconds).sum());
+    let together = if lines.len() > 1 { " in all" } else { "" };
+    let place = if first.remote { ", remotely" } else { "" };
+    status(&first.verb, format_args!("{label} ({time}{together}{place})"));
+    for note in &first.notes {
+        let note = if lines.len() > 1 { &without_layer(&first.id, note) } else { note };
+        status("Note", format_args!("{label}: {note}"));
     }
 }
 
@@ -73,7 +159,10 @@ impl Observer for Progress {
 
     fn settled(&self, visit: &Visit, done: usize, total: usize) {
         match (visit.status, &visit.failure) {
-            (_, Some(failure)) => show_failure(&visit.id, failure),
+            (_, Some(failure)) => {
+                self.waiting().print();
+                show_failure(&visit.id, failure);
+            }
             (Status::Ran, _) => self.show_run(visit),
             (Status::Cached, _) if console::verbosity() == Verbosity::Verbose => {
                 detail("Cached", &visit.id)
@@ -90,6 +179,7 @@ impl Observer for Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
+        self.waiting().print();
         self.bar.get().into_iter().flatten().for_each(ProgressBar::finish_and_clear);
     }
 }
@@ -97,7 +187,9 @@ impl Drop for Progress {
 fn show_failure(id: &NodeId, failure: &Failure) {
     let mut lines = vec![format!("{id} failed: {}", exit::describe(&failure.error))];
     if let Some(path) = &failure.log {
-        lines.extend(std::fs::read(path).map(|log| tail(&log)));
+        lines.extend(
+            std::fs::read(path).map(|log| quoted(&log_excerpt(&plain_text(&log), LOG_LINES))),
+        );
         lines.push(format!("  log: {}", path.display()));
     }
     if let Some(folder) = &failure.kept {
@@ -109,17 +201,21 @@ fn show_failure(id: &NodeId, failure: &Failure) {
     console::error(lines.join("\n"));
 }
 
-/// The last lines of a log, indented, without what could drive a terminal.
-fn tail(log: &[u8]) -> String {
-    let text = anstream::adapter::strip_str(&String::from_utf8_lossy(log)).to_string();
+/// The last lines of a log that hold text, each as a terminal would have left it.
+fn tail(log: &str) -> String {
     let lines =
-        text.lines().filter_map(|line| line.rsplit('\r').find(|part| !part.trim().is_empty()));
-    let shown = |line: &str| {
+        log.lines().filter_map(|line| line.rsplit('\r').find(|part| !part.trim().is_empty()));
+    let mut last: Vec<_> = lines.rev().take(LOG_LINES).collect();
+    last.reverse();
+    last.join("\n")
+}
+
+/// Lines of a log, indented and shortened, without what could drive a terminal.
+fn quoted(lines: &str) -> String {
+    let quote = |line: &str| {
         let more = if line.chars().nth(LINE_LENGTH).is_some() { " ..." } else { "" };
         let visible = line.chars().take(LINE_LENGTH).filter(|&c| c == '\t' || !c.is_control());
         format!("  | {}{more}", visible.collect::<String>())
     };
-    let mut last: Vec<_> = lines.rev().take(LOG_LINES).map(shown).collect();
-    last.reverse();
-    last.join("\n")
+    lines.lines().map(quote).collect::<Vec<_>>().join("\n")
 }

@@ -1,17 +1,18 @@
-//! The last line of a build.
+//! The end of a build: a table of its targets, and the last line.
 
 use std::time::Instant;
 
 use anyhow::{Result, bail};
 use mlkiln_cache::Size;
+use mlkiln_driver::build::Built;
 use mlkiln_exec::status;
 use mlkiln_graph::Status;
 
 use crate::console::{self, count, seconds};
-use crate::execution::Built;
 use crate::exit::{self, Shown};
+use crate::target_table;
 
-/// Prints the last line, and fails if any target did.
+/// Prints the table and the last line, and fails if any target did.
 pub fn summarise(built: &Built, began: Instant) -> Result<()> {
     const TALLIES: [(Status, &str); 5] = [
         (Status::Ran, "ran"),
@@ -25,6 +26,7 @@ pub fn summarise(built: &Built, began: Instant) -> Result<()> {
         (number > 0 || status == Status::Ran).then(|| format!("{number} {word}"))
     };
     let tallies = TALLIES.into_iter().filter_map(tally).collect::<Vec<_>>().join(", ");
+    target_table::print(built);
     if let Some(traffic) = &built.traffic
         && traffic.downloaded_bytes + traffic.uploaded_bytes > 0
     {
@@ -40,18 +42,13 @@ pub fn summarise(built: &Built, began: Instant) -> Result<()> {
         ));
         bail!(Shown(exit::FAILED));
     }
-    finished(&subject(built), &tallies, began);
+    let time = seconds(began.elapsed().as_secs_f32());
+    status("Finished", format_args!("{} in {time} ({tallies})", subject(built)));
     Ok(())
 }
 
-/// Prints the last line of a build that succeeded.
-pub fn finished(subject: &str, tallies: &str, began: Instant) {
-    let time = seconds(began.elapsed().as_secs_f32());
-    status("Finished", format_args!("{subject} in {time} ({tallies})"));
-}
-
 /// The main output of the only target, or the number of targets.
-pub fn subject(built: &Built) -> String {
+fn subject(built: &Built) -> String {
     match built.targets.values().collect::<Vec<_>>()[..] {
         [only] if !only.outputs.is_empty() => only.outputs[0].clone(),
         _ => count(built.targets.len(), "target"),

@@ -1,1 +1,91 @@
-//! To be written.
+//! What a build prints for people, and what becomes of an answer that cannot be written.
+
+use std::fs::File;
+
+use mlkiln_testkit::Project;
+use mlkiln_testkit::checkpoint::Model;
+
+const TASK: &str = "[task.t]\nrun = 'echo said; echo 1234 > o'\noutputs = ['o']\n";
+
+/// The lines of `text`, with each run of spaces as one.
+fn lines(text: &str) -> Vec<String> {
+    text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+}
+
+#[test]
+fn like_layers_share_a_line_unless_the_build_is_verbose() {
+    let project = Project::new("[llm.m]\nmodel = 'model'\nseq_length = 128\nquantize = 'w4bf16'");
+    Model { layers: 5, ..Model::tiny("llama") }.write(project.path("model"));
+    let run = project.build(&[]).says("m/block_{0..4}:mlir (");
+    assert!(!run.stderr.contains("block_3"), "{}", run.stderr);
+    let place = |text| run.stderr.find(text).unwrap();
+    assert!(place("Linked m/block_{0..4}:bmodel") < place("m:combine"), "{}", run.stderr);
+
+    project.run(&["cache", "evict", "m/block_3:mlir"]).ok();
+    project.build(&["-v"]).says("m/block_3:mlir (").says("Cached m/block_2:mlir");
+}
+
+#[test]
+fn a_build_ends_with_a_table_of_its_targets() {
+    let project = Project::new(&format!("{TASK}[task.bad]\nrun = 'exit 1'"));
+    project.build(&["t"]);
+    let printed = lines(&project.try_build(&["--keep-going"]).exits(1).stderr);
+    let table =
+        ["Target File Size Reused", "bad (not built) 0 of 1 node", "t out/t/o 5 B 1 of 1 node"];
+    assert!(printed.windows(3).any(|window| window == table), "{printed:#?}");
+}
+
+#[test]
+fn the_table_of_many_targets_is_short_and_shows_those_that_ran() {
+    let task = |number| format!("[task.t{number}]\nrun = 'echo {number} > o'\noutputs = ['o']\n");
+    let project = Project::new(&(10..50).map(task).collect::<String>());
+    project.build(&[]);
+    project.edit("Build.toml", "echo 49", "echo 50");
+    let run = project.build(&[]).says("out/t49/o").says("and 20 more");
+    assert!(run.stderr.lines().count() < 30, "{}", run.stderr);
+    assert_eq!(project.build(&["-v"]).stderr.matches(" out/t").count(), 40);
+}
+
+#[test]
+fn a_query_fails_on_a_full_disk_and_is_quiet_on_a_closed_pipe() {
+    let project = Project::new(TASK);
+    project.build(&[]);
+    let queries = [
+        "plan",
+        "plan --json",
+        "explain",
+        "list",
+        "list --nodes",
+        "graph",
+        "log t",
+        "diff t t",
+        "cache stats",
+        "schema",
+        "man",
+        "completions bash",
+    ];
+    for query in queries {
+        let mut command = project.command(&query.split(' ').collect::<Vec<_>>());
+        let full = command.stdout(File::create("/dev/full").unwrap()).output().unwrap();
+        assert_eq!(full.status.code(), Some(1), "{query}");
+        assert!(
+            String::from_utf8_lossy(&full.stderr).contains("cannot write the answer"),
+            "{query}"
+        );
+
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let closed = command.stdout(writer).output().unwrap();
+        assert!(closed.status.success() && closed.stderr.is_empty(), "{query}: {closed:?}");
+    }
+}
+
+#[test]
+fn a_crash_is_shown_by_its_cause_on_the_terminal_and_on_the_page_of_a_ci_job() {
+    let project = Project::new("[task.t]\nrun = 'cat crash; exit 134'\ninputs = ['crash']");
+    let frame = |number| format!(" #{number} 0x000055d0c0de{number:04} mlir::run() (opt+0x1a)\n");
+    let frames: String = (0..60).map(frame).collect();
+    project.write("crash", format!("opt: Conv.cpp:7: Assertion `groups > 0' failed.\n{frames}"));
+    project.try_build(&["--summary", "page.md"]).exits(1).says("`groups > 0' failed");
+    assert!(project.read("page.md").contains("`groups > 0' failed"));
+}
