@@ -201,3 +201,17 @@ fn a_wrapper_that_finds_itself_on_path_fails_instead_of_hanging() {
     project.write_script("tools/sort", "exec sort \"$@\"");
     project.run(&["build"]).exits(1).says("sort keeps calling itself");
 }
+
+#[test]
+fn a_task_that_never_ran_has_an_estimated_time() {
+    let plan = Project::new("[task.t]\nrun = ':'").run(&["plan", "--json"]).ok().json();
+    assert!(plan["nodes"][0]["seconds"].as_f64().unwrap() > 0.0, "{plan}");
+}
+
+#[test]
+fn explain_names_the_setting_that_changed_the_job() {
+    let project = keyed_project();
+    project.build(&[]);
+    project.edit("Build.toml", "FIXED=1", "FIXED=2");
+    project.run(&["explain", "t"]).ok().says("variable FIXED 1 -> 2");
+}

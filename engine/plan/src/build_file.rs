@@ -6,10 +6,15 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use globset::GlobBuilder;
 
-use crate::document::Document;
+use crate::kind::Kind;
 use crate::matrix::{Expander, table_of};
+use crate::names::Names;
+use crate::place::{OUT, Place, Places, absolute};
+use crate::problem::{Problem, Problems};
+use crate::setting::{self, Setting, Type};
+use crate::settings::Settings;
+use crate::span::Document;
 use crate::value::{Entry, Value, take};
-use crate::{Kind, Problem, Problems, Setting, Settings, Type, setting};
 
 /// The name of a project's file.
 pub const FILE_NAME: &str = "Build.toml";
@@ -60,7 +65,7 @@ pub struct BuildFile {
     root: PathBuf,
     pub(crate) targets: Vec<Target>,
     pub(crate) sections: Vec<Settings>,
-    by_name: HashMap<String, usize>,
+    pub(crate) places: Places,
 }
 
 impl BuildFile {
@@ -99,9 +104,45 @@ impl BuildFile {
         &self.targets
     }
 
-    /// The place of the target `name` among them.
+    /// The index of the target `name` in [`targets`](Self::targets).
     pub fn index_of(&self, name: &str) -> Option<usize> {
-        self.by_name.get(name).copied()
+        self.places.names.index_of(name)
+    }
+
+    /// The absolute path for a written one, with `~` expanded.
+    pub fn resolve(&self, written: &str) -> PathBuf {
+        absolute(&self.root, written)
+    }
+
+    /// What the absolute `path` leads to.
+    pub fn place_at(&self, path: &Path) -> Place {
+        self.places.of(path)
+    }
+
+    /// A written path in the spelling `out/NAME/...`, if it leads into `out/`.
+    pub fn respell_in_out(&self, written: &str) -> Option<String> {
+        let (name, inside) = match self.place_at(&self.resolve(written)) {
+            Place::Out => return Some(OUT.to_owned()),
+            Place::Leftover { name } => (name, String::new()),
+            Place::Output { target, inside } => {
+                let inside = inside.map(|path| path.to_string()).unwrap_or_default();
+                (self.targets[target].name().to_owned(), inside)
+            }
+            Place::Ordinary { real, .. } => {
+                let (name, inside) = self.places.split_below_out(&real)?;
+                (name.to_owned(), inside.to_str()?.to_owned())
+            }
+        };
+        Some(format!("{OUT}/{name}/{inside}"))
+    }
+
+    /// The targets whose folders a written path leads into, or holds.
+    pub fn producers_of(&self, written: &str) -> Vec<usize> {
+        match self.place_at(&self.resolve(written)) {
+            Place::Output { target, .. } => vec![target],
+            Place::Out => (0..self.targets.len()).collect(),
+            Place::Ordinary { .. } | Place::Leftover { .. } => Vec::new(),
+        }
     }
 
     /// The settings of a section of the grammar. They are all defaults if it was not written.
@@ -128,8 +169,8 @@ impl BuildFile {
             entries: Vec::new(),
         };
         let sections = grammar.sections.iter().map(blank).collect();
-        let mut file =
-            Self { root: root.to_owned(), targets: Vec::new(), sections, by_name: HashMap::new() };
+        let places = Places::new(root);
+        let mut file = Self { root: root.to_owned(), targets: Vec::new(), sections, places };
         let mut problems = Problems::default();
 
         let mut entries = document.parse()?;
@@ -186,6 +227,9 @@ impl BuildFile {
         is_root: bool,
         problems: &mut Problems,
     ) {
+        if problems.is_full() {
+            return;
+        }
         let Entry { name, name_span, value } = entry;
         let section = self.sections.iter_mut().find(|section| section.name == name);
         if let Some(kind) = grammar.kinds.iter().find(|kind| kind.name == name) {
@@ -218,9 +262,13 @@ impl BuildFile {
         }
     }
 
+    /// Notes each target's name, and checks that it is unique and that no required key is missing.
     fn index(&mut self, problems: &mut Problems) {
-        self.by_name.reserve(self.targets.len());
+        self.places.names = Names::with_capacity(self.targets.len());
         for (at, Target { kind, settings, .. }) in self.targets.iter().enumerate() {
+            if problems.is_full() {
+                return;
+            }
             let name = settings.name();
             if let Some(key) = setting::missing(kind.keys, &settings.entries) {
                 problems.push(
@@ -229,7 +277,7 @@ impl BuildFile {
                         .help(key.about),
                 );
             }
-            if let Some(first) = self.by_name.insert(name.to_owned(), at) {
+            if let Some(first) = self.places.names.insert(name, at) {
                 let first = &self.targets[first].settings.span;
                 let message = format!(
                     "two targets are named `{name}`, so both would be delivered to out/{name}"
@@ -252,7 +300,7 @@ fn include(root: &Path, mut patterns: Value) -> Result<Vec<Entry>, Problem> {
     let mut entries = Vec::new();
     for pattern in patterns.items() {
         let written = pattern.as_text().unwrap_or_default();
-        let paths = matching_files(&crate::planner::resolve(root, written));
+        let paths = matching_files(&absolute(root, written));
         if paths.is_empty() {
             let problem =
                 Problem::at(&pattern.span, format_args!("there is no file `{written}` to include"));

@@ -4,20 +4,24 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use encoding_rs::{Encoding, UTF_8};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use toml_parser::lexer::TokenKind;
 
-use crate::Problem;
-use crate::value::{Data, Entry, Span, Value};
+use crate::problem::Problem;
+use crate::span::{Document, Span};
+use crate::value::{Data, Entry, Value};
 
 /// Room for several hundred thousand targets. The TOML parser limits nesting itself.
 const MAX_SIZE: u64 = 64 << 20;
 
-/// Text that problems can point into.
-pub(crate) struct Document {
-    pub(crate) name: String,
-    pub(crate) text: String,
-}
+/// The most keys, list items, lists and tables in a file; a task has about eight. The TOML parser
+/// takes up to 600 bytes for each, so this and [`MAX_TOKENS`] keep it within 4 GB.
+const MAX_ITEMS: usize = 4_000_000;
+
+/// The most words, signs, gaps and line ends in a file. The TOML parser takes 48 bytes for each.
+const MAX_TOKENS: usize = 16_000_000;
 
 impl Document {
     /// Reads `path`, which messages call `name`.
@@ -39,7 +43,7 @@ impl Document {
         std::fs::File::open(path)
             .and_then(|file| file.take(MAX_SIZE).read_to_end(&mut bytes))
             .map_err(unreadable)?;
-        match decode(bytes) {
+        match decode(&bytes) {
             Ok(text) => Ok(Arc::new(Self { name, text })),
             Err(line) => Err(Problem::new(format_args!("{name}:{line}: this is not UTF-8 text"))
                 .help("save the file as UTF-8")),
@@ -48,6 +52,7 @@ impl Document {
 
     /// The document's top-level table.
     pub(crate) fn parse(self: &Arc<Self>) -> Result<Vec<Entry>, Problem> {
+        self.check_limits()?;
         let table = DeTable::parse(&self.text).map_err(|error| {
             let span = Span::new(self, error.span().unwrap_or_default());
             let line = self.text.lines().nth(span.line() - 1).unwrap_or_default();
@@ -68,7 +73,29 @@ impl Document {
         self.entries(table.into_inner())
     }
 
-    /// The value that `range` of the text holds, if it is one.
+    /// Refuses a text that would take too much memory to parse.
+    fn check_limits(&self) -> Result<(), Problem> {
+        if self.text.len() <= MAX_ITEMS {
+            return Ok(());
+        }
+        let mut items = 0;
+        for (tokens, token) in toml_parser::Source::new(&self.text).lex().enumerate() {
+            use TokenKind::{Comma, Dot, Equals, LeftCurlyBracket, LeftSquareBracket};
+            if matches!(token.kind(), Comma | Dot | Equals | LeftCurlyBracket | LeftSquareBracket) {
+                items += 1;
+            }
+            let (limit, what) = match () {
+                () if items > MAX_ITEMS => (MAX_ITEMS, "keys, list items and tables"),
+                () if tokens > MAX_TOKENS => (MAX_TOKENS, "words, signs and line ends"),
+                () => continue,
+            };
+            let message = format!("{} has more than the limit of {limit} {what}", self.name);
+            return Err(Problem::new(message).help("split it with `include`, or use a matrix"));
+        }
+        Ok(())
+    }
+
+    /// The text from `start` on as a value, if it is one.
     pub(crate) fn parse_value(self: &Arc<Self>, start: usize) -> Option<Value> {
         let inner = Arc::new(Self { name: self.name.clone(), text: self.text[start..].to_owned() });
         inner.value(DeValue::parse(&inner.text).ok()?).ok()
@@ -110,23 +137,17 @@ impl Document {
 }
 
 /// UTF-8 or marked UTF-16, with any line ends, as plain text. Fails with the number of a bad line.
-fn decode(bytes: Vec<u8>) -> Result<String, usize> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let units: Vec<_> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| odd.is_empty()).ok_or(1_usize)
-    };
-    let mut text = match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            valid.iter().filter(|&&byte| byte == b'\n').count() + 1
-        })?,
-    };
-    if text.starts_with('\u{feff}') {
-        text.remove(0);
+fn decode(bytes: &[u8]) -> Result<String, usize> {
+    let (encoding, mark_length) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
+    let (text, malformed) = encoding.decode_without_bom_handling(&bytes[mark_length..]);
+    if malformed {
+        let valid = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        return Err(valid.matches('\n').count() + 1);
     }
     // Also inside multi-line strings, where a `\r` would change a command and its key.
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
+    Ok(if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n")
+    } else {
+        text.into()
+    })
 }

@@ -2,29 +2,39 @@
 //!
 //! A [`Kind`] declares its keys as a table. That one table checks and normalises a target's
 //! [`Settings`], suggests corrections, and yields the JSON Schema. What is wrong with the file is a
-//! [`Problem`] that points at its line, and is found before any node runs.
+//! [`Problem`] that points at its line.
 
 mod build_file;
 pub mod commands;
 mod document;
+mod duration;
 mod kind;
 mod lock;
 mod matrix;
+mod names;
 mod order;
 mod overrides;
+mod paths;
+mod place;
+mod planned;
 mod planner;
 mod problem;
 mod schema;
 mod select;
 mod setting;
 mod settings;
+mod span;
 mod value;
 
 pub use build_file::{BuildFile, FILE_NAME, Grammar, Section, Target};
-pub use kind::{Kind, MANIFEST, Planned};
+pub use duration::parse_duration;
+pub use kind::Kind;
 pub use lock::{Lock, LockMode};
-pub use planner::{OUT, Planner, TargetPlan};
+pub use names::WILDCARDS;
+pub use place::{MANIFEST, OUT, Place};
+pub use planned::Planned;
+pub use planner::{Planner, TargetPlan};
 pub use problem::{Problem, Problems, nearest};
 pub use schema::json_schema;
-pub use setting::{Fallback, Setting, Type, parse_duration};
+pub use setting::{Fallback, Setting, Type};
 pub use settings::Settings;

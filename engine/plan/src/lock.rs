@@ -8,8 +8,8 @@ use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Problem;
-use crate::document::Document;
+use crate::problem::Problem;
+use crate::span::Document;
 
 pub(crate) const FILE_NAME: &str = "Build.lock";
 const VERSION: u32 = 1;

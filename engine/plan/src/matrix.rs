@@ -1,9 +1,14 @@
 //! One table of Build.toml as its targets: itself, its variants and its matrix.
 
-use crate::kind::COMMON_KEYS;
-use crate::setting::{self, Setting};
-use crate::value::{Data, Entry, Span, Value, replace, take};
-use crate::{Kind, Problem, Problems, Settings, Target, Type};
+use std::collections::{HashMap, HashSet};
+
+use crate::build_file::Target;
+use crate::kind::Kind;
+use crate::problem::{Problem, Problems, nearest};
+use crate::setting::{self, COMMON_KEYS, Setting, Type};
+use crate::settings::Settings;
+use crate::span::Span;
+use crate::value::{Data, Entry, Value, replace, take};
 
 /// Far above any real matrix, and low enough to expand in a second.
 const MAX_COMBINATIONS: usize = 100_000;
@@ -15,6 +20,8 @@ const MAX_NAME_LENGTH: usize = 200;
 struct Axis {
     path: Vec<(String, Span)>,
     values: Vec<Value>,
+    /// The index of each value, by its JSON text.
+    indexes: HashMap<String, usize>,
 }
 
 /// Turns tables into targets, and collects what is wrong with them.
@@ -116,17 +123,30 @@ impl Expander<'_> {
                 Problem::at(span, "this matrix is empty").help("give a key a list of values")
             );
         }
-        let rules = exclude.iter().flat_map(|entry| entry.value.items());
-        let rules = rules.map(|rule| self.rule(rule, &axes)).collect::<Result<Vec<_>, _>>()?;
+        if axes.len() > MAX_NAME_LENGTH {
+            return Err(Problem::at(span, "this matrix has too many keys to name its targets"));
+        }
+        // For each set of axes that exclusions name, the values that they exclude together.
+        let mut excluded = HashMap::<Vec<usize>, HashSet<Vec<usize>>>::new();
+        for rule in exclude.iter().flat_map(|entry| entry.value.items()) {
+            let mut pairs = self.exclusion(rule, &axes)?;
+            pairs.sort_unstable();
+            let (named, values) = pairs.into_iter().unzip();
+            excluded.entry(named).or_default().insert(values);
+        }
+        let labels: Vec<_> = axes.iter().map(Axis::labels).collect();
         let before = self.targets.len();
         for number in 0..count {
             let picks = picks(number, &axes);
-            if rules.iter().any(|rule| rule.iter().all(|&(axis, pick)| picks[axis] == pick)) {
+            let picks_of =
+                |named: &[usize]| named.iter().map(|&axis| picks[axis]).collect::<Vec<_>>();
+            if excluded.iter().any(|(named, values)| values.contains(&picks_of(named))) {
                 continue;
             }
-            let (mut name, mut entries) = (name.to_owned(), base.to_vec());
-            for (axis, &pick) in axes.iter().zip(&picks) {
-                name = format!("{name}.{}", axis.label(pick));
+            let mut name = name.to_owned();
+            let mut entries = base.to_vec();
+            for ((axis, labels), &pick) in axes.iter().zip(&labels).zip(&picks) {
+                name.extend([".", &labels[pick]]);
                 set(&mut entries, &axis.path, axis.values[pick].clone());
             }
             setting::check_all(&self.keys(), &mut entries, self.problems);
@@ -145,7 +165,7 @@ impl Expander<'_> {
 
     fn axes(&self, entry: Entry) -> Result<Vec<Axis>, Problem> {
         let key = setting::find(&self.keys(), &entry).map_err(|problem| {
-            match crate::nearest(&entry.name, ["exclude"]) {
+            match nearest(&entry.name, ["exclude"]) {
                 Some(_) => problem.help("did you mean `exclude`?"),
                 None => problem,
             }
@@ -167,7 +187,9 @@ impl Expander<'_> {
             if let Some(accepts) = accepts {
                 values.iter_mut().try_for_each(|value| accepts.check(&name, value))?;
             }
-            Ok(Axis { path, values })
+            let texts = values.iter().map(|value| value.to_json().to_string());
+            let indexes = texts.enumerate().map(|(index, text)| (text, index)).rev().collect();
+            Ok(Axis { path, values, indexes })
         };
         let outer = entry.clone_name();
         match entry.value.data {
@@ -180,7 +202,7 @@ impl Expander<'_> {
     }
 
     /// An exclusion as (axis, value) indexes. One that could match nothing is a mistake.
-    fn rule(&self, rule: &Value, axes: &[Axis]) -> Result<Vec<(usize, usize)>, Problem> {
+    fn exclusion(&self, rule: &Value, axes: &[Axis]) -> Result<Vec<(usize, usize)>, Problem> {
         let mut pairs = Vec::new();
         for entry in table_of("each item of exclude", rule.clone())? {
             let own: Vec<_> =
@@ -214,13 +236,8 @@ impl Expander<'_> {
                         format_args!("the matrix has no such `{}` to exclude", entry.name),
                     )
                 };
-                pairs.push((
-                    *at,
-                    axis.values
-                        .iter()
-                        .position(|value| *value == entry.value)
-                        .ok_or_else(absent)?,
-                ));
+                let index = axis.indexes.get(&entry.value.to_json().to_string());
+                pairs.push((*at, *index.ok_or_else(absent)?));
             }
         }
         Ok(pairs)
@@ -236,18 +253,23 @@ impl Axis {
         &self.path[self.path.len() - 1].0
     }
 
-    /// `seq_length-512`; or `run-2`, by position, for values that make no name or not different ones.
-    fn label(&self, pick: usize) -> String {
-        let own = word(&self.values[pick]);
-        let clashes =
-            || self.values.iter().any(|value| *value != self.values[pick] && word(value) == own);
-        let is_number = matches!(self.values[pick].data, Data::Integer(_));
-        match &own {
-            Some(word) if is_number || !clashes() => {
-                format!("{}-{word}", self.name().replace(is_unfit, "_"))
-            }
-            _ => format!("{}-{}", self.name().replace(is_unfit, "_"), pick + 1),
+    /// Each value's part of a target's name, such as `seq_length-512`. A value that makes no word,
+    /// or the same word as another, is named by its position, as in `run-2`.
+    fn labels(&self) -> Vec<String> {
+        let name = self.name().replace(is_unfit, "_");
+        let words: Vec<_> = self.values.iter().map(word).collect();
+        let mut uses = HashMap::<_, usize>::new();
+        for &index in self.indexes.values() {
+            *uses.entry(&words[index]).or_default() += 1;
         }
+        let label = |(index, word): (usize, &Option<String>)| {
+            let is_number = matches!(self.values[index].data, Data::Integer(_));
+            match word {
+                Some(text) if is_number || uses.get(word) == Some(&1) => format!("{name}-{text}"),
+                _ => format!("{name}-{}", index + 1),
+            }
+        };
+        words.iter().enumerate().map(label).collect()
     }
 }
 
@@ -257,6 +279,7 @@ impl Entry {
     }
 }
 
+/// A value as a word that may stand in a target's name, if it makes one.
 fn word(value: &Value) -> Option<String> {
     let word = match &value.data {
         Data::Text(text) => text.trim_end_matches('/').rsplit('/').next()?.to_owned(),
@@ -294,7 +317,7 @@ pub(crate) fn set(entries: &mut Vec<Entry>, path: &[(String, Span)], value: Valu
 }
 
 pub(crate) fn table_of(what: &str, value: Value) -> Result<Vec<Entry>, Problem> {
-    let found = value.sort();
+    let found = value.type_name();
     match value.data {
         Data::Table(entries) => Ok(entries),
         _ => Err(Problem::at(

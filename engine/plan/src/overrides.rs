@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::document::Document;
-use crate::kind::COMMON_KEYS;
+use crate::build_file::{BuildFile, Target};
 use crate::matrix::set;
-use crate::select::is_in_family;
-use crate::setting;
-use crate::value::{Data, Entry, Span, Value};
-use crate::{BuildFile, Problem, Problems, Setting, Settings, Target};
+use crate::names::is_in_family;
+use crate::problem::{Problem, Problems};
+use crate::setting::{self, COMMON_KEYS, Setting};
+use crate::settings::Settings;
+use crate::span::{Document, Span};
+use crate::value::{Data, Entry, Value};
 
 impl BuildFile {
     /// Applies `[[KIND.]TARGET.]KEY=VALUE` or `SECTION.KEY=VALUE`. Without a target it goes to all

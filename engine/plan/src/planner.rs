@@ -1,25 +1,27 @@
 //! What a kind plans with, and the planning of all chosen targets.
 
 use std::any::{Any, TypeId};
-use std::borrow::Cow;
-use std::collections::HashMap;
-use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use mlkiln_cache::{Files, Store, TreePath};
-use mlkiln_graph::{Graph, Input, NodeRef};
+use mlkiln_graph::{Graph, NodeRef};
 
-use crate::kind::{Part, compose};
-use crate::{BuildFile, Lock, MANIFEST, Planned, Problem, Settings, Target};
-
-/// The folder beside Build.toml that outputs are delivered to.
-pub const OUT: &str = "out";
+use crate::build_file::{BuildFile, Target};
+use crate::lock::Lock;
+use crate::order::{Dependency, depth_first};
+use crate::place::{MANIFEST, OUT, Place};
+use crate::planned::{Delivered, Planned, compose};
+use crate::problem::Problem;
+use crate::setting;
+use crate::settings::Settings;
 
 /// A planned target.
 #[derive(Debug)]
 pub struct TargetPlan {
-    /// The place in the graph whose outputs are the content of `out/NAME/`.
+    /// The node whose outputs are the content of `out/NAME/`.
     pub root: NodeRef,
     /// The files and folders in it, the main one first, if they are known beforehand.
     pub promised: Option<Vec<TreePath>>,
@@ -29,6 +31,31 @@ pub struct TargetPlan {
     pub pieces_after: Option<NodeRef>,
     /// What the kind adds to the manifest.
     pub provenance: serde_json::Map<String, serde_json::Value>,
+    /// The promised paths, and the folders that lead to them, for look-ups.
+    promised_index: OnceLock<HashMap<String, Promise>>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Promise {
+    Output,
+    HoldsOutputs,
+}
+
+impl TargetPlan {
+    /// Whether the file or folder `path` can be among the outputs.
+    fn may_have(&self, path: &TreePath) -> bool {
+        let Some(promised) = &self.promised else { return true };
+        if promised.first() == Some(path) {
+            return true;
+        }
+        let index = self.promised_index.get_or_init(|| {
+            let folders = promised.iter().flat_map(TreePath::folders);
+            let folders = folders.map(|folder| (folder.to_owned(), Promise::HoldsOutputs));
+            folders.chain(promised.iter().map(|path| (path.to_string(), Promise::Output))).collect()
+        });
+        index.contains_key(path.as_str())
+            || path.folders().any(|folder| index.get(folder) == Some(&Promise::Output))
+    }
 }
 
 type Shared = HashMap<(TypeId, String), Arc<dyn Any + Send + Sync>>;
@@ -40,7 +67,12 @@ pub struct Planner {
     store: Store,
     files: Arc<Files>,
     lock: Arc<Lock>,
-    plans: Vec<Option<TargetPlan>>,
+    /// For each target that has been settled, its plan, or `None` if planning it failed.
+    plans: Vec<OnceLock<Option<TargetPlan>>>,
+    /// The unsettled targets that the one being planned has asked for.
+    awaited: Mutex<Vec<Dependency>>,
+    /// The place of each written path that has been looked up on the disk.
+    places: Mutex<HashMap<String, Place>>,
     shared: Mutex<Shared>,
 }
 
@@ -48,7 +80,7 @@ impl Planner {
     /// A planner that has planned nothing.
     pub fn new(file: BuildFile, store: Store, lock: Lock) -> Self {
         let files = Arc::new(store.files(file.root()));
-        let plans = file.targets().iter().map(|_| None).collect();
+        let plans = file.targets().iter().map(|_| OnceLock::new()).collect();
         Self {
             file,
             graph: Graph::default(),
@@ -56,6 +88,8 @@ impl Planner {
             files,
             lock: Arc::new(lock),
             plans,
+            awaited: Mutex::default(),
+            places: Mutex::default(),
             shared: Mutex::default(),
         }
     }
@@ -102,7 +136,7 @@ impl Planner {
         make: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<T>> {
         let id = (TypeId::of::<T>(), name.to_owned());
-        let table = || self.shared.lock().expect("no panic holds the lock");
+        let table = || locked(&self.shared);
         let known = table().get(&id).cloned();
         let value = match known {
             Some(value) => value,
@@ -114,91 +148,37 @@ impl Planner {
         Ok(value.downcast().expect("the table is keyed by type"))
     }
 
-    /// The absolute path for one that is written in Build.toml, with `~` expanded. What lies in a
-    /// target's output folder is refused, since it may be stale: use [`input`](Self::input).
-    pub fn path(&self, settings: &Settings, key: &str, written: &str) -> Result<PathBuf, Problem> {
-        if self.file.producers_of(written).is_empty() {
-            return Ok(resolve(self.root(), written));
+    /// What a path that is written in Build.toml leads to. The disk is asked once for each.
+    pub fn place_of(&self, written: &str) -> Place {
+        if let Some(output) = self.file.places.of_plain_output(written) {
+            return output;
         }
-        let problem = settings.item_problem(
-            key,
-            written,
-            format_args!("`{key}` cannot be another target's output"),
-        );
-        Err(problem.help("it is read before anything runs; copy it out of out/ and name the copy"))
+        let mut places = locked(&self.places);
+        if let Some(known) = places.get(written) {
+            return known.clone();
+        }
+        let place = self.file.place_at(&self.file.resolve(written));
+        places.insert(written.to_owned(), place.clone());
+        place
     }
 
-    /// The file for a path that is written under `key`: a user's file, or an output of the target
-    /// `NAME` if it starts with `out/NAME/`. The key's type must be [`Path`](crate::Type::Path).
-    pub fn input(&self, settings: &Settings, key: &str, written: &str) -> Result<Input> {
-        let refuse = |message: String| settings.item_problem(key, written, message);
-        if let [producer] = self.file.producers_of(written)[..] {
-            let inside = self
-                .file
-                .below_out(written)
-                .and_then(|path| TreePath::new(path.split_once('/')?.1).ok());
-            let inside = inside.ok_or_else(|| {
-                refuse(format!("`{written}` is a folder, where a file is needed"))
-            })?;
-            return Ok(Input::Output(
-                self.output_of(settings, key, written, producer, Some(&inside))?,
-                inside,
-            ));
-        }
-        let path = resolve(self.root(), written);
-        match std::fs::metadata(&path) {
-            Ok(found) if found.is_file() => Ok(Input::Source(self.files.file_with(path, &found)?)),
-            Ok(_) => bail!(refuse(format!("`{written}` is not a regular file"))),
-            Err(error) => bail!(self.missing(settings, key, written, &error)),
-        }
-    }
-
-    /// The problem of an input that cannot be found.
-    pub fn missing(
-        &self,
-        settings: &Settings,
-        key: &str,
-        written: &str,
-        error: &std::io::Error,
-    ) -> Problem {
-        if error.kind() != std::io::ErrorKind::NotFound {
-            return settings.item_problem(
-                key,
-                written,
-                format_args!("cannot read `{written}`: {error}"),
-            );
-        }
-        let problem = settings.item_problem(
-            key,
-            written,
-            format_args!("the input `{written}` does not exist"),
+    /// The problem of an input in the [leftover](Place::Leftover) folder of the target `name`.
+    pub fn leftover(&self, settings: &Settings, key: &str, written: &str, name: &str) -> Problem {
+        let message = format!(
+            "no target is named `{name}`, and `{written}` leads to {OUT}/{name}, which is left over from an earlier build"
         );
-        if let Some(below) = self.file.below_out(written) {
-            let name = below.split('/').next().unwrap_or_default();
-            let problem = settings.item_problem(
-                key,
-                written,
-                format_args!(
-                    "the input `{written}` does not exist, and no target is named `{name}`"
-                ),
-            );
-            return problem.suggest(name, self.file.targets().iter().map(Target::name));
-        }
-        let path = resolve(self.root(), written);
-        let beside =
-            path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
-        let names: Vec<_> =
-            beside.take(10_000).filter_map(|entry| entry.file_name().into_string().ok()).collect();
-        match crate::nearest(
-            &path.file_name().unwrap_or_default().to_string_lossy(),
-            names.iter().map(String::as_str),
-        ) {
+        let problem = settings.item_problem(key, written, message);
+        match crate::problem::nearest(name, self.file.targets().iter().map(Target::name)) {
             Some(near) => problem.help(format_args!("did you mean `{near}`?")),
-            None => problem.help(format_args!("paths are relative to {}", self.root().display())),
+            None => problem.help("name the target that makes it, or copy it out of out/"),
         }
     }
 
     /// The root of the target `producer`, after checking that it will have the path `inside`.
+    ///
+    /// If `producer` is not planned yet, this fails, and the asking target is planned again after
+    /// it. That never happens for a path under a key of the type [`Path`](crate::Type::Path). For
+    /// any other, ask for all producers before failing, and before adding any node.
     pub fn output_of(
         &self,
         settings: &Settings,
@@ -208,44 +188,75 @@ impl Planner {
         inside: Option<&TreePath>,
     ) -> Result<NodeRef> {
         let name = self.file.targets()[producer].name();
-        let plan = self
-            .plan_of(producer)
-            .with_context(|| format!("it needs `{name}`, which cannot be built"))?;
-        if let Some((inside, promised)) = inside.zip(plan.promised.as_ref())
-            && !promised
-                .iter()
-                .any(|path| inside.is_within(path.as_str()) || path.is_within(inside.as_str()))
-        {
-            let problem = settings.item_problem(
-                key,
-                written,
-                format_args!("`{name}` has no output `{inside}`"),
-            );
-            bail!(problem.suggest(inside.as_str(), promised.iter().map(TreePath::as_str)));
+        let Some(plan) = self.plan_of(producer) else {
+            if self.plans[producer].get().is_none() {
+                let span = settings.item(key, written).map(|value| value.span.clone());
+                locked(&self.awaited).push(Dependency { target: producer, span });
+            }
+            bail!("it needs `{name}`, which cannot be built");
+        };
+        if let Some(inside) = inside.filter(|inside| !plan.may_have(inside)) {
+            let message = format!("`{name}` has no output `{inside}`");
+            let promised = plan.promised.iter().flatten().map(TreePath::as_str);
+            bail!(settings.item_problem(key, written, message).suggest(inside.as_str(), promised));
         }
         Ok(plan.root)
     }
 
     /// The plan of the target at `index`, if it has been planned.
     pub fn plan_of(&self, index: usize) -> Option<&TargetPlan> {
-        self.plans[index].as_ref()
+        self.plans[index].get()?.as_ref()
     }
 
     /// Plans `chosen` and the targets that they depend on. Gives the error of each that failed.
     pub fn plan(&mut self, chosen: &[usize]) -> Result<Vec<(usize, anyhow::Error)>> {
         let mut failures = Vec::new();
-        for index in crate::order::order(&self.file, chosen)? {
+        let mut attempt = |index: usize| {
             mlkiln_exec::check_interrupt()?;
-            if self.plans[index].is_none() {
-                let Target { kind, settings, .. } = &self.file.targets()[index];
-                match (kind.plan)(self, settings).and_then(|planned| self.finish(settings, planned))
-                {
-                    Ok(plan) => self.plans[index] = Some(plan),
-                    Err(error) => failures.push((index, error)),
-                }
+            if self.plans[index].get().is_some() {
+                return Ok(Vec::new());
             }
+            let plan = self.plan_target(&self.file.targets()[index]);
+            let awaited = std::mem::take(&mut *locked(&self.awaited));
+            if awaited.is_empty() {
+                self.plans[index]
+                    .get_or_init(|| plan.map_err(|error| failures.push((index, error))).ok());
+            }
+            Ok(awaited)
+        };
+        let name_of = |index: usize| self.file.targets()[index].name();
+        let planned =
+            chosen.iter().try_for_each(|&index| depth_first(index, name_of, &mut attempt));
+        // A later call reports these failures again.
+        for (index, _) in &failures {
+            self.plans[*index].take();
         }
-        Ok(failures)
+        planned.map(|()| failures)
+    }
+
+    fn plan_target(&self, Target { kind, settings, .. }: &Target) -> Result<TargetPlan> {
+        let mut leftover = None;
+        setting::paths_in(kind.keys, &settings.entries, &mut |path| {
+            let written = path.as_text().unwrap_or_default();
+            match self.place_of(written) {
+                Place::Output { target, .. } if self.plans[target].get().is_none() => {
+                    let span = Some(path.span.clone());
+                    locked(&self.awaited).push(Dependency { target, span });
+                }
+                Place::Leftover { name } if leftover.is_none() => {
+                    leftover =
+                        Some(self.leftover(settings, "", written, &name).moved_to(&path.span));
+                }
+                _ => {}
+            }
+        });
+        if let Some(problem) = leftover {
+            bail!(problem);
+        }
+        if !locked(&self.awaited).is_empty() {
+            bail!("it needs targets that are not planned yet");
+        }
+        self.finish(settings, (kind.plan)(self, settings)?)
     }
 
     fn finish(&self, settings: &Settings, planned: Planned) -> Result<TargetPlan> {
@@ -258,11 +269,11 @@ impl Planner {
         let Planned { parts, checks, least_size, pieces_after, provenance } = planned;
         let root = match &parts[..] {
             [] => bail!("the target has no outputs"),
-            [Part::All(node, _)] if checks.is_empty() => *node,
+            [Delivered::All(node, _)] if checks.is_empty() => *node,
             [first, ..] => {
                 let (first, others) = (
                     first.node(),
-                    parts.iter().skip(1).map(Part::node).chain(checks).collect::<Vec<_>>(),
+                    parts.iter().skip(1).map(Delivered::node).chain(checks).collect::<Vec<_>>(),
                 );
                 self.graph.view(
                     format!("{}:outputs", settings.name()),
@@ -272,59 +283,26 @@ impl Planner {
                 )
             }
         };
-        Ok(TargetPlan { root, promised, least_size, pieces_after, provenance })
+        Ok(TargetPlan {
+            root,
+            promised,
+            least_size,
+            pieces_after,
+            provenance,
+            promised_index: OnceLock::new(),
+        })
     }
 }
 
 /// A path that is named twice, that holds another, or that the manifest takes.
 fn clash(paths: &[TreePath]) -> Option<&str> {
-    let mut seen = std::collections::BTreeSet::from([MANIFEST]);
+    let mut seen = BTreeSet::from([MANIFEST]);
     let twice = paths.iter().map(TreePath::as_str).find(|path| !seen.insert(path));
     twice.or_else(|| {
         paths.iter().find(|path| path.folders().any(|f| seen.contains(f))).map(TreePath::as_str)
     })
 }
 
-impl BuildFile {
-    /// The absolute path for a written one, with `~` expanded.
-    pub fn resolve(&self, written: &str) -> PathBuf {
-        resolve(self.root(), written)
-    }
-
-    /// The part of a written path after `out/`, if it lies there.
-    pub fn below_out<'a>(&self, written: &'a str) -> Option<Cow<'a, str>> {
-        if !written.contains(OUT) {
-            return None;
-        }
-        if written.split('/').all(|part| !matches!(part, "" | "." | ".." | "~")) {
-            let (first, rest) = written.split_once('/').unwrap_or((written, ""));
-            return (first == OUT).then_some(rest.into());
-        }
-        let mut plain = PathBuf::new();
-        for component in resolve(self.root(), written).components() {
-            match component {
-                Component::ParentDir => drop(plain.pop()),
-                other => plain.push(other),
-            }
-        }
-        Some(plain.strip_prefix(self.root().join(OUT)).ok()?.to_str()?.to_owned().into())
-    }
-
-    /// The targets in whose output folders a written path or pattern lies.
-    pub fn producers_of(&self, written: &str) -> Vec<usize> {
-        let Some(below) = self.below_out(written) else { return Vec::new() };
-        match below.split('/').next().unwrap_or_default() {
-            "" | "**" => (0..self.targets.len()).collect(),
-            name if name.contains(['*', '?', '[']) => self.select(&[name]).unwrap_or_default(),
-            name => self.index_of(name).into_iter().collect(),
-        }
-    }
-}
-
-pub(crate) fn resolve(root: &Path, written: &str) -> PathBuf {
-    let below_home = written.strip_prefix("~/").or((written == "~").then_some(""));
-    match below_home.and_then(|rest| Some(std::env::home_dir()?.join(rest))) {
-        Some(path) => path,
-        None => root.join(written),
-    }
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no panic holds the lock")
 }

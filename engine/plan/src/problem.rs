@@ -4,12 +4,12 @@ use std::fmt;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-use crate::value::Span;
+use crate::span::Span;
 
 /// How many problems are shown at once.
 const SHOWN: usize = 20;
 
-/// A mistake of the person's that is found before anything runs. It means exit status 2.
+/// A mistake in Build.toml or on the command line. It means exit status 2.
 #[derive(Clone, Debug)]
 pub struct Problem {
     message: String,
@@ -25,6 +25,11 @@ impl Problem {
 
     pub(crate) fn at(span: &Span, message: impl fmt::Display) -> Self {
         Self { span: Some(span.clone()), ..Self::new(message) }
+    }
+
+    /// Makes it point at `span`.
+    pub(crate) fn moved_to(self, span: &Span) -> Self {
+        Self { span: Some(span.clone()), ..self }
     }
 
     /// Adds the next step.
@@ -82,9 +87,14 @@ impl Problems {
             |problem: &Problem| problem.span.as_ref().map(|s| (s.document.name.clone(), s.range()));
         let same =
             |known: &Problem| known.message == problem.message && place(known) == place(&problem);
-        if self.0.len() < SHOWN && !self.0.iter().any(same) {
+        if !self.is_full() && !self.0.iter().any(same) {
             self.0.push(problem);
         }
+    }
+
+    /// Whether there are as many as are shown, so that looking for more is of no use.
+    pub(crate) fn is_full(&self) -> bool {
+        self.0.len() >= SHOWN
     }
 
     /// Gives the value of `result`, or notes its problem.

@@ -5,8 +5,9 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::kind::COMMON_KEYS;
-use crate::{Fallback, Grammar, Kind, Setting, Type};
+use crate::build_file::Grammar;
+use crate::kind::Kind;
+use crate::setting::{COMMON_KEYS, Fallback, Setting, Type};
 
 /// The schema for `grammar`.
 pub fn json_schema(grammar: Grammar) -> Value {

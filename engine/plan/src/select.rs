@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use globset::Glob;
-
-use crate::{BuildFile, Problem, Target};
+use crate::build_file::{BuildFile, Target};
+use crate::problem::Problem;
 
 impl BuildFile {
     /// The indexes of the targets that `words` name, in the file's order; all if there are no
@@ -16,16 +15,10 @@ impl BuildFile {
         }
         let mut chosen = BTreeSet::new();
         for word in words.iter().map(AsRef::as_ref) {
-            let matching = |matches: &dyn Fn(&str) -> bool| -> Vec<usize> {
-                (0..self.targets.len()).filter(|&at| matches(self.targets[at].name())).collect()
-            };
-            let found = match (self.index_of(word), Glob::new(word)) {
-                (Some(at), _) => vec![at],
-                (None, Ok(glob)) if word.contains(['*', '?', '[']) => {
-                    let pattern = glob.compile_matcher();
-                    matching(&|name| pattern.is_match(name))
-                }
-                (None, _) => matching(&|name| is_in_family(name, word)),
+            let found = match self.index_of(word) {
+                Some(index) => vec![index],
+                None if word.contains(['*', '?', '[']) => self.matching(word).unwrap_or_default(),
+                None => self.places.names.members_of(word),
             };
             if found.is_empty() {
                 let problem = Problem::new(format_args!("there is no target `{word}`"));
@@ -35,9 +28,9 @@ impl BuildFile {
         }
         Ok(chosen.into_iter().collect())
     }
-}
 
-/// Whether `name` is `family`, or a variant or combination of it.
-pub(crate) fn is_in_family(name: &str, family: &str) -> bool {
-    name.strip_prefix(family).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    /// The indexes of the targets whose names `pattern` matches. `None` if it is no valid glob.
+    pub fn matching(&self, pattern: &str) -> Option<Vec<usize>> {
+        self.places.names.matching(pattern)
+    }
 }

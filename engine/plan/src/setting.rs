@@ -2,8 +2,13 @@
 
 use std::time::Duration;
 
+use crate::duration::parse_duration;
+use crate::problem::{Problem, Problems, nearest};
 use crate::value::{Data, Entry, Value};
-use crate::{Problem, Problems};
+
+/// Keys that every kind has.
+pub(crate) const COMMON_KEYS: &[Setting] =
+    &[Setting::new("timeout", Type::Duration, "How long the commands of each node may take.")];
 
 /// One row of a kind's table of keys.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +53,7 @@ pub enum Type {
     Text,
     /// One of these, in any case.
     Choice(&'static [&'static str]),
-    /// A string that may be a path. One that starts with `out/NAME` depends on the target `NAME`.
+    /// A string that may be a path. One that leads into `out/NAME` depends on the target `NAME`.
     Path,
     /// Two positive whole numbers: `[672, 896]` or `"672,896"`.
     Pair,
@@ -101,8 +106,7 @@ pub(crate) fn find(
         let offered = all().filter(|key| key.is_offered()).map(|key| key.name);
         match entry.value.data {
             Data::Table(_)
-                if crate::nearest(&entry.name, offered.clone().chain(["variant", "matrix"]))
-                    .is_none() =>
+                if nearest(&entry.name, offered.clone().chain(["variant", "matrix"])).is_none() =>
             {
                 problem.help("if this is part of a name with a dot, quote it: [llm.\"qwen2.5\"]")
             }
@@ -118,7 +122,9 @@ pub(crate) fn check_all(
     entries: &mut Vec<Entry>,
     problems: &mut Problems,
 ) {
-    entries.retain_mut(|entry| problems.take(check_entry(keys, entry)).is_some());
+    entries.retain_mut(|entry| {
+        !problems.is_full() && problems.take(check_entry(keys, entry)).is_some()
+    });
 }
 
 fn check_entry(keys: &[&'static [Setting]], entry: &mut Entry) -> Result<(), Problem> {
@@ -134,7 +140,7 @@ fn check_entry(keys: &[&'static [Setting]], entry: &mut Entry) -> Result<(), Pro
 impl Type {
     /// Checks and normalises the value of the key `name`.
     pub(crate) fn check(self, name: &str, value: &mut Value) -> Result<(), Problem> {
-        let (span, found) = (value.span.clone(), value.sort());
+        let (span, found) = (value.span.clone(), value.type_name());
         let wrong = || Problem::at(&span, format_args!("`{name}` must be {}", self.describe()));
         let normal = match (self, &mut value.data) {
             (Self::Flag, Data::Flag(_)) => None,
@@ -320,24 +326,4 @@ fn pair(data: &Data) -> Option<[u64; 2]> {
         _ => return None,
     };
     numbers.try_into().ok().filter(|pair: &[u64; 2]| pair.iter().all(|n| (1..=1 << 20).contains(n)))
-}
-
-/// Reads seconds, or a number followed by `ms`, `s`, `m`, `h` or `d`.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    const UNITS: [(&str, f64); 7] = [
-        ("ms", 0.001),
-        ("", 1.0),
-        ("s", 1.0),
-        ("m", 60.0),
-        ("min", 60.0),
-        ("h", 3600.0),
-        ("d", 86400.0),
-    ];
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let scale = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()));
-    let seconds =
-        number.trim().parse::<f64>().ok().zip(scale).map(|(number, (_, scale))| number * scale);
-    let duration =
-        seconds.filter(|&seconds| seconds > 0.0).and_then(|s| Duration::try_from_secs_f64(s).ok());
-    duration.ok_or_else(|| format!("`{text}` is not a time such as 90s, 10m, 2h or 30d"))
 }

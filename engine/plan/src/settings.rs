@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use mlkiln_cache::Digest;
 
-use crate::value::{Data, Entry, Span, Value};
-use crate::{Fallback, Problem, Setting, Type};
+use crate::problem::Problem;
+use crate::setting::{Fallback, Setting, Type};
+use crate::span::Span;
+use crate::value::{Data, Entry, Value};
 
 /// The settings of one target or section, checked against its [`Setting`]s.
 ///
@@ -100,6 +102,15 @@ impl Settings {
         })
     }
 
+    /// The names and values of a [`Type::Map`]. A number or a flag is given as its text.
+    pub fn text_pairs(&self, key: &str) -> Vec<(&str, String)> {
+        let Some(Data::Table(entries)) = self.data(key) else { return Vec::new() };
+        let text = |value: &Value| {
+            value.as_text().map_or_else(|| value.to_json().to_string(), str::to_owned)
+        };
+        entries.iter().map(|entry| (entry.name.as_str(), text(&entry.value))).collect()
+    }
+
     /// The keys that were written, in order.
     pub fn written(&self) -> impl Iterator<Item = &str> {
         self.entries.iter().map(|entry| entry.name.as_str())
@@ -129,8 +140,12 @@ impl Settings {
 
     /// A problem that points at the string `item` in the list `key`.
     pub fn item_problem(&self, key: &str, item: &str, message: impl Display) -> Problem {
-        let value = self.items(key).iter().rfind(|value| value.as_text() == Some(item));
-        self.problem_at(value.or(self.value(key)), message)
+        self.problem_at(self.item(key, item), message)
+    }
+
+    /// The string `item` in the list `key`, or else the whole value of `key`.
+    pub(crate) fn item(&self, key: &str, item: &str) -> Option<&Value> {
+        self.items(key).iter().rfind(|value| value.as_text() == Some(item)).or(self.value(key))
     }
 
     fn problem_at(&self, value: Option<&Value>, message: impl Display) -> Problem {

@@ -1,43 +1,8 @@
 //! TOML values that remember where they were written.
 
-use std::fmt;
-use std::ops::Range;
-use std::sync::Arc;
-
 use serde::Serialize;
 
-use crate::document::Document;
-
-/// A stretch of a document.
-#[derive(Clone)]
-pub(crate) struct Span {
-    pub(crate) document: Arc<Document>,
-    start: u32,
-    end: u32,
-}
-
-impl Span {
-    /// `range` is trimmed to the text, so that a parser's guess can always be shown.
-    pub(crate) fn new(document: &Arc<Document>, range: Range<usize>) -> Self {
-        let [start, end] =
-            [range.start, range.end].map(|at| document.text.floor_char_boundary(at) as u32);
-        Self { document: document.clone(), start, end: end.max(start) }
-    }
-
-    pub(crate) fn range(&self) -> Range<usize> {
-        self.start as usize..self.end as usize
-    }
-
-    pub(crate) fn line(&self) -> usize {
-        self.document.text[..self.start as usize].matches('\n').count() + 1
-    }
-}
-
-impl fmt::Debug for Span {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.document.name, self.line())
-    }
-}
+use crate::span::Span;
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Value {
@@ -92,8 +57,8 @@ impl Value {
         }
     }
 
-    /// What it is, for "expected ..., found ...".
-    pub(crate) fn sort(&self) -> &'static str {
+    /// The value's type in words, for a message such as "this is a list".
+    pub(crate) fn type_name(&self) -> &'static str {
         match self.data {
             Data::Flag(_) => "true or false",
             Data::Integer(_) => "a whole number",

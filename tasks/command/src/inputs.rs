@@ -1,267 +1,310 @@
 //! A task's inputs: files, folders and globs of the project, and outputs of other targets.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use globset::{GlobBuilder, GlobMatcher};
-use mlkiln_cache::{Content, Source, Tree, TreePath};
+use anyhow::{Result, bail};
+use mlkiln_cache::{Content, Source, TreePath};
 use mlkiln_exec::Staged;
 use mlkiln_graph::{Finished, Input, Node, NodeRef};
-use mlkiln_plan::{OUT, Planner, Problem, Settings};
+use mlkiln_plan::{OUT, Place, Planner, Problem, Settings, WILDCARDS};
 
-const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
+use crate::listing::{FileMap, Listing};
+use crate::outputs::{Mount, Selection};
+use crate::pattern::Pattern;
+
+/// A folder or glob with more files than this enters the key as one digest, which all tasks that
+/// name it share. The files of a smaller one enter one by one, so that `explain` can name them.
+const MAX_NAMED_FILES: usize = 1000;
 
 /// What a task's folder holds before it runs.
 #[derive(Default)]
 pub(crate) struct Inputs {
-    /// `None` is an empty folder.
-    files: BTreeMap<TreePath, Option<Source>>,
-    /// Outputs of other targets, each tree under its paths in the project.
-    outputs: BTreeMap<TreePath, NodeRef>,
+    files: FileMap,
+    /// The folders and globs with more than [`MAX_NAMED_FILES`].
+    large: BTreeMap<String, Arc<Listing>>,
+    /// What each input takes from other targets.
+    outputs: BTreeMap<String, Output>,
 }
 
-impl Inputs {
-    pub(crate) fn find(planner: &Planner, settings: &Settings) -> Result<Self> {
-        let mut inputs = Self::default();
-        for written in settings.texts("inputs") {
-            if written.split('/').all(|part| matches!(part, "" | ".")) && !written.starts_with('/')
+enum Output {
+    /// The file or folder `out/NAME/PATH`, under that very path.
+    Direct(NodeRef, Mount),
+    /// A tree whose files have their paths in the project.
+    View(NodeRef),
+}
+
+/// Gathers the [`Inputs`] of one task.
+pub(crate) struct Finder<'a> {
+    planner: &'a Planner,
+    settings: &'a Settings,
+    inputs: Inputs,
+    selections: Vec<(Written<'a>, String, Selection)>,
+}
+
+/// A path as Build.toml spells it, and the key that it stands under.
+#[derive(Clone, Copy)]
+pub(crate) struct Written<'a> {
+    pub(crate) key: &'static str,
+    pub(crate) text: &'a str,
+}
+
+impl<'a> Finder<'a> {
+    pub(crate) fn new(planner: &'a Planner, settings: &'a Settings) -> Self {
+        Self { planner, settings, inputs: Inputs::default(), selections: Vec::new() }
+    }
+
+    /// Adds a file, a folder or a glob.
+    pub(crate) fn add(&mut self, written: Written<'a>) -> Result<()> {
+        let Written { key, text } = written;
+        if text.split('/').all(|part| matches!(part, "" | ".")) && !text.starts_with('/') {
+            return self.add_listing(written, ".", "", None);
+        }
+        let path = self.path_of(written)?;
+        let has_wildcard = path.as_str().contains(WILDCARDS);
+        // With `./`, a file that is named `~` is not taken for the home folder.
+        let place = match path.as_str() {
+            tilde if tilde.starts_with('~') => self.planner.place_of(&format!("./{tilde}")),
+            plain => self.planner.place_of(plain),
+        };
+        match place {
+            Place::Leftover { name } => {
+                bail!(self.planner.leftover(self.settings, key, text, &name))
+            }
+            Place::Out => {
+                let mounts = self.mounts_in_out(path.as_str(), "*")?;
+                if mounts.is_empty() {
+                    bail!(self.problem(written, "no other target has a folder in out/"));
+                }
+                self.select(written, path.as_str(), mounts, None, false);
+            }
+            Place::Output { target, inside }
+                if !inside
+                    .as_ref()
+                    .is_some_and(|inside| has_wildcard && inside.as_str().contains(WILDCARDS)) =>
             {
-                inputs.walk(planner, planner.root(), None)?;
-                continue;
+                let mount = Mount { at: path.clone(), target, inside };
+                self.select(written, path.as_str(), vec![mount], None, false);
             }
-            let path = inside_project(planner, settings, "inputs", written)?;
-            match &planner.file().producers_of(written)[..] {
-                [] => inputs.add_files(planner, settings, written, path)?,
-                producers => inputs.add_outputs(planner, settings, written, path, producers)?,
+            Place::Output { .. } => self.add_glob(written, &path)?,
+            Place::Ordinary { metadata, .. } => {
+                let absolute = self.planner.root().join(&path);
+                match metadata.map_or_else(|| absolute.metadata(), Ok) {
+                    Ok(found) if found.is_dir() && key == "inputs" => {
+                        self.add_listing(written, path.as_str(), path.as_str(), None)?;
+                    }
+                    Ok(found) => {
+                        let source = self.planner.files().file_with(absolute, &found);
+                        let source =
+                            source.map_err(|error| self.problem(written, format!("{error:#}")))?;
+                        self.inputs.files.insert(path, Some(source));
+                    }
+                    Err(_) if has_wildcard && key == "inputs" => self.add_glob(written, &path)?,
+                    Err(error) => bail!(self.planner.missing(self.settings, key, text, &error)),
+                }
             }
+        }
+        Ok(())
+    }
+
+    /// The path that an input has in the task's folder.
+    pub(crate) fn path_of(&self, written: Written<'_>) -> Result<TreePath, Problem> {
+        inside_project(self.planner, self.settings, written).or_else(|outside| {
+            let in_out = self.planner.file().respell_in_out(written.text);
+            in_out.and_then(|path| TreePath::new(path).ok()).ok_or(outside)
+        })
+    }
+
+    /// Joins the task to the targets whose outputs it reads.
+    pub(crate) fn finish(self) -> Result<Inputs> {
+        let Self { planner, settings, mut inputs, selections } = self;
+        // Every producer is asked for before any failure counts, so the task waits for all at once.
+        let mut roots = Vec::new();
+        for (Written { key, text }, _, selection) in &selections {
+            roots.extend(selection.mounts.iter().map(|mount| {
+                let inside = mount.inside.as_ref().filter(|_| selection.pattern.is_none());
+                planner.output_of(settings, key, text, mount.target, inside)
+            }));
+        }
+        let mut roots = roots.into_iter().collect::<Result<Vec<_>>>()?.into_iter();
+        for (written, label, mut selection) in selections {
+            let roots: Vec<_> = roots.by_ref().take(selection.mounts.len()).collect();
+            let output = match &selection.mounts[..] {
+                [mount]
+                    if selection.pattern.is_none()
+                        && mount.at.as_str() == label
+                        && is_direct(planner, mount) =>
+                {
+                    Output::Direct(roots[0], selection.mounts.remove(0))
+                }
+                _ => Output::View(selection.view(
+                    planner.graph(),
+                    settings.name(),
+                    written.text,
+                    roots,
+                )?),
+            };
+            inputs.outputs.insert(label, output);
         }
         Ok(inputs)
     }
 
-    /// Makes a program of the project an input, unless it is one.
-    pub(crate) fn add_program(
+    fn add_glob(&mut self, written: Written<'a>, path: &TreePath) -> Result<()> {
+        let compile =
+            || Ok(Pattern::new(path.as_str()).map_err(|error| self.problem(written, error))?);
+        let pattern = self.planner.shared(path.as_str(), compile)?;
+        let (folder, next) = pattern.split_at_wildcard();
+        let mounts = match self.planner.file().place_at(&self.planner.root().join(folder)) {
+            Place::Output { target, inside } => {
+                vec![Mount { at: TreePath::new(folder)?, target, inside }]
+            }
+            Place::Out => self.mounts_in_out(folder, next)?,
+            Place::Ordinary { .. } | Place::Leftover { .. } => Vec::new(),
+        };
+        if mounts.is_empty() {
+            return self.add_listing(written, path.as_str(), folder, Some(pattern.clone()));
+        }
+        self.select(written, path.as_str(), mounts, Some(pattern), false);
+        Ok(())
+    }
+
+    /// Adds the folder or glob `label`, all of which lies below `folder`.
+    fn add_listing(
         &mut self,
-        planner: &Planner,
-        settings: &Settings,
-        written: &str,
+        written: Written<'a>,
+        label: &str,
+        folder: &str,
+        pattern: Option<Arc<Pattern>>,
     ) -> Result<()> {
-        let path = inside_project(planner, settings, "run", written)?;
-        if planner.file().producers_of(written).is_empty() {
-            let found = std::fs::metadata(planner.root().join(&path));
-            found.map_err(|error| planner.missing(settings, "run", written, &error))?;
-            self.files
-                .insert(path.clone(), Some(planner.files().file(&planner.root().join(path))?));
-        } else if self.outputs.is_empty() {
-            let problem =
-                settings.problem("run", format_args!("`{written}` is another target's output"));
-            bail!(problem.help("list it in `inputs` too"));
+        let read = || Listing::read(self.planner, folder, pattern.as_deref());
+        let listing = self.planner.shared(label, read)?;
+        if let Some(name) = &listing.leftover {
+            bail!(self.planner.leftover(self.settings, written.key, written.text, name));
+        }
+        let mounts: Vec<_> =
+            listing.mounts.iter().filter(|mount| self.is_other(mount.target)).cloned().collect();
+        if pattern.is_some() && mounts.is_empty() && listing.files.is_empty() {
+            let problem = self.problem(written, format!("no file matches `{}`", written.text));
+            bail!(problem.help("`*` stays within a folder; `**/` crosses folders"));
+        }
+        if !mounts.is_empty() {
+            self.select(written, label, mounts, pattern, !listing.files.is_empty());
+        }
+        if listing.files.len() > MAX_NAMED_FILES {
+            self.inputs.large.insert(label.to_owned(), listing);
+        } else {
+            self.inputs.files.extend(listing.files.clone());
         }
         Ok(())
     }
 
+    /// The folders of the other targets that `names` matches. The project calls `out/` `folder`.
+    fn mounts_in_out(&self, folder: &str, names: &str) -> Result<Vec<Mount>> {
+        let file = self.planner.file();
+        // The start of `{a/x,b/y}` is no glob by itself, and may stand for any target.
+        let targets = file.matching(names).unwrap_or_else(|| (0..file.targets().len()).collect());
+        let mount = |target: usize| {
+            let at = TreePath::new(format!("{folder}/{}", file.targets()[target].name()))?;
+            Ok(Mount { at, target, inside: None })
+        };
+        targets.into_iter().filter(|&target| self.is_other(target)).map(mount).collect()
+    }
+
+    fn select(
+        &mut self,
+        written: Written<'a>,
+        label: &str,
+        mounts: Vec<Mount>,
+        pattern: Option<Arc<Pattern>>,
+        has_own_files: bool,
+    ) {
+        let selection = Selection { mounts, pattern, has_own_files };
+        self.selections.push((written, label.to_owned(), selection));
+    }
+
+    fn is_other(&self, target: usize) -> bool {
+        self.planner.file().targets()[target].name() != self.settings.name()
+    }
+
+    fn problem(&self, written: Written<'_>, message: impl std::fmt::Display) -> Problem {
+        self.settings.item_problem(written.key, written.text, message)
+    }
+}
+
+impl Inputs {
+    /// Keys `node` on them.
     pub(crate) fn declare(&self, mut node: Node) -> Node {
         for (path, source) in &self.files {
             node = match source {
-                Some(source) => node.input(format!("file {path}"), &Input::Source(source.clone())),
+                Some(source) => {
+                    node.input(["file ", path.as_str()].concat(), &Input::Source(source.clone()))
+                }
                 None => node.digest(format!("folder {path}"), Content::folder().digest()),
             };
         }
-        self.outputs.iter().fold(node, |node, (path, view)| node.result_of(path.as_str(), *view))
+        for (label, listing) in &self.large {
+            node = node.digest(format!("the content of {label}"), listing.digest);
+        }
+        for (label, output) in &self.outputs {
+            node = match output {
+                Output::Direct(root, Mount { inside: Some(inside), .. }) => {
+                    node.input(label.as_str(), &Input::Output(*root, inside.clone()))
+                }
+                Output::Direct(tree, _) | Output::View(tree) => {
+                    node.result_of(label.as_str(), *tree)
+                }
+            };
+        }
+        node
     }
 
+    /// The files for the task's job. Copying a user's file checks it against its digest.
     pub(crate) fn stage(&self, finished: &Finished) -> Result<BTreeMap<TreePath, Staged<'static>>> {
         let own = |source: &Option<Source>| {
             source.clone().map_or(Staged::Stored(Content::folder()), Staged::Source)
         };
+        let files = self.files.iter().chain(self.large.values().flat_map(|listing| &listing.files));
         let mut staged: BTreeMap<_, _> =
-            self.files.iter().map(|(path, source)| (path.clone(), own(source))).collect();
-        for &view in self.outputs.values() {
-            let tree = finished.record(view)?.outputs.clone();
-            staged.extend(tree.into_iter().map(|(path, content)| (path, Staged::Stored(content))));
+            files.map(|(path, source)| (path.clone(), own(source))).collect();
+        for output in self.outputs.values() {
+            match output {
+                Output::Direct(root, mount) => {
+                    for (path, content) in mount.files(&finished.record(*root)?.outputs, "") {
+                        staged.insert(TreePath::new(path)?, Staged::Stored(content.clone()));
+                    }
+                }
+                Output::View(view) => {
+                    let tree = finished.record(*view)?.outputs.clone().into_iter();
+                    staged.extend(tree.map(|(path, content)| (path, Staged::Stored(content))));
+                }
+            }
         }
         Ok(staged)
     }
-
-    fn add_files(
-        &mut self,
-        planner: &Planner,
-        settings: &Settings,
-        written: &str,
-        path: TreePath,
-    ) -> Result<()> {
-        let absolute = planner.root().join(&path);
-        match std::fs::metadata(&absolute) {
-            Ok(found) if found.is_dir() => drop(self.walk(planner, &absolute, None)?),
-            Ok(found) => {
-                let source = planner.files().file_with(absolute, &found);
-                let unusable =
-                    |error| settings.item_problem("inputs", written, format_args!("{error:#}"));
-                self.files.insert(path, Some(source.map_err(unusable)?));
-            }
-            Err(_) if path.as_str().contains(WILDCARDS) => {
-                let pattern = Pattern::new(settings, written, &path)?;
-                let folder = planner.root().join(&pattern.folder);
-                if !folder.is_dir() || self.walk(planner, &folder, Some(&pattern))? == 0 {
-                    let problem = settings.item_problem(
-                        "inputs",
-                        written,
-                        format_args!("no file matches `{written}`"),
-                    );
-                    bail!(problem.help("`*` stays within a folder; `**/` crosses folders"));
-                }
-            }
-            Err(error) => bail!(planner.missing(settings, "inputs", written, &error)),
-        }
-        Ok(())
-    }
-
-    /// Adds what lies below `folder`, and counts it. mlkiln's own files are passed over: they
-    /// change with each build.
-    fn walk(
-        &mut self,
-        planner: &Planner,
-        folder: &Path,
-        pattern: Option<&Pattern>,
-    ) -> Result<usize> {
-        let root = planner.root();
-        let own: [PathBuf; 3] =
-            [root.join(OUT), root.join("Build.lock"), planner.store().folder().to_owned()];
-        let wanted = |entry: &walkdir::DirEntry| {
-            let relative = entry.path().strip_prefix(root).unwrap_or(entry.path());
-            !own.iter().any(|path| path == entry.path())
-                && pattern.is_none_or(|pattern| pattern.may_reach(relative))
-        };
-        let mut count = 0;
-        for entry in
-            walkdir::WalkDir::new(folder).follow_links(true).into_iter().filter_entry(wanted)
-        {
-            let matches = |path: &Path| {
-                pattern.is_none_or(|p| p.matches(path.strip_prefix(root).unwrap_or(path)))
-            };
-            let entry = match entry {
-                Err(error)
-                    if error.path().is_some_and(|path| {
-                        path.is_symlink() && !path.exists() && !matches(path)
-                    }) =>
-                {
-                    continue;
-                }
-                entry => entry.with_context(|| format!("cannot list {}", folder.display()))?,
-            };
-            let is_folder = entry.file_type().is_dir();
-            if entry.path() == root
-                || !matches(entry.path())
-                || (is_folder && fs_err::read_dir(entry.path())?.next().is_some())
-            {
-                continue;
-            }
-            let source = (!is_folder).then(|| planner.files().file(entry.path())).transpose()?;
-            self.files.insert(TreePath::below(root, entry.path())?, source);
-            count += 1;
-        }
-        Ok(count)
-    }
-
-    fn add_outputs(
-        &mut self,
-        planner: &Planner,
-        settings: &Settings,
-        written: &str,
-        path: TreePath,
-        producers: &[usize],
-    ) -> Result<()> {
-        let pattern = path
-            .as_str()
-            .contains(WILDCARDS)
-            .then(|| Pattern::new(settings, written, &path))
-            .transpose()?;
-        let inside = path.as_str().splitn(3, '/').nth(2).filter(|_| pattern.is_none());
-        let inside = inside.map(TreePath::new).transpose()?;
-        let mut roots = Vec::new();
-        for &producer in producers {
-            let name = planner.file().targets()[producer].name();
-            if name != settings.name() {
-                let root =
-                    planner.output_of(settings, "inputs", written, producer, inside.as_ref())?;
-                roots.push((TreePath::new(format!("{OUT}/{name}"))?, root));
-            }
-        }
-        let nodes: Vec<_> = roots.iter().map(|(_, root)| *root).collect();
-        let (&first, others) = nodes.split_first().context("no other target matches")?;
-        let wanted = path.clone();
-        let view =
-            planner.graph().view(settings.name(), first, others.iter().copied(), move |finished| {
-                let (mut tree, mut any) = (Tree::new(), false);
-                for (folder, root) in &roots {
-                    for (file, content) in &finished.record(*root)?.outputs {
-                        let file = folder.join(file);
-                        if file.is_within(wanted.as_str())
-                            || pattern.as_ref().is_some_and(|p| p.matches(file.as_ref()))
-                        {
-                            tree.insert(file, content.clone());
-                        }
-                    }
-                    any |= folder.is_within(wanted.as_str());
-                }
-                ensure!(any || !tree.is_empty(), "no output matches the input `{wanted}`");
-                Ok(tree)
-            });
-        self.outputs.insert(path, view);
-        Ok(())
-    }
 }
 
-/// A glob. One that matches a folder takes all that is in it.
-struct Pattern {
-    /// The part before the first wildcard.
-    folder: PathBuf,
-    /// How many components a match has, unless `**` leaves that open.
-    depth: Option<usize>,
-    matcher: GlobMatcher,
-}
-
-impl Pattern {
-    fn new(settings: &Settings, written: &str, path: &TreePath) -> Result<Self, Problem> {
-        let glob = GlobBuilder::new(path.as_str()).literal_separator(true).build();
-        let glob = glob.map_err(|error| settings.item_problem("inputs", written, error))?;
-        let parts = || path.as_str().split('/');
-        Ok(Self {
-            folder: parts().take_while(|part| !part.contains(WILDCARDS)).collect(),
-            depth: (!path.as_str().contains("**") && !path.as_str().contains('{'))
-                .then(|| parts().count()),
-            matcher: glob.compile_matcher(),
-        })
-    }
-
-    fn matches(&self, path: &Path) -> bool {
-        path.ancestors().any(|path| !path.as_os_str().is_empty() && self.matcher.is_match(path))
-    }
-
-    fn may_reach(&self, path: &Path) -> bool {
-        self.depth.is_none_or(|depth| path.components().count() < depth) || self.matches(path)
-    }
+/// Whether `mount` is a file or folder that is spelt `out/NAME/PATH`, so that its path in the
+/// project tells its path among the target's outputs.
+fn is_direct(planner: &Planner, mount: &Mount) -> bool {
+    let name = planner.file().targets()[mount.target].name();
+    let parts = mount.at.as_str().splitn(3, '/');
+    mount.inside.as_ref().is_some_and(|inside| parts.eq([OUT, name, inside.as_str()]))
 }
 
 /// A written path as one in the project.
 pub(crate) fn inside_project(
     planner: &Planner,
     settings: &Settings,
-    key: &str,
-    written: &str,
+    Written { key, text }: Written<'_>,
 ) -> Result<TreePath, Problem> {
-    let path = if written.starts_with(['/', '~']) {
-        TreePath::below(planner.root(), &planner.file().resolve(written))
+    let path = if text.starts_with(['/', '~']) {
+        TreePath::below(planner.root(), &planner.file().resolve(text))
     } else {
-        TreePath::new(written)
+        TreePath::new(text)
     };
     path.map_err(|_| {
-        let problem = settings.item_problem(
-            key,
-            written,
-            format_args!("`{written}` is not a path inside the project"),
-        );
-        problem.help(
+        let message = format!("`{text}` is not a path inside the project");
+        settings.item_problem(key, text, message).help(
             "a task sees only its private folder; link the file into the project, or move it there",
         )
     })

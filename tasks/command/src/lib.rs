@@ -5,16 +5,28 @@
 //! from the system's folders or by absolute path; `--sandbox` finds the latter.
 
 mod inputs;
+mod listing;
+mod outputs;
+mod pattern;
 mod program;
+mod shell;
+mod task;
 mod variables;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use mlkiln_cache::TreePath;
 use mlkiln_exec::{Command, CommandFailed, Ending, Job};
-use mlkiln_graph::Node;
-use mlkiln_plan::{Kind, Planned, Planner, Setting, Settings, Type};
+use mlkiln_graph::{Estimate, Node};
+use mlkiln_plan::{Kind, Planned, Planner, Settings};
 
-use crate::inputs::Inputs;
+use crate::inputs::{Finder, Written};
+use crate::program::Programs;
+use crate::task::{KEYS, Task};
+use crate::variables::Variable;
+
+/// The time assumed for a task that has never run. Nothing is known of its command, so this is a
+/// guess at a short script.
+const UNTRIED_SECONDS: f32 = 0.1;
 
 /// A shell's exit status for a program that it cannot find.
 const NOT_FOUND: Ending = Ending::Exited(127);
@@ -28,64 +40,41 @@ pub const KIND: Kind = Kind {
     commands: mlkiln_plan::commands::Commands::NONE,
 };
 
-const KEYS: &[Setting] = &[
-    Setting::new(
-        "run",
-        Type::Either(&[Type::Text, Type::List(&Type::Text)]),
-        "The command: a string for `sh -c`, or a program and its arguments as a list.",
-    )
-    .required(),
-    Setting::new(
-        "inputs",
-        Type::List(&Type::Path),
-        "Files, folders and globs that it reads; out/NAME/... depends on NAME.",
-    ),
-    Setting::new("outputs", Type::List(&Type::Text), "Files and folders that it writes."),
-    Setting::new(
-        "tools",
-        Type::List(&Type::Text),
-        "Programs on PATH that it uses besides its first word.",
-    ),
-    Setting::new(
-        "env",
-        Type::Either(&[
-            Type::Map(&Type::Either(&[Type::Text, Type::Integer(0, i64::MAX as u64), Type::Flag])),
-            Type::List(&Type::Text),
-            Type::Text,
-        ]),
-        "Variables: a table of values, or a list of names to pass on from the caller.",
-    ),
-];
-
 fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
-    let outputs = settings.texts("outputs").into_iter();
-    let outputs = outputs.map(|path| inputs::inside_project(planner, settings, "outputs", path));
-    let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
-    let mut inputs = Inputs::find(planner, settings)?;
-    let (arguments, programs) = program::find(planner, settings, &mut inputs)?;
-    let variables = variables::read(settings)?;
+    let task = Task::read(planner, settings)?;
+    let mut finder = Finder::new(planner, settings);
+    for &text in &task.inputs {
+        finder.add(Written { key: "inputs", text })?;
+    }
+    let programs = Programs::find(planner, settings, &task, &mut finder)?;
+    let inputs = finder.finish()?;
 
-    let mut sorted: Vec<_> = outputs.iter().map(TreePath::as_str).collect();
-    sorted.sort_unstable();
+    let arguments = &task.arguments;
+    let job = Job {
+        commands: vec![Command::new(arguments[0]).args(arguments[1..].iter().copied())],
+        env: task.variables.iter().filter_map(Variable::assignment).collect(),
+        path: programs.folders,
+        programs: programs.tools,
+        outputs: task.outputs.clone(),
+        // A remote executor would keep the secret in its store.
+        local_only: task.variables.iter().any(Variable::may_be_secret),
+        ..Job::default()
+    };
+
+    // The job's digest covers the command, outputs and variables. They are declared once more so
+    // that an explanation can say which of them changed.
+    let mut sorted_outputs: Vec<_> = task.outputs.iter().map(TreePath::as_str).collect();
+    sorted_outputs.sort_unstable();
     let mut node = Node::without_logic(settings.name(), "task")
-        .setting("run", shell_words::join(&arguments))
-        .setting("outputs", shell_words::join(sorted));
-    node = programs.iter().fold(node, Node::tool);
-    node = variables.iter().fold(inputs.declare(node), |node, variable| variable.declare(node));
+        .job(&job)
+        .setting("run", shell_words::join(arguments))
+        .setting("outputs", shell_words::join(sorted_outputs))
+        .estimate(Estimate { seconds: UNTRIED_SECONDS, ..Estimate::default() });
+    node = inputs.declare(job.programs.iter().fold(node, Node::tool));
+    node = task.variables.iter().fold(node, |node, variable| variable.declare(node));
 
-    let promised = outputs.clone();
     let node = planner.graph().add(node, move |run| {
-        let (program, rest) = arguments.split_first().context("the command is empty")?;
-        let job = Job {
-            commands: vec![Command::new(program).args(rest)],
-            env: variables.iter().filter_map(variables::Variable::assignment).collect(),
-            programs: programs.clone(),
-            inputs: inputs.stage(run)?,
-            outputs: outputs.clone(),
-            // A farm would keep the secret in its store.
-            local_only: variables.iter().any(variables::Variable::may_be_secret),
-            ..Job::default()
-        };
+        let job = Job { inputs: inputs.stage(run)?, ..job.clone() };
         run.execute_and_keep(&job).map_err(|error| match error.downcast_ref() {
             Some(CommandFailed { ending: NOT_FOUND, .. }) => error.context(
                 "a program was not found; name those outside the system's folders in `tools`",
@@ -93,5 +82,5 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
             _ => error,
         })
     });
-    Ok(Planned::default().add_all(node, Some(promised)))
+    Ok(Planned::default().add_all(node, Some(task.outputs)))
 }

@@ -16,14 +16,8 @@ pub(crate) struct Variable {
 pub(crate) fn read(settings: &Settings) -> Result<Vec<Variable>, Problem> {
     let written =
         |name: &str, value| Variable { name: name.to_owned(), value: Some(value), passed: false };
-    let mut variables = Vec::new();
-    if let Some(table) = settings.table("env") {
-        for name in table.written() {
-            let value =
-                table.text(name).map(str::to_owned).or_else(|| Some(table.json(name)?.to_string()));
-            variables.push(written(name, value.unwrap_or_default()));
-        }
-    }
+    let table = settings.text_pairs("env").into_iter();
+    let mut variables: Vec<_> = table.map(|(name, value)| written(name, value)).collect();
     for item in settings.texts("env") {
         variables.push(match (item.split_once('='), std::env::var(item)) {
             (Some((name, value)), _) => written(name, value.to_owned()),
