@@ -1,23 +1,23 @@
 //! Build.toml and the files that it includes, as a checked list of targets.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use globset::GlobBuilder;
 
+use crate::document::FILE_NAME;
+use crate::expand::Expander;
+use crate::include::include;
 use crate::kind::Kind;
-use crate::matrix::{Expander, table_of};
 use crate::names::Names;
+use crate::overrides;
 use crate::place::{OUT, Place, Places, absolute};
 use crate::problem::{Problem, Problems};
-use crate::setting::{self, Setting, Type};
+use crate::setting::{self, Setting};
 use crate::settings::Settings;
 use crate::span::Document;
-use crate::value::{Entry, Value, take};
-
-/// The name of a project's file.
-pub const FILE_NAME: &str = "Build.toml";
+use crate::target::Target;
+use crate::value::{Entry, table_of, take};
 
 const MAX_TARGETS: usize = 1_000_000;
 
@@ -26,9 +26,9 @@ const MAX_TARGETS: usize = 1_000_000;
 pub struct Section {
     /// The name in Build.toml.
     pub name: &'static str,
-    /// One sentence.
+    /// What the table is for, in one sentence.
     pub about: &'static str,
-    /// Its keys.
+    /// The keys that the table may have.
     pub keys: &'static [Setting],
 }
 
@@ -37,26 +37,8 @@ pub struct Section {
 pub struct Grammar {
     /// The kinds of target.
     pub kinds: &'static [Kind],
-    /// The other tables.
+    /// The tables that hold no targets.
     pub sections: &'static [Section],
-}
-
-/// Something to build: a table, a variant or a combination.
-#[derive(Debug)]
-pub struct Target {
-    /// Its kind.
-    pub kind: &'static Kind,
-    /// Its settings, with defaults and overrides applied.
-    pub settings: Settings,
-    /// The keys that its name was made from.
-    pub(crate) axes: Vec<String>,
-}
-
-impl Target {
-    /// Its name, which is also that of its folder in `out/`.
-    pub fn name(&self) -> &str {
-        self.settings.name()
-    }
 }
 
 /// A project's description.
@@ -64,7 +46,7 @@ impl Target {
 pub struct BuildFile {
     root: PathBuf,
     pub(crate) targets: Vec<Target>,
-    pub(crate) sections: Vec<Settings>,
+    sections: Vec<Settings>,
     pub(crate) places: Places,
 }
 
@@ -156,6 +138,11 @@ impl BuildFile {
             .expect("the section is in the grammar")
     }
 
+    /// Turns the flag `key` off in every target that has it.
+    pub fn turn_off(&mut self, key: &str) {
+        overrides::turn_off(&mut self.targets, key);
+    }
+
     fn read(
         root: &Path,
         document: std::sync::Arc<Document>,
@@ -184,7 +171,8 @@ impl BuildFile {
             file.add(entry, grammar, &defaults, false, &mut problems);
         }
         for assignment in overrides {
-            let applied = file.apply(assignment, &mut problems);
+            let applied =
+                overrides::apply(assignment, &mut file.targets, &mut file.sections, &mut problems);
             problems.take(applied);
         }
         // A key that was misspelt or wrong is not also reported as missing.
@@ -195,6 +183,7 @@ impl BuildFile {
         Ok(file)
     }
 
+    /// The checked entries of `[defaults.KIND]`, by kind.
     fn defaults(
         &mut self,
         entry: Option<Entry>,
@@ -219,6 +208,7 @@ impl BuildFile {
         Ok(defaults)
     }
 
+    /// Adds a top-level table: the targets of a kind, or a section.
     fn add(
         &mut self,
         entry: Entry,
@@ -291,43 +281,4 @@ impl BuildFile {
             }
         }
     }
-}
-
-/// The top-level entries of the files that `include` names. A `*` may stand in a file's name.
-fn include(root: &Path, mut patterns: Value) -> Result<Vec<Entry>, Problem> {
-    Type::List(&Type::Path).check("include", &mut patterns)?;
-    let mut seen = HashSet::from([root.join(FILE_NAME)]);
-    let mut entries = Vec::new();
-    for pattern in patterns.items() {
-        let written = pattern.as_text().unwrap_or_default();
-        let paths = matching_files(&absolute(root, written));
-        if paths.is_empty() {
-            let problem =
-                Problem::at(&pattern.span, format_args!("there is no file `{written}` to include"));
-            return Err(problem.help(format_args!("paths are relative to {FILE_NAME}")));
-        }
-        for path in paths
-            .into_iter()
-            .filter(|path| seen.insert(path.canonicalize().unwrap_or(path.clone())))
-        {
-            let name = path.strip_prefix(root).unwrap_or(&path).display().to_string();
-            entries.extend(Document::read(&path, name)?.parse()?);
-        }
-    }
-    Ok(entries)
-}
-
-fn matching_files(pattern: &Path) -> Vec<PathBuf> {
-    if pattern.exists() {
-        return vec![pattern.to_owned()];
-    }
-    let glob = pattern.file_name().and_then(|name| GlobBuilder::new(name.to_str()?).build().ok());
-    let Some((folder, glob)) = pattern.parent().zip(glob) else { return Vec::new() };
-    let (matcher, entries) =
-        (glob.compile_matcher(), folder.read_dir().into_iter().flatten().flatten());
-    let visible = entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
-    let mut paths: Vec<_> =
-        visible.filter(|e| matcher.is_match(e.file_name())).map(|e| e.path()).collect();
-    paths.sort();
-    paths
 }

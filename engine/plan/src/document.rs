@@ -13,6 +13,9 @@ use crate::problem::Problem;
 use crate::span::{Document, Span};
 use crate::value::{Data, Entry, Value};
 
+/// The name of a project's file.
+pub const FILE_NAME: &str = "Build.toml";
+
 /// Room for several hundred thousand targets. The TOML parser limits nesting itself.
 const MAX_SIZE: u64 = 64 << 20;
 
@@ -138,7 +141,7 @@ impl Document {
 
 /// UTF-8 or marked UTF-16, with any line ends, as plain text. Fails with the number of a bad line.
 fn decode(bytes: &[u8]) -> Result<String, usize> {
-    let (encoding, mark_length) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
+    let (encoding, mark_length) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
     let (text, malformed) = encoding.decode_without_bom_handling(&bytes[mark_length..]);
     if malformed {
         let valid = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();

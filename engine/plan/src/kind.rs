@@ -13,9 +13,9 @@ use crate::settings::Settings;
 pub struct Kind {
     /// The name in Build.toml.
     pub name: &'static str,
-    /// One sentence.
+    /// What the kind builds, in one sentence.
     pub about: &'static str,
-    /// Its keys, besides `timeout`, `variant` and `matrix`.
+    /// The keys that its targets may have, besides `timeout`, `variant` and `matrix`.
     pub keys: &'static [Setting],
     /// Adds a target's nodes to the graph, and says which outputs are the target's. It checks all
     /// that can be checked, and runs in every build, so it must be quick when nothing has changed.

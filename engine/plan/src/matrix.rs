@@ -1,20 +1,15 @@
-//! One table of Build.toml as its targets: itself, its variants and its matrix.
+//! A table's `matrix`, as one combination for each choice of values.
 
 use std::collections::{HashMap, HashSet};
 
-use crate::build_file::Target;
-use crate::kind::Kind;
-use crate::problem::{Problem, Problems, nearest};
-use crate::setting::{self, COMMON_KEYS, Setting, Type};
-use crate::settings::Settings;
+use crate::names::{MAX_NAME_LENGTH, is_unfit};
+use crate::problem::{Problem, nearest};
+use crate::setting::{self, Setting, Type};
 use crate::span::Span;
-use crate::value::{Data, Entry, Value, replace, take};
+use crate::value::{Data, Entry, Value, set, table_of, take};
 
 /// Far above any real matrix, and low enough to expand in a second.
 const MAX_COMBINATIONS: usize = 100_000;
-
-/// A target's name is a folder's, and the start of a file's.
-const MAX_NAME_LENGTH: usize = 200;
 
 /// A key of the matrix, or one inside a table (`env.MODE`), with its values.
 struct Axis {
@@ -24,83 +19,28 @@ struct Axis {
     indexes: HashMap<String, usize>,
 }
 
-/// Turns tables into targets, and collects what is wrong with them.
-pub(crate) struct Expander<'a> {
-    pub(crate) kind: &'static Kind,
-    pub(crate) targets: &'a mut Vec<Target>,
-    pub(crate) problems: &'a mut Problems,
+/// Reads the `matrix` of a table.
+pub(crate) struct Matrix {
+    /// The keys that the table may have.
+    pub(crate) keys: [&'static [Setting]; 2],
 }
 
-impl Expander<'_> {
-    /// Adds the targets of the table `entry`, on top of the checked `defaults`.
-    pub(crate) fn expand(&mut self, entry: Entry, defaults: &[Entry]) {
-        let Some(mut entries) = self.problems.take(named_table(entry.clone_name(), entry.value))
-        else {
-            return;
-        };
-        let variants = take(&mut entries, "variant");
-        let matrix = take(&mut entries, "matrix");
-        let base = self.layer(defaults, entries);
-        let Some(variants) = variants else {
-            return self.add(entry.name, &entry.name_span, base, matrix);
-        };
-        // A table that only its variants complete is no target itself.
-        if matrix.is_some() || setting::missing(self.kind.keys, &base).is_none() {
-            self.add(entry.name.clone(), &entry.name_span, base.clone(), matrix);
-        }
-        let variants = self.problems.take(table_of("variant", variants.value)).unwrap_or_default();
-        if variants.is_empty() && setting::missing(self.kind.keys, &base).is_some() {
-            self.add(entry.name.clone(), &entry.name_span, base.clone(), None);
-        }
-        for variant in variants {
-            let Some(mut entries) =
-                self.problems.take(named_table(variant.clone_name(), variant.value))
-            else {
-                continue;
-            };
-            let matrix = take(&mut entries, "matrix");
-            let entries = self.layer(&base, entries);
-            self.add(
-                format!("{}.{}", entry.name, variant.name),
-                &variant.name_span,
-                entries,
-                matrix,
-            );
-        }
-    }
+/// One target of a matrix, whose entries are not checked yet.
+pub(crate) struct Combination {
+    pub(crate) name: String,
+    pub(crate) entries: Vec<Entry>,
+    /// The keys that the matrix varies.
+    pub(crate) axes: Vec<String>,
+}
 
-    /// Checks `entries` and puts them over `below`.
-    pub(crate) fn layer(&mut self, below: &[Entry], mut entries: Vec<Entry>) -> Vec<Entry> {
-        setting::check_all(&self.keys(), &mut entries, self.problems);
-        if below.is_empty() {
-            return entries;
-        }
-        let mut all = below.to_vec();
-        entries.into_iter().for_each(|entry| replace(&mut all, entry));
-        all
-    }
-
-    fn add(&mut self, name: String, span: &Span, entries: Vec<Entry>, matrix: Option<Entry>) {
-        let Some(matrix) = matrix else { return self.push(name, span, entries, Vec::new()) };
-        let combined = self.combine(&name, &entries, matrix);
-        self.problems.take(combined);
-    }
-
-    fn push(&mut self, name: String, span: &Span, entries: Vec<Entry>, axes: Vec<String>) {
-        if name.len() > MAX_NAME_LENGTH {
-            let message = format!(
-                "a target's name may have {MAX_NAME_LENGTH} bytes; this makes one of {}",
-                name.len()
-            );
-            return self
-                .problems
-                .push(Problem::at(span, message).help("use shorter names, or variants"));
-        }
-        let settings = Settings { name, span: Some(span.clone()), keys: self.kind.keys, entries };
-        self.targets.push(Target { kind: self.kind, settings, axes });
-    }
-
-    fn combine(&mut self, name: &str, base: &[Entry], matrix: Entry) -> Result<(), Problem> {
+impl Matrix {
+    /// The combinations of `matrix` that are not excluded, over the `base` of the table `name`.
+    pub(crate) fn combinations(
+        &self,
+        name: &str,
+        base: &[Entry],
+        matrix: Entry,
+    ) -> Result<Vec<Combination>, Problem> {
         let span = &matrix.name_span;
         let mut entries = table_of("matrix", matrix.value)?;
         let exclude = take(&mut entries, "exclude");
@@ -135,7 +75,7 @@ impl Expander<'_> {
             excluded.entry(named).or_default().insert(values);
         }
         let labels: Vec<_> = axes.iter().map(Axis::labels).collect();
-        let before = self.targets.len();
+        let mut combinations = Vec::new();
         for number in 0..count {
             let picks = picks(number, &axes);
             let picks_of =
@@ -149,22 +89,18 @@ impl Expander<'_> {
                 name.extend([".", &labels[pick]]);
                 set(&mut entries, &axis.path, axis.values[pick].clone());
             }
-            setting::check_all(&self.keys(), &mut entries, self.problems);
-            self.push(
-                name,
-                span,
-                entries,
-                axes.iter().map(|axis| axis.path[0].0.clone()).collect(),
-            );
+            let axes = axes.iter().map(|axis| axis.path[0].0.clone()).collect();
+            combinations.push(Combination { name, entries, axes });
         }
-        if self.targets.len() == before && self.problems.0.is_empty() {
+        if combinations.is_empty() {
             return Err(Problem::at(span, "`exclude` leaves no combination of this matrix"));
         }
-        Ok(())
+        Ok(combinations)
     }
 
+    /// The axes of one key of the matrix: its own, or one for each key inside it.
     fn axes(&self, entry: Entry) -> Result<Vec<Axis>, Problem> {
-        let key = setting::find(&self.keys(), &entry).map_err(|problem| {
+        let key = setting::find(&self.keys, &entry).map_err(|problem| {
             match nearest(&entry.name, ["exclude"]) {
                 Some(_) => problem.help("did you mean `exclude`?"),
                 None => problem,
@@ -219,7 +155,7 @@ impl Expander<'_> {
                 (Some((_, axis)), Data::Table(inner)) if axis.path.len() > 1 => inner.clone(),
                 _ => {
                     let mut entry = entry;
-                    setting::find(&self.keys(), &entry)?
+                    setting::find(&self.keys, &entry)?
                         .accepts
                         .check(&entry.name, &mut entry.value)?;
                     vec![entry]
@@ -241,10 +177,6 @@ impl Expander<'_> {
             }
         }
         Ok(pairs)
-    }
-
-    fn keys(&self) -> [&'static [Setting]; 2] {
-        [self.kind.keys, COMMON_KEYS]
     }
 }
 
@@ -273,12 +205,6 @@ impl Axis {
     }
 }
 
-impl Entry {
-    fn clone_name(&self) -> (String, Span) {
-        (self.name.clone(), self.name_span.clone())
-    }
-}
-
 /// A value as a word that may stand in a target's name, if it makes one.
 fn word(value: &Value) -> Option<String> {
     let word = match &value.data {
@@ -298,55 +224,4 @@ fn picks(mut number: usize, axes: &[Axis]) -> Vec<usize> {
         (*pick, number) = (number % axis.values.len(), number / axis.values.len());
     }
     picks
-}
-
-/// Sets a key, or one inside a table, keeping the table's other keys.
-pub(crate) fn set(entries: &mut Vec<Entry>, path: &[(String, Span)], value: Value) {
-    let Some(((name, span), rest)) = path.split_first() else { return };
-    let value = if rest.is_empty() {
-        value
-    } else {
-        let mut inner = match take(entries, name).map(|entry| entry.value.data) {
-            Some(Data::Table(inner)) => inner,
-            _ => Vec::new(),
-        };
-        set(&mut inner, rest, value);
-        Value { data: Data::Table(inner), span: span.clone() }
-    };
-    replace(entries, Entry { name: name.clone(), name_span: span.clone(), value });
-}
-
-pub(crate) fn table_of(what: &str, value: Value) -> Result<Vec<Entry>, Problem> {
-    let found = value.type_name();
-    match value.data {
-        Data::Table(entries) => Ok(entries),
-        _ => Err(Problem::at(
-            &value.span,
-            format_args!("{what} must be a table, but this is {found}"),
-        )),
-    }
-}
-
-fn named_table((name, span): (String, Span), value: Value) -> Result<Vec<Entry>, Problem> {
-    let Data::Table(entries) = value.data else {
-        let problem = Problem::at(&span, format_args!("`{name}` is outside any target"));
-        return Err(
-            problem.help("give the table a name, as in [llm.NAME] or [llm.NAME.variant.NAME]")
-        );
-    };
-    if name.is_empty()
-        || name.starts_with(['.', '-'])
-        || name.contains(is_unfit)
-        || name.trim() != name
-    {
-        let problem = Problem::at(&span, format_args!("{name:?} cannot be the name of a target"));
-        return Err(
-            problem.help("a name starts with a letter or digit, and has none of / \\ : * ? [ ]")
-        );
-    }
-    Ok(entries)
-}
-
-fn is_unfit(c: char) -> bool {
-    c.is_control() || "/\\:*?[]".contains(c)
 }

@@ -8,6 +8,9 @@ use globset::Glob;
 /// The characters that make a path or a name a pattern.
 pub const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
+/// The most bytes in a target's name, which must fit in the name of a folder and of a file.
+pub(crate) const MAX_NAME_LENGTH: usize = 200;
+
 /// The targets' names. A target is known by its index in the order of the files.
 #[derive(Debug, Default)]
 pub(crate) struct Names {
@@ -77,6 +80,11 @@ impl Names {
 /// Whether `name` is `family`, or a variant or combination of it.
 pub(crate) fn is_in_family(name: &str, family: &str) -> bool {
     name.strip_prefix(family).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+/// Whether `c` cannot stand in a target's name.
+pub(crate) fn is_unfit(c: char) -> bool {
+    c.is_control() || "/\\:*?[]".contains(c)
 }
 
 fn starting_with<'a>(sorted: &'a [(String, usize)], start: &str) -> &'a [(String, usize)] {

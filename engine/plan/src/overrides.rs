@@ -2,90 +2,89 @@
 
 use std::sync::Arc;
 
-use crate::build_file::{BuildFile, Target};
-use crate::matrix::set;
 use crate::names::is_in_family;
 use crate::problem::{Problem, Problems};
 use crate::setting::{self, COMMON_KEYS, Setting};
 use crate::settings::Settings;
 use crate::span::{Document, Span};
-use crate::value::{Data, Entry, Value};
+use crate::target::Target;
+use crate::value::{Data, Entry, Value, set};
 
-impl BuildFile {
-    /// Applies `[[KIND.]TARGET.]KEY=VALUE` or `SECTION.KEY=VALUE`. Without a target it goes to all
-    /// that have the key. The value is TOML, or else a string.
-    pub(crate) fn apply(
-        &mut self,
-        assignment: &str,
-        problems: &mut Problems,
-    ) -> Result<(), Problem> {
-        let document = Arc::new(Document { name: "--set".to_owned(), text: assignment.to_owned() });
-        let whole = Span::new(&document, 0..assignment.len());
-        let Some((left, right)) = assignment.split_once('=') else {
-            return Err(Problem::at(&whole, "--set takes KEY=VALUE")
-                .help("for example: --set seq_length=512"));
-        };
-        let text = Value {
-            data: Data::Text(right.trim().to_owned()),
-            span: Span::new(&document, left.len() + 1..assignment.len()),
-        };
-        let values = [document.parse_value(left.len() + 1).unwrap_or(text.clone()), text];
-        let (left, span) = (left.trim(), Span::new(&document, 0..left.len()));
+/// Applies `[[KIND.]TARGET.]KEY=VALUE` or `SECTION.KEY=VALUE`. Without a target it goes to all
+/// that have the key. The value is TOML, or else a string.
+pub(crate) fn apply(
+    assignment: &str,
+    targets: &mut [Target],
+    sections: &mut [Settings],
+    problems: &mut Problems,
+) -> Result<(), Problem> {
+    let document = Arc::new(Document { name: "--set".to_owned(), text: assignment.to_owned() });
+    let whole = Span::new(&document, 0..assignment.len());
+    let Some((left, right)) = assignment.split_once('=') else {
+        return Err(
+            Problem::at(&whole, "--set takes KEY=VALUE").help("for example: --set seq_length=512")
+        );
+    };
+    let text = Value {
+        data: Data::Text(right.trim().to_owned()),
+        span: Span::new(&document, left.len() + 1..assignment.len()),
+    };
+    let values = [document.parse_value(left.len() + 1).unwrap_or(text.clone()), text];
+    let (left, span) = (left.trim(), Span::new(&document, 0..left.len()));
 
-        let mut applied = false;
-        for section in &mut self.sections {
-            if let Some(key) = left.strip_prefix(&format!("{}.", section.name)) {
-                assign(section, &[section.keys], key, &span, &values, problems);
-                applied = true;
-            }
-        }
-        for target in &mut self.targets {
-            let Some(key) = key_for(target, left) else { continue };
-            if target.axes.iter().any(|axis| axis == key) {
-                let problem = Problem::at(
-                    &span,
-                    format_args!("`{key}` is part of the name of `{}`", target.name()),
-                );
-                return Err(problem
-                    .help("choose among a matrix's targets by name, or write TARGET.KEY=VALUE"));
-            }
-            assign(
-                &mut target.settings,
-                &[target.kind.keys, COMMON_KEYS],
-                key,
-                &span,
-                &values,
-                problems,
-            );
+    let mut applied = false;
+    for section in sections {
+        if let Some(key) = left.strip_prefix(&format!("{}.", section.name)) {
+            assign(section, &[section.keys], key, &span, &values, problems);
             applied = true;
         }
-        if applied {
-            return Ok(());
-        }
-        let (scope, name) = left.rsplit_once('.').unwrap_or(("", left));
-        if !scope.is_empty() && !self.targets.iter().any(|target| is_in_scope(target, scope)) {
-            let problem = Problem::at(&span, format_args!("there is no target `{scope}`"));
-            return Err(problem.suggest(scope, self.targets.iter().map(Target::name)));
-        }
-        let mut known: Vec<_> = self
-            .targets
-            .iter()
-            .flat_map(|t| t.kind.keys)
-            .filter(|k| k.is_offered())
-            .map(|k| k.name)
-            .collect();
-        known.sort_unstable();
-        known.dedup();
-        Err(Problem::at(&span, format_args!("no target has the key `{name}`")).suggest(name, known))
     }
+    for target in targets.iter_mut() {
+        let Some(key) = key_for(target, left) else { continue };
+        if target.axes.iter().any(|axis| axis == key) {
+            let problem = Problem::at(
+                &span,
+                format_args!("`{key}` is part of the name of `{}`", target.name()),
+            );
+            return Err(
+                problem.help("choose among a matrix's targets by name, or write TARGET.KEY=VALUE")
+            );
+        }
+        assign(
+            &mut target.settings,
+            &[target.kind.keys, COMMON_KEYS],
+            key,
+            &span,
+            &values,
+            problems,
+        );
+        applied = true;
+    }
+    if applied {
+        return Ok(());
+    }
+    let (scope, name) = left.rsplit_once('.').unwrap_or(("", left));
+    if !scope.is_empty() && !targets.iter().any(|target| is_in_scope(target, scope)) {
+        let problem = Problem::at(&span, format_args!("there is no target `{scope}`"));
+        return Err(problem.suggest(scope, targets.iter().map(Target::name)));
+    }
+    let mut known: Vec<_> = targets
+        .iter()
+        .flat_map(|t| t.kind.keys)
+        .filter(|k| k.is_offered())
+        .map(|k| k.name)
+        .collect();
+    known.sort_unstable();
+    known.dedup();
+    Err(Problem::at(&span, format_args!("no target has the key `{name}`")).suggest(name, known))
+}
 
-    /// Turns the flag `key` off in every target that has it.
-    pub fn turn_off(&mut self, key: &str) {
-        for target in self.targets.iter_mut().filter(|target| has_key(target, key)) {
-            if let Some(span) = target.settings.span.clone() {
-                let path = [(key.to_owned(), span.clone())];
-                set(&mut target.settings.entries, &path, Value { data: Data::Flag(false), span });
-            }
+/// Turns the flag `key` off in every target that has it.
+pub(crate) fn turn_off(targets: &mut [Target], key: &str) {
+    for target in targets.iter_mut().filter(|target| has_key(target, key)) {
+        if let Some(span) = target.settings.span.clone() {
+            let path = [(key.to_owned(), span.clone())];
+            set(&mut target.settings.entries, &path, Value { data: Data::Flag(false), span });
         }
     }
 }
@@ -97,6 +96,7 @@ fn key_for<'a>(target: &Target, left: &'a str) -> Option<&'a str> {
     keys.chain([left]).find(|key| key.split('.').next().is_some_and(|key| has_key(target, key)))
 }
 
+/// Whether `scope` is the target's kind, its name or its family, the last two with or without `KIND.`.
 fn is_in_scope(target: &Target, scope: &str) -> bool {
     let in_kind = scope.strip_prefix(target.kind.name).and_then(|rest| rest.strip_prefix('.'));
     scope == target.kind.name

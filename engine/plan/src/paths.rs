@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use mlkiln_graph::Input;
 
-use crate::build_file::Target;
 use crate::place::{OUT, Place};
 use crate::planner::Planner;
 use crate::problem::{Problem, nearest};
 use crate::settings::Settings;
+use crate::target::Target;
 
 /// How many names in a folder are compared with a missing one, for a suggestion.
 const MAX_NEIGHBOURS: usize = 10_000;

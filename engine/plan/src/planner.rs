@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use mlkiln_cache::{Files, Store, TreePath};
 use mlkiln_graph::{Graph, NodeRef};
 
-use crate::build_file::{BuildFile, Target};
+use crate::build_file::BuildFile;
 use crate::lock::Lock;
 use crate::order::{Dependency, depth_first};
 use crate::place::{MANIFEST, OUT, Place};
@@ -17,15 +17,16 @@ use crate::planned::{Delivered, Planned, compose};
 use crate::problem::Problem;
 use crate::setting;
 use crate::settings::Settings;
+use crate::target::Target;
 
 /// A planned target.
 #[derive(Debug)]
 pub struct TargetPlan {
     /// The node whose outputs are the content of `out/NAME/`.
     pub root: NodeRef,
-    /// The files and folders in it, the main one first, if they are known beforehand.
+    /// The target's output files and folders, the main one first, if they are known beforehand.
     pub promised: Option<Vec<TreePath>>,
-    /// A lower bound of their size in bytes.
+    /// A lower bound of the outputs' size in bytes.
     pub least_size: u64,
     /// See [`Planned::pieces_after`].
     pub pieces_after: Option<NodeRef>,
@@ -234,6 +235,7 @@ impl Planner {
         planned.map(|()| failures)
     }
 
+    /// Plans one target. The result does not count if the target has `awaited` others meanwhile.
     fn plan_target(&self, Target { kind, settings, .. }: &Target) -> Result<TargetPlan> {
         let mut leftover = None;
         setting::paths_in(kind.keys, &settings.entries, &mut |path| {
@@ -259,9 +261,10 @@ impl Planner {
         self.finish(settings, (kind.plan)(self, settings)?)
     }
 
+    /// Checks the outputs that a kind declared, and joins them into the target's root.
     fn finish(&self, settings: &Settings, planned: Planned) -> Result<TargetPlan> {
         let promised = planned.promised();
-        if let Some(path) = promised.as_deref().and_then(clash) {
+        if let Some(path) = promised.as_deref().and_then(clashing_output) {
             let message =
                 format!("two outputs would be delivered to {OUT}/{}/{path}", settings.name());
             bail!(settings.item_problem("outputs", path, message).help("remove or rename one"));
@@ -295,7 +298,7 @@ impl Planner {
 }
 
 /// A path that is named twice, that holds another, or that the manifest takes.
-fn clash(paths: &[TreePath]) -> Option<&str> {
+fn clashing_output(paths: &[TreePath]) -> Option<&str> {
     let mut seen = BTreeSet::from([MANIFEST]);
     let twice = paths.iter().map(TreePath::as_str).find(|path| !seen.insert(path));
     twice.or_else(|| {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::build_file::{BuildFile, Target};
+use crate::build_file::BuildFile;
 use crate::problem::Problem;
+use crate::target::Target;
 
 impl BuildFile {
     /// The indexes of the targets that `words` name, in the file's order; all if there are no

@@ -15,7 +15,7 @@ pub(crate) const COMMON_KEYS: &[Setting] =
 pub struct Setting {
     /// The name in Build.toml.
     pub name: &'static str,
-    /// What it accepts.
+    /// The values that the key accepts.
     pub accepts: Type,
     /// What holds when it is not written.
     pub fallback: Fallback,
@@ -32,11 +32,11 @@ pub enum Fallback {
     Required,
     /// A flag is true.
     True,
-    /// This number.
+    /// The default of a whole number.
     Integer(u64),
-    /// This number.
+    /// The default of a fraction.
     Float(f64),
-    /// This string or choice.
+    /// The default of a string or choice.
     Text(&'static str),
 }
 
@@ -79,17 +79,17 @@ impl Setting {
         Self { name, accepts, fallback: Fallback::Unset, about }
     }
 
-    /// Makes it required.
+    /// Makes the key required.
     pub const fn required(self) -> Self {
         self.or(Fallback::Required)
     }
 
-    /// Gives it a default.
+    /// Gives the key a default.
     pub const fn or(self, fallback: Fallback) -> Self {
         Self { fallback, ..self }
     }
 
-    /// Whether it may be written.
+    /// Whether the key may be written, and so is shown in suggestions and the schema.
     pub fn is_offered(&self) -> bool {
         !matches!(self.accepts, Type::Refused(_))
     }
@@ -291,6 +291,7 @@ impl Type {
     }
 }
 
+/// Calls `found` with each path in the checked `entries`.
 pub(crate) fn paths_in<'a>(
     keys: &[Setting],
     entries: &'a [Entry],

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::problem::Problem;
 use crate::span::Span;
 
 #[derive(Clone, Debug, Serialize)]
@@ -21,6 +22,7 @@ pub(crate) enum Data {
     Table(Vec<Entry>),
 }
 
+/// A key of a table, with its value.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Entry {
     pub(crate) name: String,
@@ -81,6 +83,13 @@ impl Value {
     }
 }
 
+impl Entry {
+    /// The key and where it is written.
+    pub(crate) fn clone_name(&self) -> (String, Span) {
+        (self.name.clone(), self.name_span.clone())
+    }
+}
+
 /// Puts `entry` in place of the one with its name, or adds it.
 pub(crate) fn replace(entries: &mut Vec<Entry>, entry: Entry) {
     match entries.iter_mut().find(|old| old.name == entry.name) {
@@ -92,4 +101,32 @@ pub(crate) fn replace(entries: &mut Vec<Entry>, entry: Entry) {
 /// Takes the entry `name` out of `entries`.
 pub(crate) fn take(entries: &mut Vec<Entry>, name: &str) -> Option<Entry> {
     entries.iter().position(|entry| entry.name == name).map(|at| entries.remove(at))
+}
+
+/// Sets a key, or one inside a table, keeping the table's other keys.
+pub(crate) fn set(entries: &mut Vec<Entry>, path: &[(String, Span)], value: Value) {
+    let Some(((name, span), rest)) = path.split_first() else { return };
+    let value = if rest.is_empty() {
+        value
+    } else {
+        let mut inner = match take(entries, name).map(|entry| entry.value.data) {
+            Some(Data::Table(inner)) => inner,
+            _ => Vec::new(),
+        };
+        set(&mut inner, rest, value);
+        Value { data: Data::Table(inner), span: span.clone() }
+    };
+    replace(entries, Entry { name: name.clone(), name_span: span.clone(), value });
+}
+
+/// The entries of `value`, which must be a table. Messages call it `what`.
+pub(crate) fn table_of(what: &str, value: Value) -> Result<Vec<Entry>, Problem> {
+    let found = value.type_name();
+    match value.data {
+        Data::Table(entries) => Ok(entries),
+        _ => Err(Problem::at(
+            &value.span,
+            format_args!("{what} must be a table, but this is {found}"),
+        )),
+    }
 }
