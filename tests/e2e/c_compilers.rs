@@ -1,1 +1,121 @@
-//! To be written.
+//! A C compiler is keyed on what it really runs and reads.
+
+use std::fs;
+use std::process::Command;
+
+use mlkiln_testkit::Project;
+use mlkiln_testkit::upstream::succeed;
+
+use crate::c_models::{with_module, write_layer};
+
+const OBJECTS: &[&str] = &["m:object", "m:weights"];
+const CHECK: &str = "check = { inputs = ['x.npy'], expected = ['y.npy'] }";
+
+/// A target whose compiler is the script `wrap`, which calls the script `inner`, which holds `line`.
+/// `$here` is the project's folder there.
+fn wrapped(keys: &str, line: &str) -> Project {
+    let project = with_module("", &format!("compiler = './wrap'\n{keys}"));
+    write_layer(&project, 1.0);
+    project.write_script("wrap", "exec \"${0%/*}/inner\" \"$@\"");
+    set_inner(&project, line);
+    project
+}
+
+fn set_inner(project: &Project, line: &str) {
+    project.write_script("inner", &format!("here=${{0%/*}}\n{line}"));
+}
+
+fn object(project: &Project) -> Vec<u8> {
+    fs::read(project.path("out/m/m.o")).expect("it was delivered")
+}
+
+#[test]
+fn a_flag_that_a_script_behind_the_compiler_gains_recompiles() {
+    for (keys, compiler) in [
+        ("profile = 'portable'", "cc"),
+        ("profile = 'coral'\nmemory = 'large'", "riscv64-unknown-elf-gcc"),
+    ] {
+        let project = wrapped(&format!("build = 'object'\n{keys}"), &format!("{compiler} \"$@\""));
+        project.build(&[]);
+        project.build(&[]).ran_only(&[]);
+        let optimised = object(&project);
+        set_inner(&project, &format!("{compiler} \"$@\" -O0"));
+        assert!(project.build(&[]).ran().contains(&"m:object"));
+        assert_ne!(object(&project), optimised);
+    }
+}
+
+/// The script plays another processor, by changing what `native` comes to.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn native_is_keyed_as_the_processor_that_it_stands_for() {
+    let keys = "profile = 'portable'\nbuild = 'object'\nflags = ['-march=native']";
+    let project = wrapped(keys, "cc \"$@\"");
+    project.build(&[]);
+    project.build(&[]).ran_only(&[]);
+    let swap =
+        "for a; do shift; [ \"$a\" = -march=native ] && a=-march=k8; set -- \"$@\" \"$a\"; done";
+    set_inner(&project, &format!("{swap}\ncc \"$@\""));
+    project.build(&[]).ran_only(OBJECTS);
+}
+
+#[test]
+fn a_header_that_changes_or_newly_shadows_another_recompiles() {
+    let project =
+        wrapped("profile = 'portable'\nbuild = 'object'", "cc -I\"$here/my headers\" \"$@\"");
+    project.build(&[]);
+    project.write("my headers/unused.h", "#error\n");
+    project.build(&[]).ran_only(&[]);
+    let mut before = object(&project);
+    for value in [1, 2] {
+        let header = format!("#include_next <stdint.h>\nconst int mark = {value};\n");
+        project.write("my headers/stdint.h", format!("#pragma once\n{header}"));
+        project.build(&[]).ran_only(OBJECTS);
+        assert_ne!(object(&project), before);
+        before = object(&project);
+    }
+}
+
+#[test]
+fn a_new_linker_or_library_links_again_and_compiles_nothing() {
+    let keys = format!("profile = 'portable'\n{CHECK}");
+    let project = wrapped(&keys, "cc -B\"$here/bin/\" \"$@\" -L\"$here/lib\" -lextra");
+    project.write("lib/libextra.a", "/* An empty linker script. */\n");
+    project.build(&[]);
+    project.build(&[]).ran_only(&[]);
+    for script in ["exec ld \"$@\"", "exec ld -s \"$@\""] {
+        project.write_script("bin/ld", script);
+        let run = project.build(&[]);
+        assert!(run.ran().contains(&"m:program") && !run.ran().contains(&"m:object"));
+    }
+    project.write("lib/libextra.a", "junk");
+    project.try_build(&[]).exits(1).says("m:program");
+}
+
+#[test]
+fn two_checkouts_at_different_paths_have_equal_keys() {
+    let keys = format!("profile = 'portable'\nbuild = 'library'\n{CHECK}");
+    let first = wrapped(&keys, "cc -B\"$here/bin/\" -include \"$here/extra.h\" \"$@\"");
+    first.write("extra.h", "#define EXTRA 1\n");
+    first.write_script("bin/as", "exec as \"$@\"");
+    first.build(&[]);
+    let second = first.sibling("another checkout", "");
+    succeed(Command::new("cp").arg("-R").arg(first.path(".")).arg(&second.root));
+    fs::remove_dir_all(second.path("out")).unwrap();
+    second.build(&[]).ran_only(&[]);
+    second.write("extra.h", "#define EXTRA 2\n");
+    assert!(second.build(&[]).ran().contains(&"m:object"));
+}
+
+#[test]
+fn a_script_that_hides_what_it_runs_is_refused() {
+    let project = wrapped("profile = 'portable'\nbuild = 'object'", "cc \"$@\" 2>/dev/null");
+    project.try_build(&[]).exits(1).says("lists no commands for `-###`");
+}
+
+#[test]
+fn a_wrong_flag_gets_the_compilers_own_message() {
+    let project = wrapped("build = 'object'\nflags = ['-fno-such-flag']", "cc \"$@\"");
+    let run = project.try_build(&[]).exits(1).says("-fno-such-flag");
+    assert!(!run.stderr.contains("unnoticed"), "{}", run.stderr);
+}

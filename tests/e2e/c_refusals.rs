@@ -1,6 +1,6 @@
 //! What `[c]` cannot do is named, with its place, and never skipped.
 
-use mlkiln_testkit::Run;
+use mlkiln_testkit::{Project, Run};
 
 use crate::c_models::{layer, with_module};
 
@@ -124,4 +124,44 @@ fn settings_that_cannot_work_are_refused_before_anything_runs() {
     let run =
         with_module(&function(""), "build = 'object'\ncompiler = 'absent-cc'").run(&["build"]);
     assert_ne!(run.says("the C compiler `absent-cc` was not found").status, 0);
+}
+
+/// Writes a sparse file of a terabyte that begins with `start`. No test could wait for it to be read.
+fn write_huge(project: &Project, name: &str, start: &[u8]) {
+    project.write(name, start);
+    let file = std::fs::File::options().write(true).open(project.path(name));
+    file.and_then(|file| file.set_len(1 << 40)).expect("the file system has sparse files");
+}
+
+#[test]
+fn a_huge_file_of_junk_named_as_a_model_is_refused_unread() {
+    let cases: [(&str, &[u8], &str); 6] = [
+        ("junk.onnx", b"\x08\x09", "over 2 GB"),
+        ("junk.mlir", b"", "is not MLIR"),
+        ("junk.mlir", b"module {", "is not MLIR"),
+        ("junk.pt2", b"", "no whole zip archive"),
+        ("junk.pt2", b"PK\x03\x04", "no whole zip archive"),
+        ("junk", b"\x89PNG", "is not MLIR"),
+    ];
+    for (name, start, why) in cases {
+        for target in ["[c.m]", "[lower.m]\nto = 'linalg'"] {
+            let project = Project::new(&format!("{target}\nmodel = '{name}'"));
+            write_huge(&project, name, start);
+            assert_ne!(project.run(&["build"]).says(name).says(why).status, 0);
+        }
+    }
+    let project = Project::new("[c.m]\nmodel = 'table.mlir'");
+    project.write("table.mlir", "name,value\n".repeat(200_000));
+    project.run(&["build"]).exits(2).says("is not MLIR");
+}
+
+#[test]
+fn an_array_that_claims_a_huge_shape_is_refused_unread() {
+    let project = with_module(&function(""), "check = { inputs = ['huge.npy'] }");
+    let header = "{'descr': '<f4', 'fortran_order': False, 'shape': (274877906944,), }\n";
+    let start = [b"\x93NUMPY\x01\x00", &[header.len() as u8, 0][..], header.as_bytes()].concat();
+    write_huge(&project, "huge.npy", &start);
+    project.run(&["build"]).exits(2).says("cannot read huge.npy: its shape is too large");
+    let error = mlkiln_c::npy::read_file(&project.path("huge.npy")).unwrap_err();
+    assert_eq!(error.to_string(), "its shape is too large");
 }

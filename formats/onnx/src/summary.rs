@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
-use mlkiln_cache::TreePath;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::Field::{Bytes, Number};
 use crate::wire::Message;
+
+/// Protobuf's limit, beyond which weights must be external.
+const MAX_SIZE: u64 = 1 << 31;
 
 /// The interface of a model, and the files that it needs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,8 +20,8 @@ pub struct Summary {
     pub inputs: Vec<Value>,
     /// The outputs.
     pub outputs: Vec<Value>,
-    /// Each external data file, relative to the model, with the least size that it can have.
-    pub data_files: BTreeMap<TreePath, u64>,
+    /// Each external data file, as the model names it, with the least size that it can have.
+    pub data_files: BTreeMap<String, u64>,
 }
 
 /// An input or an output of a model.
@@ -67,7 +69,7 @@ impl Value {
 impl Summary {
     /// Reads a whole file. An error is a clause about it, such as "it is cut short".
     pub fn read(file: &[u8]) -> Result<Self> {
-        refuse_other_formats(file)?;
+        check_start(file, file.len() as u64)?;
         let (mut summary, mut has_graph, mut has_opset) = (Self::default(), false, false);
         let mut model = Message::new(file);
         while let Some(field) = model.next()? {
@@ -156,12 +158,9 @@ impl Summary {
             bail!("it is damaged: `{name}` has {length} bytes, and its shape calls for {size}");
         }
         if external {
-            let location = place.get("location").map_or("", String::as_str);
-            let path = TreePath::new(location).ok().with_context(|| {
-                format!("it keeps `{name}` in `{location}`, which is outside the model's folder")
-            })?;
+            let location = place.get("location").cloned().unwrap_or_default();
             let end = stated("offset")?.unwrap_or(0).saturating_add(length.or(size).unwrap_or(0));
-            let least = self.data_files.entry(path).or_default();
+            let least = self.data_files.entry(location).or_default();
             *least = end.max(*least);
         }
         Ok(())
@@ -183,18 +182,20 @@ impl Summary {
     }
 }
 
-fn refuse_other_formats(file: &[u8]) -> Result<()> {
+/// Refuses a file of `size` bytes that cannot be a model, given only its first bytes.
+pub fn check_start(start: &[u8], size: u64) -> Result<()> {
     const OTHERS: &[(&[u8], &str)] = &[
         (b"version https://git-lfs", "a Git LFS pointer; `git lfs pull` gets the model"),
         (b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint"),
         (b"<", "a web page or other text"),
         (b"{", "JSON or other text"),
     ];
-    ensure!(!file.is_empty(), "it is empty");
-    match OTHERS.iter().find(|(start, _)| file.starts_with(start)) {
+    ensure!(!start.is_empty(), "it is empty");
+    ensure!(size < MAX_SIZE, "it is over 2 GB, which no ONNX file can be");
+    match OTHERS.iter().find(|(sign, _)| start.starts_with(sign)) {
         Some((_, what)) => bail!("it is {what}"),
         // Every writer puts the fields in order, and the first is the format's version.
-        None if file[0] != 0x08 => {
+        None if start[0] != 0x08 => {
             bail!("it is damaged or another kind of file: it starts wrongly")
         }
         None => Ok(()),
@@ -285,7 +286,7 @@ mod tests {
     fn inputs_and_data_files_are_found() -> Result<()> {
         let summary = Summary::read(&model("w.bin"))?;
         assert_eq!((summary.opset, summary.inputs[0].shape_text()), (17, "[n, 3]".to_owned()));
-        assert_eq!(summary.data_files, [(TreePath::new("w.bin")?, 32)].into());
+        assert_eq!(summary.data_files, [("w.bin".to_owned(), 32)].into());
         Ok(())
     }
 
@@ -293,13 +294,6 @@ mod tests {
     fn a_cut_at_any_byte_is_named() {
         let file = model("w.bin");
         (1..file.len()).for_each(|end| assert!(error(&file[..end]).contains("cut short"), "{end}"));
-    }
-
-    #[test]
-    fn data_outside_the_folder_is_refused() {
-        for location in ["../w.bin", "/w.bin"] {
-            assert!(error(&model(location)).contains("outside the model's folder"));
-        }
     }
 
     #[test]

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use mlkiln_codegen::Interface;
 use serde::Serialize;
-
-use crate::Interface;
 
 pub const COMPILER: &str = "riscv64-unknown-elf-gcc";
 pub const FLAGS: &[&str] = &[

@@ -1,30 +1,32 @@
-//! `[c.NAME]`: StableHLO in, dependency-free C out.
+//! `[c.NAME]`: a model as dependency-free C.
 //!
-//! The generator needs no outside tool. `lower` verifies the parsed module and turns it into a
-//! small `program`, `fusion` decides which values are stored, and `emit` writes the C with the
-//! parts of `runtime` that it calls. `nodes` compile and link that, and `check` runs it.
+//! ```text
+//! StableHLO -> :source -+-> :object --+-> :library or :elf
+//!                       +-> :weights -+-> :program -> :check
+//! ```
+//!
+//! `mlkiln-import` gives the StableHLO, and `mlkiln-codegen` writes the C. This crate compiles,
+//! links and checks it.
 
 mod check;
 pub mod commands;
+mod compare;
 mod compiler;
 mod coral;
-mod emit;
-mod fusion;
-mod generate;
-mod harness;
+mod keys;
 mod kind;
-mod lower;
-mod nodes;
 pub mod npy;
-mod program;
-mod runtime;
+mod objects;
+mod plan;
+mod source;
+mod target;
 mod trial;
 
 mlkiln_logic::include_digests!();
 
-pub use generate::{Generated, Interface, Options, Profile, Weights, generate};
-pub use harness::compare;
-pub use kind::{KIND, program};
-pub use lower::supported_ops;
-pub use mlkiln_stablehlo::{Diagnostics, Element, Number, Tensor, Type};
+pub use compare::compare;
+pub use kind::KIND;
+pub use mlkiln_codegen::{Interface, Options, Profile, generate, supported_ops};
+pub use mlkiln_stablehlo::{Element, Number, Tensor, Type};
+pub use plan::program;
 pub use trial::{Trial, execute};

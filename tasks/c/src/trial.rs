@@ -5,11 +5,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use fs_err as fs;
+use mlkiln_codegen::harness::{INPUTS, OUTPUTS};
+use mlkiln_codegen::{Interface, Options, Profile, generate};
 use mlkiln_stablehlo::Tensor;
 
-use crate::compiler::{HARNESS, PROGRAM};
-use crate::harness::{INPUTS, OUTPUTS};
-use crate::{Interface, Options, Profile, coral, generate};
+use crate::compiler::{HARNESS, PROGRAM, default_compiler, profile_flags, program_flags};
+use crate::coral;
 
 /// A compiled model in a folder.
 pub struct Trial {
@@ -31,9 +32,9 @@ impl Trial {
         fs::write(folder.join(HARNESS), generated.interface.harness())?;
         let sources =
             generated.files.keys().filter(|name| name.ends_with(".c") || name.ends_with(".S"));
-        let mut command = Command::new(profile.compiler());
-        command.args(profile.flags()).args(flags).args(["-o", PROGRAM, HARNESS]);
-        command.args(sources.map(|name| format!("./{name}"))).args(profile.program_flags());
+        let mut command = Command::new(default_compiler(profile));
+        command.args(profile_flags(profile)).args(flags).args(["-o", PROGRAM, HARNESS]);
+        command.args(sources.map(|name| format!("./{name}"))).args(program_flags(profile));
         finish(command.current_dir(folder))?;
         Ok(Self { interface: generated.interface, folder: folder.to_owned() })
     }

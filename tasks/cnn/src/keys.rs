@@ -1,11 +1,11 @@
 //! The keys of `[cnn.NAME]`. Most are flags of tpu_mlir's three scripts, with their defaults.
 
+use mlkiln_import::INPUT_SHAPES;
 use mlkiln_plan::Fallback::{Integer, Text};
 use mlkiln_plan::{Setting, Type};
 
 use crate::chip::CHIP_NAMES;
 
-const SHAPE: Type = Type::List(&Type::Integer(1, 1 << 31));
 const NUMBERS: Type = Type::Either(&[Type::List(&Type::Float), Type::Float, Type::Text]);
 const TEXTS: Type = Type::List(&Type::Text);
 const COUNT: Type = Type::Integer(0, 1 << 24);
@@ -16,7 +16,7 @@ const METHODS: &[&str] = &["kl", "mse", "max", "percentile9999", "aciq_gauss", "
 pub const KEYS: &[Setting] = &[
     Setting::new("model", Type::Path, "An .onnx file, or hf:ORG/NAME/FILE.onnx.").required(),
     Setting::new("model_name", Type::Text, "The net's name in the bmodel; by default the file's."),
-    Setting::new("input_shapes", Type::Either(&[Type::List(&SHAPE), Type::Map(&SHAPE)]), "The shape of each input, in order or by name."),
+    INPUT_SHAPES,
     Setting::new("output_names", TEXTS, "Tensors to give instead of the model's outputs."),
     Setting::new("batch_sizes", Type::List(&Type::Integer(1, 1 << 16)), "Batch sizes to combine into one bmodel."),
 

@@ -50,7 +50,8 @@ torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), sys.argv[1], dynamo=Fal
 /// Runs Conv's node tests and `every` so many of the others, prints the counts, and asserts that
 /// every Conv and 90% of the common operators' float tests pass, and that no value is wrong.
 pub fn check_node_tests(every: usize) {
-    let packages = std::env::join_paths([repository().join("tasks/lower/python"), torch_mlir()]);
+    let packages =
+        std::env::join_paths([repository().join("steps/import/src/python"), torch_mlir()]);
     let mut command = python();
     command.arg(repository().join("tests/lowering/node_tests.py")).arg(binary());
     command.args(["--every", &every.to_string()]).stderr(Stdio::inherit());

@@ -1,0 +1,246 @@
+//! The text of one C function: its loops, variables and buffers.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use mlkiln_stablehlo::Element;
+
+use super::index::{Affine, Index};
+use super::memory::{BufferId, Memory};
+use crate::dialect::c_type;
+use crate::fusion::Placement;
+use crate::options::Profile;
+use crate::program::{Id, Program};
+use crate::runtime::words;
+
+struct Line {
+    depth: usize,
+    text: String,
+    /// The variable that is all it gives. It is dropped if nothing reads that.
+    defines: Option<String>,
+}
+
+struct Parameter {
+    name: String,
+    buffer: BufferId,
+    written: bool,
+}
+
+/// A function without its name, and what to call it with.
+pub struct Function {
+    pub text: String,
+    pub arguments: Vec<BufferId>,
+    pub origins: BTreeSet<&'static str>,
+}
+
+pub struct Kernel<'a> {
+    pub program: &'a Program,
+    pub placements: &'a [Placement],
+    pub profile: Profile,
+    pub memory: &'a mut Memory,
+    /// The elements that have been computed, for each open brace.
+    pub known: Vec<HashMap<(Id, Index), String>>,
+    /// The StableHLO operations that it does.
+    pub origins: BTreeSet<&'static str>,
+    lines: Vec<Line>,
+    parameters: Vec<Parameter>,
+    variables: usize,
+    /// Whether an index had to be divided.
+    divided: bool,
+}
+
+impl<'a> Kernel<'a> {
+    pub fn new(
+        program: &'a Program,
+        placements: &'a [Placement],
+        profile: Profile,
+        memory: &'a mut Memory,
+    ) -> Self {
+        let (origins, lines, parameters, variables, divided) = Default::default();
+        let known = vec![HashMap::new()];
+        Self {
+            program,
+            placements,
+            profile,
+            memory,
+            known,
+            origins,
+            lines,
+            parameters,
+            variables,
+            divided,
+        }
+    }
+
+    pub fn line(&mut self, text: impl Into<String>) {
+        self.lines.push(Line { depth: self.known.len(), text: text.into(), defines: None });
+    }
+
+    pub fn fresh(&mut self, prefix: &str) -> String {
+        self.variables += 1;
+        format!("{prefix}{}", self.variables - 1)
+    }
+
+    fn constant(&mut self, prefix: &str, ty: &str, value: &str) -> String {
+        let name = self.fresh(prefix);
+        let text = format!("const {ty} {name} = {value};");
+        self.lines.push(Line { depth: self.known.len(), text, defines: Some(name.clone()) });
+        name
+    }
+
+    /// Names a value.
+    pub fn define(&mut self, element: Element, value: &str) -> String {
+        self.constant("t", c_type(element), value)
+    }
+
+    /// Names an index that lies in `0..extent` wherever it is used.
+    pub fn define_index(&mut self, value: &str, extent: usize) -> Affine {
+        Affine::variable(self.constant("j", "int", value), extent)
+    }
+
+    /// Declares a variable that can change.
+    pub fn variable(&mut self, element: Element, initial: &str) -> String {
+        let name = self.fresh("v");
+        self.line(format!("{} {name} = {initial};", c_type(element)));
+        name
+    }
+
+    /// Writes `head { ... }`.
+    pub fn braces(&mut self, head: &str, body: impl FnOnce(&mut Self)) {
+        // Unrolled loops would overflow the chip's 8 KB of code.
+        if self.profile == Profile::Coral && head.starts_with("for") {
+            self.line("MK_ROLLED");
+        }
+        self.line(format!("{head} {{"));
+        self.known.push(HashMap::new());
+        body(self);
+        self.known.pop();
+        self.line("}");
+    }
+
+    /// Writes `body` for where all `conditions` hold.
+    pub fn guarded(&mut self, conditions: &[String], body: impl FnOnce(&mut Self)) {
+        match conditions {
+            [] => body(self),
+            _ => self.braces(&format!("if ({})", conditions.join(" && ")), body),
+        }
+    }
+
+    /// Writes a loop for each dimension around `body`.
+    pub fn loops(&mut self, shape: &[usize], body: &mut dyn FnMut(&mut Self, &[Affine])) {
+        if !shape.contains(&0) {
+            self.nest(shape, &mut Vec::new(), body);
+        }
+    }
+
+    fn nest(
+        &mut self,
+        shape: &[usize],
+        at: &mut Vec<Affine>,
+        body: &mut dyn FnMut(&mut Self, &[Affine]),
+    ) {
+        match shape.get(at.len()) {
+            None => body(self, at),
+            Some(1) => {
+                at.push(Affine::default());
+                self.nest(shape, at, body);
+            }
+            Some(&extent) => {
+                let i = self.fresh("i");
+                at.push(Affine::variable(&i, extent));
+                let head = format!("for (int {i} = 0; {i} < {extent}; {i}++)");
+                self.braces(&head, |kernel| kernel.nest(shape, at, body));
+            }
+        }
+    }
+
+    /// Writes `body` for every element: in one loop if that needs no division, else in several.
+    pub fn sweep(&mut self, shape: &[usize], body: &mut dyn FnMut(&mut Self, &Index)) {
+        let (lines, variables, count) = (self.lines.len(), self.variables, shape.iter().product());
+        self.divided = false;
+        self.loops(&[count], &mut |k, at| body(k, &Index::Flat(at[0].clone())));
+        // A single element has no loop, so the names in its lines are still in use.
+        if self.divided && count > 1 {
+            self.lines.truncate(lines);
+            self.variables = variables;
+            self.loops(shape, &mut |kernel, at| body(kernel, &Index::Each(at.to_vec())));
+        }
+    }
+
+    /// The quotient and the remainder of an index that is not negative.
+    pub fn divide(&mut self, index: &Affine, divisor: usize) -> (Affine, Affine) {
+        index.divide(divisor as i64).unwrap_or_else(|| {
+            self.divided = true;
+            let (operand, extent) =
+                (index.operand(), index.range().1.max(0) as usize / divisor + 1);
+            let quotient = self.define_index(&format!("{operand} / {divisor}"), extent);
+            (quotient, self.define_index(&format!("{operand} % {divisor}"), divisor))
+        })
+    }
+
+    /// An index along each dimension of `shape`.
+    pub fn each(&mut self, index: &Index, shape: &[usize]) -> Vec<Affine> {
+        let mut rest = match index {
+            Index::Each(each) => return each.clone(),
+            Index::Flat(flat) => flat.clone(),
+        };
+        let mut each = vec![Affine::default(); shape.len()];
+        let Some(outermost) = shape.iter().position(|&extent| extent > 1) else { return each };
+        for dimension in (outermost + 1..shape.len()).rev() {
+            (rest, each[dimension]) = self.divide(&rest, shape[dimension]);
+        }
+        each[outermost] = rest;
+        each
+    }
+
+    /// The parameter that points to a buffer.
+    pub fn pointer(&mut self, buffer: BufferId, written: bool) -> String {
+        let same = |known: &&Parameter| (known.buffer, known.written) == (buffer, written);
+        if let Some(known) = self.parameters.iter().find(same) {
+            return known.name.clone();
+        }
+        let number = self.parameters.iter().filter(|known| known.written == written).count();
+        let name = format!("{}{number}", if written { "out" } else { "in" });
+        self.parameters.push(Parameter { name: name.clone(), buffer, written });
+        name
+    }
+
+    /// The C for an element of a stored value.
+    pub fn place(&mut self, id: Id, index: &Index, written: bool) -> String {
+        let buffer = self.memory.buffer_of(self.program, id);
+        format!("{}[{}]", self.pointer(buffer, written), index.flat(&self.program[id].ty.shape))
+    }
+
+    /// Reads an element of a stored value, which may be one that this function writes.
+    pub fn load(&mut self, id: Id, index: &Index, written: bool) -> String {
+        let (element, place) = (self.program[id].ty.element, self.place(id, index, written));
+        self.define(element, &self.profile.load(element, place))
+    }
+
+    pub fn store(&mut self, id: Id, index: &Index, value: &str) {
+        let (element, place) = (self.program[id].ty.element, self.place(id, index, true));
+        self.line(format!("{place} = {};", self.profile.stored(element, value)));
+    }
+
+    /// The function, without unused variables and parameters, unless it writes nothing.
+    pub fn finish(mut self) -> Option<Function> {
+        let (mut read, mut body) = (HashSet::new(), Vec::new());
+        for Line { depth, text, defines } in self.lines.iter().rev() {
+            if defines.as_ref().is_none_or(|name| read.contains(&**name)) {
+                read.extend(words(text));
+                body.push(format!("{}{text}\n", "  ".repeat(*depth)));
+            }
+        }
+        body.reverse();
+        self.parameters.retain(|parameter| read.contains(&*parameter.name));
+        self.parameters.sort_by_key(|parameter| parameter.written);
+        self.parameters.last().filter(|parameter| parameter.written)?;
+        let declare = |Parameter { name, buffer, written }: &Parameter| {
+            let ty = c_type(self.profile.storage(self.memory[*buffer].element));
+            format!("{}{ty} *restrict {name}", if *written { "" } else { "const " })
+        };
+        let parameters: Vec<_> = self.parameters.iter().map(declare).collect();
+        let text = format!("({}) {{\n{}}}\n", parameters.join(", "), body.concat());
+        let arguments = self.parameters.iter().map(|parameter| parameter.buffer).collect();
+        Some(Function { text, arguments, origins: self.origins })
+    }
+}

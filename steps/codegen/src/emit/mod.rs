@@ -1,0 +1,231 @@
+//! Writing a [`Program`] as a C source file, its header and its weights.
+
+mod element;
+mod index;
+mod kernel;
+mod loops;
+mod memory;
+mod schedule;
+mod weights;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Write;
+
+use anyhow::{Result, ensure};
+use mlkiln_stablehlo::Type;
+
+use crate::dialect::c_type;
+use crate::interface::{Generated, Interface};
+use crate::options::{Options, Profile, Weights};
+use crate::program::{Id, Program};
+use crate::runtime;
+use memory::{Arena, Home};
+use schedule::{Schedule, Step};
+
+/// With more bytes of constants than this, they all go to the blob.
+const MOST_INLINE: usize = 16 << 10;
+
+pub fn emit(program: &Program, options: &Options) -> Result<Generated> {
+    let (profile, name) = (options.profile, options.symbol());
+    let schedule = Schedule::new(program, profile)?;
+    let (memory, lifetimes) = (&schedule.memory, schedule.lifetimes());
+    let arena = memory.plan(&lifetimes, profile);
+
+    let (mut addresses, mut held, mut tensors) = (HashMap::new(), Vec::new(), Vec::new());
+    for &id in lifetimes.keys() {
+        let address = match &memory[id].home {
+            Home::Input(number) => format!("input_{number}"),
+            Home::Output(number) => format!("output_{number}"),
+            Home::Constant(tensor) => {
+                held.push(id);
+                tensors.push(tensor.convert(profile.held_as(tensor.ty().element)));
+                continue;
+            }
+            Home::Arena | Home::Same(_) => {
+                let member = if profile == Profile::Coral { "." } else { "->" };
+                format!(
+                    "arena{member}{} + {}",
+                    profile.storage(memory[id].element),
+                    arena.offsets[&id]
+                )
+            }
+        };
+        addresses.insert(id, address);
+    }
+    let constant_bytes: usize = tensors.iter().map(|tensor| tensor.bytes().len()).sum();
+    let linked = match options.weights {
+        Weights::Auto => constant_bytes > MOST_INLINE,
+        Weights::Blob => constant_bytes > 0,
+        Weights::Inline => false,
+    };
+    let constants = match linked {
+        true => weights::linked(&tensors, profile, &name),
+        false => weights::inline(&tensors, profile),
+    };
+    addresses.extend(held.into_iter().zip(constants.addresses));
+
+    let mut body = String::new();
+    for Step { depth, text, buffers } in &schedule.steps {
+        let address = |&buffer| &addresses[&memory.resolve(buffer)];
+        let line =
+            buffers.iter().map(address).fold(text.clone(), |line, at| line.replacen('@', at, 1));
+        writeln!(body, "{}{line}", "  ".repeat(*depth))?;
+    }
+    let types = |ids: &[Id]| ids.iter().map(|&id| program[id].ty.clone()).collect();
+    let interface = Interface {
+        name: options.name.clone(),
+        profile,
+        inputs: types(&program.main.arguments),
+        outputs: types(&program.main.results),
+        checks: program.checks.clone(),
+        arena_bytes: arena.bytes(),
+        constant_bytes,
+    };
+    let text = Text { interface: &interface, name: &name };
+    let code = [constants.declarations, functions(&schedule)?, text.entry(&body)?].concat();
+    let (support, code) = runtime::link(&code, profile)?;
+    let source = format!("{}#include \"{}.h\"\n\n{support}{code}", text.banner(), options.name);
+    let header = text.header(&arena)?;
+    let uses_double = [&support, &code]
+        .into_iter()
+        .flat_map(|text| runtime::words(text))
+        .any(|word| word == "double");
+    ensure!(
+        profile != Profile::Coral || !uses_double,
+        "the model computes in f64, which the Coral NPU lacks; export it in f32"
+    );
+
+    let mut files = BTreeMap::new();
+    files.insert(format!("{}.c", options.name), source.into_bytes());
+    files.insert(format!("{}.h", options.name), header.into_bytes());
+    if let Some(blob) = constants.blob {
+        files.insert(format!("{name}_weights.S"), weights::assembly(&name).into_bytes());
+        files.insert(format!("{name}_weights.bin"), blob);
+    }
+    Ok(Generated { interface, files })
+}
+
+fn functions(schedule: &Schedule) -> Result<String> {
+    let mut functions: Vec<_> = schedule.functions.iter().collect();
+    functions.sort_by_key(|(_, (number, _))| number);
+    let mut text = String::new();
+    for (function, (number, origins)) in functions {
+        let origins: Vec<_> =
+            origins.iter().map(|origin| origin.trim_start_matches("stablehlo.")).collect();
+        let does = if origins.is_empty() { "copy".into() } else { origins.join(", ") };
+        write!(text, "\n/* {does} */\nMK_KERNEL void kernel_{number}{function}")?;
+    }
+    Ok(text)
+}
+
+/// The parts of the files that follow from the interface.
+struct Text<'a> {
+    interface: &'a Interface,
+    name: &'a str,
+}
+
+impl Text<'_> {
+    fn banner(&self) -> String {
+        format!(
+            "/* Generated by mlkiln with the profile \"{}\". Do not edit. */\n",
+            self.interface.profile
+        )
+    }
+
+    fn c_type(&self, ty: &Type) -> &'static str {
+        c_type(self.interface.profile.storage(ty.element))
+    }
+
+    fn signature(&self) -> String {
+        if self.interface.profile == Profile::Coral {
+            return "int main(void)".into();
+        }
+        let parameter = |(name, ty): (String, &Type)| {
+            let constness = if name.starts_with("input") { "const " } else { "" };
+            format!(", {constness}{} *{name}", self.c_type(ty))
+        };
+        let parameters: String = self.interface.tensors().map(parameter).collect();
+        format!("int {0}_run({0}_arena *arena{parameters})", self.name)
+    }
+
+    fn entry(&self, body: &str) -> Result<String> {
+        let (mut before, mut unused) = (String::from("\n"), String::new());
+        let read: std::collections::HashSet<_> = runtime::words(body).collect();
+        if self.interface.profile == Profile::Coral {
+            for (name, ty) in self.interface.tensors() {
+                let (element, count) = (self.c_type(ty), ty.count().max(1));
+                writeln!(before, "{element} {name}[{count}] __attribute__((section(\".data\")));")?;
+            }
+            if read.contains("arena") {
+                writeln!(before, "static {}_arena arena;", self.name)?;
+            }
+            before.push('\n');
+        } else {
+            let names = ["arena".to_owned()]
+                .into_iter()
+                .chain(self.interface.tensors().map(|(name, _)| name));
+            names
+                .filter(|name| !read.contains(&**name))
+                .try_for_each(|name| writeln!(unused, "  (void){name};"))?;
+        }
+        Ok(format!("{before}{} {{\n{unused}{body}  return 0;\n}}\n", self.signature()))
+    }
+
+    fn header(&self, arena: &Arena) -> Result<String> {
+        let (name, upper, coral) =
+            (self.name, self.name.to_uppercase(), self.interface.profile == Profile::Coral);
+        let mut text = self.banner();
+        writeln!(text, "#ifndef MLKILN_{name}_H\n#define MLKILN_{name}_H\n")?;
+        writeln!(
+            text,
+            "{}",
+            if coral { runtime::FREESTANDING_TYPES } else { "#include <stdint.h>\n" }
+        )?;
+        writeln!(text, "#ifdef __cplusplus\nextern \"C\" {{\n#endif\n")?;
+        writeln!(text, "/* How many elements each tensor has, in row-major order. */")?;
+        for (tensor, ty) in self.interface.tensors() {
+            writeln!(
+                text,
+                "#define {upper}_{}_COUNT {} /* {ty} */",
+                tensor.to_uppercase(),
+                ty.count()
+            )?;
+        }
+        writeln!(text, "\n/* All working memory. It needs no initial value and keeps none. */")?;
+        writeln!(
+            text,
+            "#define {upper}_ARENA_BYTES {}\ntypedef struct {name}_arena {{",
+            arena.bytes()
+        )?;
+        for (&element, length) in &arena.lengths {
+            writeln!(text, "  {} {element}[{length}];", c_type(element))?;
+        }
+        if arena.lengths.is_empty() {
+            writeln!(text, "  uint8_t unused[1];")?;
+        }
+        writeln!(text, "}} {name}_arena;\n")?;
+        if coral {
+            writeln!(text, "/* The host writes the inputs, runs main, and reads the outputs. */")?;
+            for (tensor, ty) in self.interface.tensors() {
+                writeln!(text, "extern {} {tensor}[{}];", self.c_type(ty), ty.count().max(1))?;
+            }
+        } else {
+            writeln!(
+                text,
+                "/* Runs the model. No output may overlap another argument. Calls with different"
+            )?;
+            let result = if self.interface.checks.is_empty() {
+                ""
+            } else {
+                ", or the number of the check that failed"
+            };
+            writeln!(
+                text,
+                "   arenas may run at once. Returns 0{result}. */\n{};",
+                self.signature()
+            )?;
+        }
+        writeln!(text, "\n#ifdef __cplusplus\n}}\n#endif\n\n#endif")?;
+        Ok(text)
+    }
+}

@@ -1,0 +1,197 @@
+//! The body of the entry function: calls of kernels, loops and branches, in order.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use mlkiln_stablehlo::MAX_ELEMENTS;
+
+use super::kernel::{Function, Kernel};
+use super::memory::{BufferId, Home, Lifetimes, Memory};
+use crate::fusion::{Placement, place};
+use crate::options::Profile;
+use crate::program::{Block, Id, Op, Program};
+
+/// One line. Each `@` in its text stands for the next buffer's address, which is not known yet.
+pub struct Step {
+    pub depth: usize,
+    pub text: String,
+    pub buffers: Vec<BufferId>,
+}
+
+pub struct Schedule<'a> {
+    program: &'a Program,
+    profile: Profile,
+    placements: Vec<Placement>,
+    /// The stored values of each block.
+    blocks: HashMap<usize, Vec<Id>>,
+    pub memory: Memory,
+    pub steps: Vec<Step>,
+    /// The number and the origins of each distinct function, by its text.
+    pub functions: HashMap<String, (usize, BTreeSet<&'static str>)>,
+    loops: Vec<Range<usize>>,
+    depth: usize,
+}
+
+impl<'a> Schedule<'a> {
+    pub fn new(program: &'a Program, profile: Profile) -> Result<Self> {
+        let placements = place(program, profile == Profile::Coral);
+        let mut blocks = HashMap::<_, Vec<_>>::new();
+        for (number, value) in program.values.iter().enumerate() {
+            if placements[number] == Placement::Stored {
+                let (ty, origin) = (&value.ty, value.origin);
+                ensure!(
+                    ty.is_within_limit(),
+                    "{origin} needs {ty}, which has over {MAX_ELEMENTS} elements"
+                );
+                blocks.entry(value.block).or_default().push(Id(number));
+            }
+        }
+        let (memory, steps, functions, loops) = Default::default();
+        let mut schedule = Self {
+            program,
+            profile,
+            placements,
+            blocks,
+            memory,
+            steps,
+            functions,
+            loops,
+            depth: 1,
+        };
+        for (number, &id) in program.main.arguments.iter().enumerate() {
+            schedule.settle(id, Home::Input(number));
+        }
+        for (number, &id) in program.main.results.iter().enumerate() {
+            schedule.settle(id, Home::Output(number));
+        }
+        schedule.block(&program.main);
+        Ok(schedule)
+    }
+
+    fn buffer(&mut self, id: Id) -> BufferId {
+        self.memory.buffer_of(self.program, id)
+    }
+
+    fn settle(&mut self, id: Id, home: Home) {
+        let buffer = self.buffer(id);
+        self.memory.settle(buffer, home);
+    }
+
+    fn step(&mut self, text: impl Into<String>, reads: Option<Id>) {
+        let buffers = Vec::from_iter(reads.map(|id| self.buffer(id)));
+        self.steps.push(Step { depth: self.depth, text: text.into(), buffers });
+    }
+
+    fn call(&mut self, write: impl FnOnce(&mut Kernel)) {
+        let mut kernel =
+            Kernel::new(self.program, &self.placements, self.profile, &mut self.memory);
+        write(&mut kernel);
+        if let Some(Function { text, arguments, origins }) = kernel.finish() {
+            let next = self.functions.len();
+            let number = self.functions.entry(text).or_insert((next, origins)).0;
+            let text = format!("kernel_{number}({});", vec!["@"; arguments.len()].join(", "));
+            self.steps.push(Step { depth: self.depth, text, buffers: arguments });
+        }
+    }
+
+    fn block(&mut self, block: &Block) {
+        let program = self.program;
+        for id in self.blocks.remove(&block.number).unwrap_or_default() {
+            let value = &program[id];
+            match &value.op {
+                Op::Argument | Op::Result(_) | Op::Constant(_) | Op::Reshape => {}
+                Op::Copy(true) if self.take_over(id) => {}
+                Op::While(condition, body) => self.repeat(id, condition, body),
+                Op::Case(branches) => self.choose(id, branches),
+                Op::Check(number) => {
+                    self.step(format!("if (!*(@)) return {number};"), Some(value.operands[0]))
+                }
+                _ => self.call(|kernel| kernel.write(id)),
+            }
+        }
+    }
+
+    /// Has a copy's operand written straight to the copy's place, if it was made in the same block.
+    fn take_over(&mut self, copy: Id) -> bool {
+        let (program, mut source) = (self.program, self.program[copy].operands[0]);
+        while let Op::Reshape = program[source].op {
+            source = program[source].operands[0];
+        }
+        let own = program[source].block == program[copy].block
+            && !matches!(program[source].op, Op::Argument);
+        if !own || self.placements[source.0] != Placement::Stored {
+            return false;
+        }
+        let (from, to) = (self.buffer(source), self.buffer(copy));
+        let free = matches!(self.memory[from].home, Home::Arena);
+        if free {
+            self.memory.settle(from, Home::Same(to));
+        }
+        free
+    }
+
+    fn repeat(&mut self, id: Id, condition: &Block, body: &Block) {
+        let (program, value) = (self.program, &self.program[id]);
+        let mut changed = Vec::new();
+        for (place, &state) in value.operands.iter().enumerate() {
+            let (buffer, next) = (self.buffer(state), body.results[place]);
+            for same in [condition.arguments[place], body.arguments[place], value.results[place]] {
+                self.memory.share(same, buffer);
+            }
+            if program[next].operands[0] == body.arguments[place] {
+                self.blocks.entry(body.number).or_default().retain(|&stored| stored != next);
+            } else {
+                changed.push((state, next));
+            }
+        }
+        let start = self.steps.len();
+        self.step("for (;;) {", None);
+        self.depth += 1;
+        self.block(condition);
+        self.step("if (!*(@)) break;", Some(condition.results[0]));
+        self.block(body);
+        changed.into_iter().for_each(|(state, next)| self.call(|kernel| kernel.copy(state, next)));
+        self.depth -= 1;
+        self.loops.push(start..self.steps.len());
+        self.step("}", None);
+    }
+
+    fn choose(&mut self, id: Id, branches: &[Block]) {
+        let value = &self.program[id];
+        for (number, branch) in branches.iter().enumerate() {
+            let otherwise = if number > 0 { "} else " } else { "" };
+            match number + 1 < branches.len() {
+                true => self
+                    .step(format!("{otherwise}if (*(@) == {number}) {{"), Some(value.operands[0])),
+                false => self.step(format!("{otherwise}{{"), None),
+            }
+            for (&own, &result) in branch.results.iter().zip(&value.results) {
+                let result = self.buffer(result);
+                self.settle(own, Home::Same(result));
+            }
+            self.depth += 1;
+            self.block(branch);
+            self.depth -= 1;
+        }
+        self.step("}", None);
+    }
+
+    /// When each buffer that is used is alive. One that a loop finds filled lives until its end.
+    pub fn lifetimes(&self) -> Lifetimes {
+        let mut lifetimes = Lifetimes::new();
+        for (time, step) in self.steps.iter().enumerate() {
+            for &buffer in &step.buffers {
+                lifetimes.entry(self.memory.resolve(buffer)).or_insert((time, time)).1 = time;
+            }
+        }
+        for (first, last) in lifetimes.values_mut() {
+            for steps in &self.loops {
+                if *first < steps.start && steps.contains(last) {
+                    *last = steps.end;
+                }
+            }
+        }
+        lifetimes
+    }
+}

@@ -1,0 +1,26 @@
+//! Tests that span several modules.
+
+use crate::generate::generate;
+use crate::harness;
+use crate::options::{Options, Profile};
+
+#[test]
+fn the_listed_system_headers_are_those_that_the_c_includes() {
+    let included = |texts: &[&str]| -> Vec<String> {
+        let lines = texts.iter().flat_map(|text| text.lines());
+        let names = lines.filter_map(|line| line.strip_prefix("#include <")?.strip_suffix('>'));
+        names.map(Into::into).collect()
+    };
+    let module = "func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+        %y = stablehlo.tanh %x : tensor<2xf32>
+        return %y : tensor<2xf32>
+    }";
+    for profile in [Profile::Portable, Profile::Host, Profile::Coral] {
+        let model = generate(module, &Options::new("m", profile)).unwrap();
+        let [header, source] =
+            ["m.h", "m.c"].map(|name| str::from_utf8(&model.files[name]).unwrap());
+        assert_eq!(included(&[header, source]), profile.system_headers());
+        let harness = included(&[header, &model.interface.harness()]);
+        assert_eq!(harness, harness::system_headers(profile));
+    }
+}

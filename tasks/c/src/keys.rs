@@ -1,0 +1,63 @@
+//! The keys of `[c.NAME]`.
+
+use mlkiln_codegen::Profile;
+use mlkiln_plan::{Fallback, Setting, Type};
+
+pub const KEYS: &[Setting] = &[
+    Setting::new("model", Type::Path, "StableHLO or Torch MLIR, an .onnx file, or a .pt2 file.")
+        .required(),
+    mlkiln_import::INPUT_SHAPES,
+    Setting::new(
+        "profile",
+        Type::Choice(Profile::NAMES),
+        "Plain C99, C with fast kernels, or C for the Coral NPU.",
+    )
+    .or(Fallback::Text("host")),
+    Setting::new(
+        "entry",
+        Type::Text,
+        "The function to compile, if not @main or the only public one.",
+    ),
+    Setting::new(
+        "weights",
+        Type::Choice(&["auto", "inline", "blob"]),
+        "Whether constants go into the source or a linked blob; auto is a blob above 16 KiB.",
+    )
+    .or(Fallback::Text("auto")),
+    Setting::new(
+        "build",
+        Type::Choice(&["source", "object", "library", "elf"]),
+        "What to deliver besides the source: by default nothing, and for Coral the ELF file.",
+    ),
+    Setting::new(
+        "compiler",
+        Type::Text,
+        "The C compiler, if not cc or, for Coral, riscv64-unknown-elf-gcc.",
+    ),
+    Setting::new("flags", Type::List(&Type::Text), "More flags for the C compiler."),
+    Setting::new(
+        "memory",
+        Type::Choice(&["default", "large"]),
+        "Which variant of the Coral NPU it must fit.",
+    ),
+    Setting::new(
+        "check",
+        Type::Either(&[Type::Flag, Type::Table(CHECK_KEYS)]),
+        "Run the compiled model against .npy files; true uses onnxruntime or the module's check.* calls.",
+    ),
+];
+
+const CHECK_KEYS: &[Setting] = &[
+    Setting::new("inputs", Type::List(&Type::Path), "A .npy file for each input."),
+    Setting::new("expected", Type::List(&Type::Path), "A .npy file for each output."),
+    Setting::new("seed", Type::Integer(0, u32::MAX as u64), "Draws the inputs of an ONNX model."),
+    Setting::new(
+        "tolerance",
+        Type::Float,
+        "The most that |got - expected| / (1 + |expected|) may be.",
+    )
+    .or(Fallback::Float(DEFAULT_TOLERANCE)),
+];
+
+/// The tolerance of a check that names none.
+pub const DEFAULT_TOLERANCE: f64 = 1e-4;
