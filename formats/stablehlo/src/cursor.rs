@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::fmt::Display;
 
-use crate::{Diagnostic, Diagnostics, MAX_NESTING, Position};
+use crate::diagnostic::{Diagnostic, Diagnostics, Position};
+use crate::limits::MAX_NESTING;
 
 pub(crate) type Parsed<T> = Result<T, Diagnostic>;
 

@@ -1,7 +1,9 @@
 //! `dense<...>` literals, and the blobs that `dense_resource<...>` names.
 
+use crate::attribute::Attribute;
 use crate::cursor::{Cursor, Parsed, shorten};
-use crate::{Attribute, Element, Number, Tensor, Type};
+use crate::tensor::{Number, Tensor};
+use crate::types::{Element, Type};
 
 impl Cursor<'_> {
     /// Reads `<VALUES> : TYPE`. The type says how to read the values, so they are passed twice.

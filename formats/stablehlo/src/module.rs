@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Attributes, Position, Type};
+use crate::attribute::Attributes;
+use crate::diagnostic::Position;
+use crate::types::Type;
 
 /// Functions, and the blobs that their constants name.
 #[derive(Debug, Default)]

@@ -1,10 +1,12 @@
-//! The structure of a module: functions, regions, and operations in the generic form.
+//! The structure of a module: functions, regions, and operations in the generic and the pretty form.
 
+use crate::attribute::Attribute;
 use crate::cursor::{Cursor, Parsed, shorten};
-use crate::{
-    Attribute, Diagnostic, Diagnostics, Function, MAX_OPERATIONS, MAX_TEXT, Module, Operation,
-    Position, Region, Type, Use,
-};
+use crate::diagnostic::{Diagnostic, Diagnostics, Position};
+use crate::limits::{MAX_OPERATIONS, MAX_TEXT};
+use crate::module::{Function, Module, Operation, Region};
+use crate::syntax::{applying, operand, ranges, resources, result_name};
+use crate::types::Type;
 
 const CUSTOM_CALL: &str = "stablehlo.custom_call";
 
@@ -29,8 +31,8 @@ pub fn parse(text: &[u8], supported: fn(&str) -> bool) -> Result<Module, Diagnos
     if faults.list.is_empty() { Ok(parser.module) } else { Err(faults) }
 }
 
-pub(crate) struct Parser<'a> {
-    pub(crate) cursor: Cursor<'a>,
+struct Parser<'a> {
+    cursor: Cursor<'a>,
     module: Module,
     supported: fn(&str) -> bool,
     operations: usize,
@@ -59,7 +61,7 @@ impl Parser<'_> {
     }
 
     /// Reads `{ ... }`. Its label, if it has one, adds to `arguments`.
-    pub(crate) fn region(&mut self, arguments: Vec<(String, Type)>) -> Parsed<Region> {
+    fn region(&mut self, arguments: Vec<(String, Type)>) -> Parsed<Region> {
         self.cursor.expect("{")?;
         self.cursor.enter()?;
         let mut region = Region { arguments, operations: Vec::new() };
@@ -78,7 +80,7 @@ impl Parser<'_> {
     }
 
     /// Reads `(%a: TYPE, ...)`.
-    pub(crate) fn arguments(&mut self) -> Parsed<Vec<(String, Type)>> {
+    fn arguments(&mut self) -> Parsed<Vec<(String, Type)>> {
         self.cursor.expect("(")?;
         self.cursor.list(")", |cursor| {
             let name = cursor.name("%")?.to_owned();
@@ -170,7 +172,7 @@ impl Parser<'_> {
         self.signature(operation)
     }
 
-    pub(crate) fn more_attributes(&mut self, operation: &mut Operation) -> Parsed<()> {
+    fn more_attributes(&mut self, operation: &mut Operation) -> Parsed<()> {
         if self.cursor.sees("{") {
             operation.attributes.0.extend(self.cursor.table()?.0);
         }
@@ -178,7 +180,7 @@ impl Parser<'_> {
     }
 
     /// Reads `: (A, B) -> R`, `: A, B -> R`, or `: A, R` with the results last.
-    pub(crate) fn signature(&mut self, operation: &mut Operation) -> Parsed<()> {
+    fn signature(&mut self, operation: &mut Operation) -> Parsed<()> {
         self.cursor.expect(":")?;
         let mut types = self.cursor.types()?;
         while self.cursor.eat(",") {
@@ -228,38 +230,112 @@ impl Parser<'_> {
     }
 }
 
-pub(crate) fn operand(cursor: &mut Cursor<'_>) -> Parsed<Use> {
-    let name = cursor.name("%")?.to_owned();
-    let index = if cursor.next_is(b'#') && cursor.eat("#") { small_number(cursor)? } else { 0 };
-    Ok(Use { name, index })
-}
-
-fn result_name(cursor: &mut Cursor<'_>) -> Parsed<(String, usize)> {
-    let name = cursor.name("%")?.to_owned();
-    Ok((name, if cursor.eat(":") { small_number(cursor)? } else { 1 }))
-}
-
-fn small_number(cursor: &mut Cursor<'_>) -> Parsed<usize> {
-    let digits = cursor.take_while(|byte| byte.is_ascii_digit());
-    digits.parse::<u16>().map(usize::from).map_err(|_| cursor.expected("a number below 65536"))
-}
-
-/// Reads `NAME: { ... }` or `NAME: "0x..."` in the block at the end of a file.
-fn resources(cursor: &mut Cursor<'_>, module: &mut Module) -> Parsed<()> {
-    /// A blob starts with its alignment.
-    const HEADER: usize = 4;
-    let name = cursor.name("")?;
-    cursor.expect(":")?;
-    if cursor.eat("{") {
-        cursor.enter()?;
-        cursor.list("}", |cursor| resources(cursor, module))?;
-        cursor.leave();
-    } else if cursor.sees("\"0x") {
-        let mut bytes = cursor.hex()?;
-        bytes.drain(..HEADER.min(bytes.len()));
-        module.resources.insert(name.into(), bytes);
-    } else {
-        cursor.attribute()?;
+/// The pretty forms of operations.
+impl Parser<'_> {
+    fn pretty(&mut self, operation: &mut Operation) -> Parsed<()> {
+        match operation.name.as_str() {
+            "stablehlo.reduce" => self.reduce(operation),
+            "stablehlo.while" => self.while_loop(operation),
+            "func.return" | "stablehlo.return" if !self.cursor.sees("%") => Ok(()),
+            _ => self.usual(operation),
+        }
     }
-    Ok(())
+
+    /// Most forms are operands, `name = value` pairs and bare values in some order, then the types.
+    fn usual(&mut self, operation: &mut Operation) -> Parsed<()> {
+        loop {
+            let cursor = &mut self.cursor;
+            match cursor.peek() {
+                Some(b':') => return self.signature(operation),
+                Some(b',' | b'(' | b')') => cursor.offset += 1,
+                Some(b'%') => operation.operands.push(operand(cursor)?),
+                Some(b'{') => self.more_attributes(operation)?,
+                Some(b'[') if operation.name == "stablehlo.slice" => ranges(cursor, operation)?,
+                None | Some(b'}' | b'=') => return Err(cursor.expected("`:` and a type")),
+                _ => {
+                    let start = cursor.offset;
+                    let name = cursor.word().filter(|_| cursor.eat("="));
+                    if name.is_none() {
+                        cursor.offset = start;
+                    }
+                    let literal = name.is_none() && cursor.sees("dense");
+                    let value = cursor.attribute()?;
+                    if literal {
+                        return self.ends_with_literal(operation, value);
+                    }
+                    operation.attributes.set(name.unwrap_or_default(), value);
+                }
+            }
+        }
+    }
+
+    /// A literal's type is also the operation's.
+    fn ends_with_literal(&mut self, operation: &mut Operation, value: Attribute) -> Parsed<()> {
+        if let Attribute::Dense(ty, _) | Attribute::Resource(ty, _) = &value
+            && !operation.names.is_empty()
+        {
+            operation.results.push(ty.clone());
+        }
+        operation.attributes.set("value", value);
+        self.cursor.eat(",");
+        if self.cursor.eat_word("tolerance") {
+            self.cursor.expect("=")?;
+            operation.attributes.set("tolerance", self.cursor.attribute()?);
+        }
+        self.more_attributes(operation)
+    }
+
+    fn reduce(&mut self, operation: &mut Operation) -> Parsed<()> {
+        let (cursor, mut initial) = (&mut self.cursor, Vec::new());
+        while cursor.eat("(") {
+            operation.operands.push(operand(cursor)?);
+            cursor.expect("init")?;
+            cursor.expect(":")?;
+            initial.push(operand(cursor)?);
+            cursor.expect(")")?;
+            cursor.eat(",");
+        }
+        operation.operands.extend(initial);
+        let applied = if cursor.eat_word("applies") { cursor.word() } else { None };
+        cursor.expect("across")?;
+        self.usual(operation)?;
+        let body = match applied.zip(operation.results.first()) {
+            Some((name, result)) => applying(name, Type::new(result.element, []), operation),
+            None => {
+                self.cursor.expect("reducer")?;
+                let (mut left, mut right) = (Vec::new(), Vec::new());
+                while self.cursor.sees("(") {
+                    let mut pair = self.arguments()?.into_iter();
+                    left.extend(pair.next());
+                    right.extend(pair);
+                }
+                self.region([left, right].concat())?
+            }
+        };
+        operation.regions.push(body);
+        Ok(())
+    }
+
+    fn while_loop(&mut self, operation: &mut Operation) -> Parsed<()> {
+        self.cursor.expect("(")?;
+        let pairs = self.cursor.list(")", |cursor| {
+            let name = cursor.name("%")?.to_owned();
+            cursor.expect("=")?;
+            Ok((name, operand(cursor)?))
+        })?;
+        let names: Vec<_>;
+        (names, operation.operands) = pairs.into_iter().unzip();
+        if !names.is_empty() {
+            self.signature(operation)?;
+        }
+        if self.cursor.eat_word("attributes") {
+            self.more_attributes(operation)?;
+        }
+        let arguments: Vec<_> = names.into_iter().zip(operation.results.clone()).collect();
+        for keyword in ["cond", "do"] {
+            self.cursor.expect(keyword)?;
+            operation.regions.push(self.region(arguments.clone())?);
+        }
+        Ok(())
+    }
 }

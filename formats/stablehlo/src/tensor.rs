@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use half::{bf16, f16};
 
-use crate::{Element, Type, strides};
+use crate::types::{Element, Type, strides};
 
 /// The value of one element of any type.
 #[derive(Clone, Copy, Debug, PartialEq)]

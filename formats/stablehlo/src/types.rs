@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::cursor::{Cursor, Parsed};
-use crate::{MAX_ELEMENTS, MAX_RANK};
+use crate::limits::{MAX_ELEMENTS, MAX_RANK};
 
 /// The type of a tensor's elements. Signless integers are signed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -129,3 +129,8 @@ pub fn others(dimensions: &[usize], rank: usize) -> Result<Vec<usize>> {
 pub fn picked<T: Copy>(all: &[T], places: &[usize]) -> Vec<T> {
     places.iter().map(|&place| all[place]).collect()
 }
+
+/// Types as they are shown in messages.
+pub fn listed(types: &[Type]) -> String {
+    format!("({})", types.iter().map(Type::to_string).collect::<Vec<_>>().join(", "))
+}

@@ -3,22 +3,24 @@
 use anyhow::{Context, Result, ensure};
 use mlkiln_stablehlo::{Element, Number, Type};
 
+use super::arguments::Arguments;
 use super::elementwise::bits;
+use super::lowering::Lowering;
 use super::reduction::combine;
-use super::{Arguments, Lowering, shape};
+use super::shape;
 use crate::program::{Builder, Id, Op};
 
 /// Adds a check that elements are equal, or are finite floats that `near` accepts.
 fn check(
-    l: &mut Lowering,
+    lowering: &mut Lowering,
     op: &Arguments,
     near: impl Fn(&mut Builder, [Id; 2]) -> Option<Id>,
 ) -> Result<Vec<Id>> {
     let pair = match op.operation.name.ends_with("_const") {
-        true => [op.operands::<1>()?[0], shape::constant(l, op)?],
+        true => [op.operands::<1>()?[0], shape::constant(lowering, op)?],
         false => op.operands()?,
     };
-    let build = &mut l.build;
+    let build = &mut lowering.build;
     ensure!(build.ty(pair[0]) == build.ty(pair[1]), "the two values must have one type");
     let mut passes = build.test("eq", &pair);
     if build.element(pair[0]).is_float() {
@@ -37,8 +39,8 @@ fn check(
     Ok(build.add_many(Vec::new(), Op::Check(build.program.checks.len()), &[all]))
 }
 
-pub fn equal(l: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
-    check(l, op, |_, _| None)
+pub fn equal(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
+    check(lowering, op, |_, _| None)
 }
 
 /// The custom calls and the operations of the dialect have different defaults.
@@ -46,14 +48,14 @@ fn is_custom_call(op: &Arguments) -> bool {
     op.operation.name.starts_with('@')
 }
 
-pub fn close(l: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
+pub fn close(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
     let default = if is_custom_call(op) { 3 } else { 1 };
     let most = op.attributes().size(&["max_ulp_difference"], Some(default))?;
     ensure!(
         op.attributes().size(&["min_ulp_difference"], Some(0))? == 0,
         "a least difference is not supported"
     );
-    check(l, op, |build, pair| {
+    check(lowering, op, |build, pair| {
         let [got, expected] = pair.map(|id| bits(build, id));
         let most =
             build.filled(&Type::new(Element::U32, build.shape(got)), Number::Integer(most as i128));
@@ -61,13 +63,13 @@ pub fn close(l: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
     })
 }
 
-pub fn almost_equal(l: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
+pub fn almost_equal(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
     let default = if is_custom_call(op) { 1e-3 } else { 1e-4 };
     let tolerance = match op.operation.attributes.get(&["tolerance"]) {
         Some(_) => op.attributes().float(&["tolerance"]).context("`tolerance` must be a number")?,
         None => default,
     };
-    check(l, op, |build, pair| {
+    check(lowering, op, |build, pair| {
         let pair = pair.map(|id| build.convert(id, build.element(id).max(Element::F32)));
         let difference = build.call("sub", &pair);
         let (distance, tolerance) =

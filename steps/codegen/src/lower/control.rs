@@ -3,22 +3,29 @@
 use anyhow::{Context, Result, bail, ensure};
 use mlkiln_stablehlo::{Element, Region, Type};
 
-use super::{Arguments, Lowering};
+use super::arguments::Arguments;
+use super::lowering::Lowering;
 use crate::program::{Id, Op};
 
-fn call_named<'a>(l: &mut Lowering<'a>, op: &Arguments<'a>, names: &[&str]) -> Result<Vec<Id>> {
+fn call_named<'a>(
+    lowering: &mut Lowering<'a>,
+    op: &Arguments<'a>,
+    names: &[&str],
+) -> Result<Vec<Id>> {
     let name = op.operation.attributes.word(names).context("it names no function")?;
-    let function =
-        l.functions.get(name).with_context(|| format!("there is no @{}", name.escape_debug()))?;
-    l.call(function, &op.ids)
+    let function = lowering
+        .functions
+        .get(name)
+        .with_context(|| format!("there is no @{}", name.escape_debug()))?;
+    lowering.call(function, &op.ids)
 }
 
-pub fn call<'a>(l: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
-    call_named(l, op, &["", "callee"])
+pub fn call<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+    call_named(lowering, op, &["", "callee"])
 }
 
-pub fn composite<'a>(l: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
-    call_named(l, op, &["decomposition"])
+pub fn composite<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+    call_named(lowering, op, &["decomposition"])
 }
 
 pub fn identity(_: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
@@ -29,17 +36,22 @@ pub fn early_return(_: &mut Lowering, _: &Arguments) -> Result<Vec<Id>> {
     bail!("it must be the last operation of its body")
 }
 
-pub fn while_loop<'a>(l: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+pub fn while_loop<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
     let [condition, body] = op.regions()?;
-    let state: Vec<_> = op.ids.iter().map(|&id| l.build.copy(id, false)).collect();
-    let (condition, body) = (l.block(condition, &op.types)?, l.block(body, &op.types)?);
-    l.expect("the condition's results", &condition.results, &[Type::new(Element::Bool, [])])?;
-    l.expect("the body's results", &body.results, &op.types)?;
-    Ok(l.build.add_many(op.types.clone(), Op::While(condition, body), &state))
+    let state: Vec<_> = op.ids.iter().map(|&id| lowering.build.copy(id, false)).collect();
+    let (condition, body) =
+        (lowering.block(condition, &op.types)?, lowering.block(body, &op.types)?);
+    lowering.expect(
+        "the condition's results",
+        &condition.results,
+        &[Type::new(Element::Bool, [])],
+    )?;
+    lowering.expect("the body's results", &body.results, &op.types)?;
+    Ok(lowering.build.add_many(op.types.clone(), Op::While(condition, body), &state))
 }
 
 fn choose<'a>(
-    l: &mut Lowering<'a>,
+    lowering: &mut Lowering<'a>,
     op: &Arguments<'a>,
     index: Id,
     regions: &[&'a Region],
@@ -47,20 +59,20 @@ fn choose<'a>(
     ensure!(!regions.is_empty(), "it has no branches");
     let mut branches = Vec::new();
     for region in regions {
-        let branch = l.block(region, &[])?;
-        l.expect("a branch's results", &branch.results, &op.operation.results)?;
+        let branch = lowering.block(region, &[])?;
+        lowering.expect("a branch's results", &branch.results, &op.operation.results)?;
         branches.push(branch);
     }
-    Ok(l.build.add_many(op.operation.results.clone(), Op::Case(branches), &[index]))
+    Ok(lowering.build.add_many(op.operation.results.clone(), Op::Case(branches), &[index]))
 }
 
-pub fn branch<'a>(l: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
-    l.expect("the operands", &op.ids, &[Type::new(Element::Bool, [])])?;
+pub fn branch<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+    lowering.expect("the operands", &op.ids, &[Type::new(Element::Bool, [])])?;
     let [yes, no] = op.regions()?;
-    choose(l, op, op.ids[0], &[no, yes])
+    choose(lowering, op, op.ids[0], &[no, yes])
 }
 
-pub fn case<'a>(l: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
-    l.expect("the operands", &op.ids, &[Type::new(Element::I32, [])])?;
-    choose(l, op, op.ids[0], &Vec::from_iter(&op.operation.regions))
+pub fn case<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+    lowering.expect("the operands", &op.ids, &[Type::new(Element::I32, [])])?;
+    choose(lowering, op, op.ids[0], &Vec::from_iter(&op.operation.regions))
 }

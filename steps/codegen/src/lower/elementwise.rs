@@ -3,7 +3,9 @@
 use anyhow::{Context, Result, bail, ensure};
 use mlkiln_stablehlo::{Attribute, Element, Number, Type};
 
-use super::{Arguments, Lowering, listed, reduction};
+use super::arguments::{Arguments, listed};
+use super::lowering::Lowering;
+use super::reduction;
 use crate::program::{Builder, Id, Op};
 
 /// The element types that an operation takes.
@@ -36,19 +38,19 @@ pub fn alike(op: &Arguments, count: usize, accepts: Accepts) -> Result<()> {
 }
 
 pub fn map(
-    l: &mut Lowering,
+    lowering: &mut Lowering,
     op: &Arguments,
     name: &'static str,
     count: usize,
     accepts: Accepts,
 ) -> Result<Id> {
     alike(op, count, accepts)?;
-    Ok(l.build.call(name, &op.ids))
+    Ok(lowering.build.call(name, &op.ids))
 }
 
-pub fn is_finite(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn is_finite(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     alike(op, 1, Accepts::Floats)?;
-    Ok(l.build.test("finite", &op.ids))
+    Ok(lowering.build.test("finite", &op.ids))
 }
 
 fn integer(bytes: usize, signed: bool) -> Element {
@@ -70,7 +72,7 @@ pub fn total_order(build: &mut Builder, id: Id) -> Id {
     build.call("order", &[bits])
 }
 
-pub fn compare(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn compare(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     alike(op, 2, Accepts::Any)?;
     let attributes = &op.operation.attributes;
     let direction = attributes.word(&["", "comparison_direction"]).unwrap_or_default();
@@ -82,18 +84,18 @@ pub fn compare(l: &mut Lowering, op: &Arguments) -> Result<Id> {
         |word: &str| attributes.0.iter().any(|(_, a)| matches!(a, Attribute::Word(w) if w == word));
     let element = op.types[0].element;
     let operands = op.operands::<2>()?.map(|id| match () {
-        () if says("TOTALORDER") => total_order(&mut l.build, id),
+        () if says("TOTALORDER") => total_order(&mut lowering.build, id),
         () if says("UNSIGNED") && element.is_signed() => {
-            l.build.bitcast(id, integer(element.bytes(), false))
+            lowering.build.bitcast(id, integer(element.bytes(), false))
         }
         () => id,
     });
-    Ok(l.build.test(name, &operands))
+    Ok(lowering.build.test(name, &operands))
 }
 
-pub fn next_after(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn next_after(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     alike(op, 2, Accepts::Floats)?;
-    let (build, [from, to]) = (&mut l.build, op.operands()?);
+    let (build, [from, to]) = (&mut lowering.build, op.operands()?);
     let both = [from, to].map(|id| bits(build, id));
     let stepped = build.call("step", &both);
     let stepped = build.bitcast(stepped, op.types[0].element);
@@ -104,35 +106,37 @@ pub fn next_after(l: &mut Lowering, op: &Arguments) -> Result<Id> {
 }
 
 /// `id` in the type `ty`, which it has already or is one element of.
-fn spread(l: &mut Lowering, id: Id, ty: &Type) -> Result<Id> {
-    let found = l.build.ty(id);
+fn spread(lowering: &mut Lowering, id: Id, ty: &Type) -> Result<Id> {
+    let found = lowering.build.ty(id);
     let fits = found.element == ty.element && (found.rank() == 0 || found == ty);
     ensure!(fits, "an operand is {found}, where {ty} or one element of it is needed");
-    Ok(if found == ty { id } else { l.build.broadcast(id, &ty.shape, &[]) })
+    Ok(if found == ty { id } else { lowering.build.broadcast(id, &ty.shape, &[]) })
 }
 
-pub fn select(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn select(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     let [condition, yes, no] = op.operands()?;
-    l.expect("the choices", &[yes, no], &[op.result()?.clone(), op.result()?.clone()])?;
-    let condition = spread(l, condition, &Type::new(Element::Bool, l.build.shape(yes)))?;
-    Ok(l.build.select(condition, yes, no))
+    lowering.expect("the choices", &[yes, no], &[op.result()?.clone(), op.result()?.clone()])?;
+    let condition =
+        spread(lowering, condition, &Type::new(Element::Bool, lowering.build.shape(yes)))?;
+    Ok(lowering.build.select(condition, yes, no))
 }
 
-pub fn clamp(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn clamp(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     let [least, value, most] = op.operands()?;
-    let (least, most) = (spread(l, least, &op.types[1])?, spread(l, most, &op.types[1])?);
-    let raised = l.build.call("max", &[value, least]);
-    Ok(l.build.call("min", &[raised, most]))
+    let (least, most) =
+        (spread(lowering, least, &op.types[1])?, spread(lowering, most, &op.types[1])?);
+    let raised = lowering.build.call("max", &[value, least]);
+    Ok(lowering.build.call("min", &[raised, most]))
 }
 
-pub fn convert(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn convert(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     let [value] = op.operands()?;
-    Ok(l.build.convert(value, op.result()?.element))
+    Ok(lowering.build.convert(value, op.result()?.element))
 }
 
 /// Between widths, the narrower type has one more dimension, the lowest bits first.
-pub fn bitcast(l: &mut Lowering, op: &Arguments) -> Result<Id> {
-    let (build, [value]) = (&mut l.build, op.operands()?);
+pub fn bitcast(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
+    let (build, [value]) = (&mut lowering.build, op.operands()?);
     let (from, to) = (&op.types[0], op.result()?);
     if (from.element == Element::Bool) != (to.element == Element::Bool) {
         bail!("a cast between `i1` and a wider type is not supported");
@@ -160,7 +164,7 @@ pub fn bitcast(l: &mut Lowering, op: &Arguments) -> Result<Id> {
     Ok(build.bitcast(value, to.element))
 }
 
-pub fn reduce_precision(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn reduce_precision(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     alike(op, 1, Accepts::Floats)?;
     let parse = |format: &str| {
         let (exponent, mantissa) = format.strip_prefix('e')?.split_once('m')?;
@@ -175,21 +179,21 @@ pub fn reduce_precision(l: &mut Lowering, op: &Arguments) -> Result<Id> {
     // An f16 is computed as an f32, where a limit of its own five bits would flush its subnormals.
     let exponent = if op.types[0].element == Element::F16 && exponent >= 5 { 8 } else { exponent };
     let ty = Type::new(Element::I32, &*op.types[0].shape);
-    let [exponent, mantissa] =
-        [exponent, mantissa].map(|bits| l.build.filled(&ty, Number::Integer(bits.min(64) as i128)));
-    Ok(l.build.call("precision", &[op.ids[0], exponent, mantissa]))
+    let [exponent, mantissa] = [exponent, mantissa]
+        .map(|bits| lowering.build.filled(&ty, Number::Integer(bits.min(64) as i128)));
+    Ok(lowering.build.call("precision", &[op.ids[0], exponent, mantissa]))
 }
 
 /// `stablehlo.map` is a reduction over no dimensions whose body ignores the running value.
-pub fn apply<'a>(l: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Id> {
+pub fn apply<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Id> {
     let ([region], result) = (op.regions()?, op.result()?);
     op.first()?;
     ensure!(op.types.iter().all(|ty| ty.shape == result.shape), "the shapes must be the same");
     let scalars: Vec<_> = op.types.iter().map(|ty| Type::new(ty.element, [])).collect();
     let scalar = Type::new(result.element, []);
-    let unused = l.build.push(scalar.clone(), Op::Argument, &[]);
-    let mut body = l.scalar_block(region, &scalars, std::slice::from_ref(&scalar))?;
+    let unused = lowering.build.push(scalar.clone(), Op::Argument, &[]);
+    let mut body = lowering.scalar_block(region, &scalars, std::slice::from_ref(&scalar))?;
     body.arguments.insert(0, unused);
-    let operands = [&op.ids[..], &[l.build.filled(&scalar, Number::Integer(0))]].concat();
-    Ok(l.build.add_many(vec![result.clone()], Op::Reduce(body), &operands)[0])
+    let operands = [&op.ids[..], &[lowering.build.filled(&scalar, Number::Integer(0))]].concat();
+    Ok(lowering.build.add_many(vec![result.clone()], Op::Reduce(body), &operands)[0])
 }

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use mlkiln_stablehlo::{Element, Type};
 
-use super::arguments::{Fields, others, picked};
+use super::arguments::{Arguments, Fields, others, picked};
 use super::elementwise::total_order;
+use super::lowering::Lowering;
 use super::reduction::{body_types, promoted};
-use super::{Arguments, Lowering};
 use crate::program::{Block, Builder, Id, Indexed, Indexing, Op};
 
 /// Checks a window of the first operand, whose start is the operands from `first_start` on.
@@ -20,16 +20,16 @@ fn check_window(op: &Arguments, first_start: usize, window: &Type) -> Result<()>
     Ok(())
 }
 
-pub fn dynamic_slice(l: &mut Lowering, op: &Arguments) -> Result<Id> {
-    let element = l.build.element(op.first()?.0);
+pub fn dynamic_slice(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
+    let element = lowering.build.element(op.first()?.0);
     let ty = Type::new(element, op.attributes().sizes(&["sizes", "slice_sizes"])?);
     check_window(op, 1, &ty)?;
-    Ok(l.build.add(ty, Op::DynamicSlice, &op.ids))
+    Ok(lowering.build.add(ty, Op::DynamicSlice, &op.ids))
 }
 
-pub fn dynamic_update(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn dynamic_update(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     check_window(op, 2, op.types.get(1).context("it has no update")?)?;
-    Ok(l.build.add(op.types[0].clone(), Op::DynamicUpdate, &op.ids))
+    Ok(lowering.build.add(op.types[0].clone(), Op::DynamicUpdate, &op.ids))
 }
 
 /// What gather and scatter call the same five lists of dimensions.
@@ -109,34 +109,34 @@ fn indexing(
     ))
 }
 
-pub fn gather(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn gather(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     let ([operand, indices], from) = (op.operands()?, &op.types[0]);
     let ty = Type::new(from.element, &*op.result()?.shape);
     let fields = op.attributes().within(&["dimension_numbers"]);
     let (indexing, indices) =
-        indexing(&mut l.build, (fields, &GATHER), &from.shape, indices, &ty.shape)?;
+        indexing(&mut lowering.build, (fields, &GATHER), &from.shape, indices, &ty.shape)?;
     let sizes = op.attributes().each(&["slice_sizes"], from.rank(), 0, None)?;
     let agree = indexing.dimensions.iter().zip(sizes).all(|(d, size)| d.size as i64 == size);
     ensure!(ty.count() == 0 || agree, "`slice_sizes` does not give {ty}");
     ensure!(ty.count() == 0 || from.count() > 0, "there is nothing to gather in {from}");
-    Ok(l.build.add(ty, Op::Gather(indexing), &[operand, indices]))
+    Ok(lowering.build.add(ty, Op::Gather(indexing), &[operand, indices]))
 }
 
-pub fn scatter<'a>(l: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+pub fn scatter<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
     let (count, [region]) = (op.ids.len() / 2, op.regions()?);
     ensure!(count > 0 && op.ids.len() % 2 == 1, "it takes inputs, indices, and as many updates");
     let scalars = body_types(region, count)?;
-    let inputs = promoted(&mut l.build, &op.ids[..count], &scalars)?;
-    let updates = promoted(&mut l.build, &op.ids[count + 1..], &scalars)?;
+    let inputs = promoted(&mut lowering.build, &op.ids[..count], &scalars)?;
+    let updates = promoted(&mut lowering.build, &op.ids[count + 1..], &scalars)?;
     let fields = (op.attributes().within(&["scatter_dimension_numbers"]), &SCATTER);
     let (shape, windows) = (&op.types[0].shape, &op.types[count + 1].shape);
-    let (indexing, indices) = indexing(&mut l.build, fields, shape, op.ids[count], windows)?;
-    let body = l.scalar_block(region, &[&scalars[..], &scalars].concat(), &scalars)?;
+    let (indexing, indices) = indexing(&mut lowering.build, fields, shape, op.ids[count], windows)?;
+    let body = lowering.scalar_block(region, &[&scalars[..], &scalars].concat(), &scalars)?;
     if shape.contains(&0) {
         return Ok(inputs);
     }
-    let (types, operands) = (l.types(&inputs), [inputs, vec![indices], updates].concat());
-    Ok(l.build.add_many(types, Op::Scatter(indexing, body), &operands))
+    let (types, operands) = (lowering.types(&inputs), [inputs, vec![indices], updates].concat());
+    Ok(lowering.build.add_many(types, Op::Scatter(indexing, body), &operands))
 }
 
 /// Sorts along the last dimension. It is always stable.
@@ -146,8 +146,8 @@ fn sorted(build: &mut Builder, inputs: &[Id], before: Block) -> Vec<Id> {
     build.add_many(types, Op::Sort(before), inputs)[..inputs.len()].to_vec()
 }
 
-pub fn sort<'a>(l: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
-    let ([region], shape) = (op.regions()?, l.build.shape(op.first()?.0));
+pub fn sort<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+    let ([region], shape) = (op.regions()?, lowering.build.shape(op.first()?.0));
     ensure!(op.types.iter().all(|ty| ty.shape == shape), "the shapes must be the same");
     let rank = shape.len() as i64;
     let along = op.attributes().each(&["dimension"], 1, -rank, Some(-1))?[0];
@@ -156,14 +156,14 @@ pub fn sort<'a>(l: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
     let order = [others(&[along], shape.len())?, vec![along]].concat();
     let pairs: Vec<_> =
         op.types.iter().flat_map(|ty| [0, 1].map(|_| Type::new(ty.element, []))).collect();
-    let before = l.scalar_block(region, &pairs, &[Type::new(Element::Bool, [])])?;
-    let inputs: Vec<_> = op.ids.iter().map(|&id| l.build.transpose(id, &order)).collect();
-    let results = sorted(&mut l.build, &inputs, before);
-    Ok(results.into_iter().map(|id| l.build.untranspose(id, &order)).collect())
+    let before = lowering.scalar_block(region, &pairs, &[Type::new(Element::Bool, [])])?;
+    let inputs: Vec<_> = op.ids.iter().map(|&id| lowering.build.transpose(id, &order)).collect();
+    let results = sorted(&mut lowering.build, &inputs, before);
+    Ok(results.into_iter().map(|id| lowering.build.untranspose(id, &order)).collect())
 }
 
-pub fn top_k(l: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
-    let (build, [values], ty) = (&mut l.build, op.operands()?, &op.types[0]);
+pub fn top_k(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
+    let (build, [values], ty) = (&mut lowering.build, op.operands()?, &op.types[0]);
     let fields = op.attributes().within(&["mhlo.attributes"]);
     let (k, mut shape) = (fields.size(&["k"], None)?, ty.shape.clone());
     let largest = fields.size(&["largest"], Some(1))? == 1;

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, ensure};
 use mlkiln_stablehlo::{Element, MAX_ELEMENTS, Number, Region, Type};
 
-use super::arguments::{others, picked};
+use super::arguments::{Arguments, others, picked};
+use super::lowering::Lowering;
 use super::shape::{Padding, padded};
-use super::{Arguments, Lowering};
 use crate::program::{Axis, Block, Builder, Id, Op, View, Window};
 
 /// Combines the dimensions after the first `kept` with a function of the runtime.
@@ -49,22 +49,26 @@ pub fn promoted(build: &mut Builder, values: &[Id], scalars: &[Type]) -> Result<
 }
 
 /// The inputs, the initial values and the body of either reduction.
-fn parts<'a>(l: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<(Vec<Id>, Vec<Id>, Block)> {
+fn parts<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<(Vec<Id>, Vec<Id>, Block)> {
     let (count, [region]) = (op.ids.len() / 2, op.regions()?);
     ensure!(count > 0 && op.ids.len() == 2 * count, "it takes inputs and as many initial values");
     let scalars = body_types(region, count)?;
-    let inputs = promoted(&mut l.build, &op.ids[..count], &scalars)?;
-    let initial = promoted(&mut l.build, &op.ids[count..], &scalars)?;
-    l.expect("the initial values", &initial, &scalars)?;
-    Ok((inputs, initial, l.scalar_block(region, &[&scalars[..], &scalars].concat(), &scalars)?))
+    let inputs = promoted(&mut lowering.build, &op.ids[..count], &scalars)?;
+    let initial = promoted(&mut lowering.build, &op.ids[count..], &scalars)?;
+    lowering.expect("the initial values", &initial, &scalars)?;
+    Ok((
+        inputs,
+        initial,
+        lowering.scalar_block(region, &[&scalars[..], &scalars].concat(), &scalars)?,
+    ))
 }
 
-pub fn reduce<'a>(l: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
-    let (inputs, initial, body) = parts(l, op)?;
+pub fn reduce<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+    let (inputs, initial, body) = parts(lowering, op)?;
     let kept = others(&op.attributes().sizes(&["dimensions"])?, op.types[0].rank())?;
     let order = [&kept[..], &others(&kept, op.types[0].rank())?].concat();
-    let inputs: Vec<_> = inputs.iter().map(|&id| l.build.transpose(id, &order)).collect();
-    Ok(reduced(&mut l.build, &inputs, &initial, kept.len(), body))
+    let inputs: Vec<_> = inputs.iter().map(|&id| lowering.build.transpose(id, &order)).collect();
+    Ok(reduced(&mut lowering.build, &inputs, &initial, kept.len(), body))
 }
 
 impl Window {
@@ -120,9 +124,9 @@ fn sliding(op: &Arguments) -> Result<(Vec<Window>, Vec<usize>)> {
     Ok((windows, places))
 }
 
-pub fn reduce_window<'a>(l: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
-    let (inputs, initial, body) = parts(l, op)?;
-    let (build, (windows, places)) = (&mut l.build, sliding(op)?);
+pub fn reduce_window<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+    let (inputs, initial, body) = parts(lowering, op)?;
+    let (build, (windows, places)) = (&mut lowering.build, sliding(op)?);
     let rank = windows.len();
     let order = build.stored_order(inputs[0]).unwrap_or((0..rank).collect());
     // The places follow the order in memory; within a window the order stays the written one.
@@ -141,19 +145,23 @@ pub fn reduce_window<'a>(l: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec
     Ok(results.into_iter().map(|id| build.untranspose(id, &order)).collect())
 }
 
-pub fn select_and_scatter<'a>(l: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Id> {
+pub fn select_and_scatter<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Id> {
     let ([input, source, initial], [select, scatter]) = (op.operands()?, op.regions()?);
     let ((windows, places), scalar) = (sliding(op)?, body_types(scatter, 1)?);
     let element = scalar[0].element;
-    let [source, initial] = [source, initial].map(|id| l.build.convert(id, element));
+    let [source, initial] = [source, initial].map(|id| lowering.build.convert(id, element));
     let expected = [Type::new(element, places), scalar[0].clone()];
-    l.expect("the source and the initial value", &[source, initial], &expected)?;
+    lowering.expect("the source and the initial value", &[source, initial], &expected)?;
     ensure!(windows.iter().all(|w| w.spread == 1 && w.dilation == 1), "it takes no dilations");
     let pair = [0, 1].map(|_| Type::new(op.types[0].element, []));
-    let select = l.scalar_block(select, &pair, &[Type::new(Element::Bool, [])])?;
-    let scatter = l.scalar_block(scatter, &[&scalar[..], &scalar].concat(), &scalar)?;
+    let select = lowering.scalar_block(select, &pair, &[Type::new(Element::Bool, [])])?;
+    let scatter = lowering.scalar_block(scatter, &[&scalar[..], &scalar].concat(), &scalar)?;
     let ty = Type::new(element, &*op.types[0].shape);
-    Ok(l.build.add(ty, Op::SelectAndScatter(windows, select, scatter), &[input, source, initial]))
+    Ok(lowering.build.add(
+        ty,
+        Op::SelectAndScatter(windows, select, scatter),
+        &[input, source, initial],
+    ))
 }
 
 /// The feature dimension of a batch normalisation, after checking its operands.
@@ -178,15 +186,15 @@ fn normalised(build: &mut Builder, op: &Arguments, [mean, variance]: [Id; 2]) ->
     }))
 }
 
-pub fn batch_norm_inference(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn batch_norm_inference(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     let [_, _, _, mean, variance] = op.operands()?;
     feature(op)?;
-    normalised(&mut l.build, op, [mean, variance])
+    normalised(&mut lowering.build, op, [mean, variance])
 }
 
-pub fn batch_norm_training(l: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
+pub fn batch_norm_training(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
     let (build, [input, _, _], feature, ty) =
-        (&mut l.build, op.operands()?, feature(op)?, &op.types[0]);
+        (&mut lowering.build, op.operands()?, feature(op)?, &op.types[0]);
     let order = [vec![feature], others(&[feature], ty.rank())?].concat();
     let average = |build: &mut Builder, value| {
         let value = build.transpose(value, &order);

@@ -3,65 +3,70 @@
 use anyhow::{Context, Result, bail, ensure};
 use mlkiln_stablehlo::{Attribute, Element, MAX_ELEMENTS, Number, Tensor, Type};
 
-use super::{Arguments, Lowering, listed};
+use super::arguments::{Arguments, listed};
+use super::lowering::Lowering;
 use crate::program::{Builder, Id, Op};
 
-pub fn constant(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn constant(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     match op.operation.attributes.get(&["value"]) {
         Some(Attribute::Dense(ty, held)) => {
-            let constant = l.build.constant(held.clone());
-            Ok(if held.ty() == ty { constant } else { l.build.broadcast(constant, &ty.shape, &[]) })
+            let constant = lowering.build.constant(held.clone());
+            Ok(if held.ty() == ty {
+                constant
+            } else {
+                lowering.build.broadcast(constant, &ty.shape, &[])
+            })
         }
         Some(Attribute::Resource(ty, name)) => {
-            let bytes = l.module.resources.get(name).with_context(|| {
+            let bytes = lowering.module.resources.get(name).with_context(|| {
                 format!("the resource `{}` is not in the file; print the module with its large constants", name.escape_debug())
             })?;
             let tensor = Tensor::new(ty.clone(), bytes.clone()).with_context(|| {
                 format!("{ty} takes {} bytes, but its resource has {}", ty.bytes(), bytes.len())
             })?;
-            Ok(l.build.constant(tensor))
+            Ok(lowering.build.constant(tensor))
         }
         _ => bail!("its value must be `dense` or `dense_resource`"),
     }
 }
 
-pub fn iota(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn iota(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     let ty = op.result()?;
     let dimension = op.attributes().dimension(&["dim", "iota_dimension"], ty.rank())?;
-    Ok(l.build.add(ty.clone(), Op::Iota(dimension), &[]))
+    Ok(lowering.build.add(ty.clone(), Op::Iota(dimension), &[]))
 }
 
 /// The dynamic form too: its shape operand can only repeat the result's static shape.
-pub fn reshape(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn reshape(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     let (value, ty) = (op.first()?.0, op.result()?);
     ensure!(op.types[0].count() == ty.count(), "{} cannot become {ty}", op.types[0]);
-    Ok(l.build.reshape(value, &ty.shape))
+    Ok(lowering.build.reshape(value, &ty.shape))
 }
 
-pub fn transpose(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn transpose(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     let ([value], rank) = (op.operands()?, op.types[0].rank());
     let order = op.attributes().dimensions(&["dims", "permutation"], rank)?;
     ensure!(order.len() == rank, "the permutation must have {rank} items");
-    Ok(l.build.transpose(value, &order))
+    Ok(lowering.build.transpose(value, &order))
 }
 
-pub fn broadcast(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn broadcast(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     let ([value], ty) = (op.operands()?, op.result()?);
     ensure!(ty.shape.ends_with(&op.types[0].shape), "{} cannot become {ty}", op.types[0]);
     let dimensions = Vec::from_iter(ty.rank() - op.types[0].rank()..ty.rank());
-    Ok(l.build.broadcast(value, &ty.shape, &dimensions))
+    Ok(lowering.build.broadcast(value, &ty.shape, &dimensions))
 }
 
-pub fn broadcast_in_dim(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn broadcast_in_dim(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     let (value, from, to) = (op.first()?.0, &op.types[0], op.result()?);
     let dimensions = op.attributes().dimensions(&["dims", "broadcast_dimensions"], to.rank())?;
     let fits = |(&extent, &along): (&usize, &usize)| extent == 1 || extent == to.shape[along];
     let fit = dimensions.len() == from.rank() && from.shape.iter().zip(&dimensions).all(fits);
     ensure!(fit, "{from} cannot become {to} along {dimensions:?}");
-    Ok(l.build.broadcast(value, &to.shape, &dimensions))
+    Ok(lowering.build.broadcast(value, &to.shape, &dimensions))
 }
 
-pub fn slice(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn slice(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     let ([value], ty) = (op.operands()?, &op.types[0]);
     let each = |name, least| op.attributes().each(&[name], ty.rank(), least, None);
     let (starts, limits, steps) =
@@ -72,7 +77,7 @@ pub fn slice(l: &mut Lowering, op: &Arguments) -> Result<Id> {
         Ok(((limit - start) as usize).div_ceil(steps[d] as usize))
     };
     let shape = (0..ty.rank()).map(extent).collect::<Result<Vec<_>>>()?;
-    Ok(l.build.slice(value, &shape, |d| (starts[d], steps[d])))
+    Ok(lowering.build.slice(value, &shape, |d| (starts[d], steps[d])))
 }
 
 pub fn reversed(build: &mut Builder, value: Id, dimensions: &[usize]) -> Id {
@@ -82,10 +87,10 @@ pub fn reversed(build: &mut Builder, value: Id, dimensions: &[usize]) -> Id {
     })
 }
 
-pub fn reverse(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn reverse(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     let [value] = op.operands()?;
     let dimensions = op.attributes().dimensions(&["dims", "dimensions"], op.types[0].rank())?;
-    Ok(reversed(&mut l.build, value, &dimensions))
+    Ok(reversed(&mut lowering.build, value, &dimensions))
 }
 
 /// The padding of one dimension. An edge that is negative cuts elements off.
@@ -119,18 +124,18 @@ pub fn padded(build: &mut Builder, value: Id, fill: Id, paddings: &[Padding]) ->
     Ok(build.slice(grown, &extents(|p| p), |d| ((-paddings[d].low).max(0), 1)))
 }
 
-pub fn pad(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn pad(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     let ([value, fill], ty) = (op.operands()?, &op.types[0]);
-    l.expect("the padding values", &[fill], &[Type::new(ty.element, [])])?;
+    lowering.expect("the padding values", &[fill], &[Type::new(ty.element, [])])?;
     let each = |names: [&str; 2], least| op.attributes().each(&names, ty.rank(), least, None);
     let low = each(["low", "edge_padding_low"], i64::MIN)?;
     let high = each(["high", "edge_padding_high"], i64::MIN)?;
     let interior = each(["interior", "interior_padding"], 0)?;
     let padding = |d: usize| Padding { low: low[d], high: high[d], interior: interior[d] };
-    padded(&mut l.build, value, fill, &Vec::from_iter((0..ty.rank()).map(padding)))
+    padded(&mut lowering.build, value, fill, &Vec::from_iter((0..ty.rank()).map(padding)))
 }
 
-pub fn concatenate(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn concatenate(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     let ty = op.result()?;
     let along = op.attributes().dimension(&["dim", "dimension"], ty.rank())?;
     let fits = |part: &Type| {
@@ -140,11 +145,11 @@ pub fn concatenate(l: &mut Lowering, op: &Arguments) -> Result<Id> {
     let fit = op.types.iter().all(fits)
         && op.types.iter().map(|part| part.shape[along]).sum::<usize>() == ty.shape[along];
     ensure!(fit, "{} do not join to {ty}", listed(&op.types));
-    Ok(l.build.concatenate(&op.ids, along, ty.clone()))
+    Ok(lowering.build.concatenate(&op.ids, along, ty.clone()))
 }
 
-pub fn dimension_size(l: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn dimension_size(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     let ([_], ty) = (op.operands()?, &op.types[0]);
     let extent = ty.shape[op.attributes().dimension(&["dim", "dimension"], ty.rank())?];
-    Ok(l.build.constant(Tensor::scalar(Element::I32, Number::Integer(extent as i128))))
+    Ok(lowering.build.constant(Tensor::scalar(Element::I32, Number::Integer(extent as i128))))
 }

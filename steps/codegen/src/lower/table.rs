@@ -1,31 +1,23 @@
 //! Every supported operation, and how it is lowered. docs/c.md lists the same ones.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use super::arguments::Arguments;
 use super::elementwise::Accepts::{self, Any, Bits, Floats, Integers, Numbers, Signed};
-use super::{Arguments, Lowering};
-use super::{checks, contraction, control, elementwise, indexing, reduction, shape};
+use super::lowering::Lowering;
+use super::{checks, contraction, control, convolution, elementwise, indexing, reduction, shape};
 use crate::program::Id;
 use Rule::{Many, Map, One};
 
+/// How an operation is lowered.
 #[derive(Clone, Copy)]
-pub enum Rule {
+enum Rule {
     /// A function of the runtime, its number of operands, and their types.
     Map(&'static str, usize, Accepts),
+    /// A function for an operation with one result.
     One(for<'a> fn(&mut Lowering<'a>, &Arguments<'a>) -> Result<Id>),
+    /// A function for an operation with any number of results.
     Many(for<'a> fn(&mut Lowering<'a>, &Arguments<'a>) -> Result<Vec<Id>>),
-}
-
-impl Rule {
-    pub fn apply<'a>(self, lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
-        match self {
-            Map(name, count, accepts) => {
-                Ok(vec![elementwise::map(lowering, op, name, count, accepts)?])
-            }
-            One(lower) => Ok(vec![lower(lowering, op)?]),
-            Many(lower) => lower(lowering, op),
-        }
-    }
 }
 
 /// Names that start with `@` are targets of `stablehlo.custom_call`.
@@ -121,7 +113,7 @@ const OPS: &[(&str, Rule)] = &[
     ("@mhlo.topk", Many(indexing::top_k)),
     ("stablehlo.dot", One(contraction::dot)),
     ("stablehlo.dot_general", One(contraction::dot_general)),
-    ("stablehlo.convolution", One(contraction::convolution)),
+    ("stablehlo.convolution", One(convolution::convolution)),
     ("stablehlo.reduce", Many(reduction::reduce)),
     ("stablehlo.reduce_window", Many(reduction::reduce_window)),
     ("stablehlo.select_and_scatter", One(reduction::select_and_scatter)),
@@ -146,7 +138,20 @@ const OPS: &[(&str, Rule)] = &[
     ("check.expect_almost_eq_const", Many(checks::almost_equal)),
 ];
 
-pub fn rule(name: &str) -> Option<(&'static str, Rule)> {
+/// Lowers `op` by the rule for its name, and gives its results.
+pub fn apply_rule<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+    let (name, rule) = rule(&op.operation.name).context("it is not supported here")?;
+    lowering.build.origin = name;
+    match rule {
+        Map(name, count, accepts) => {
+            Ok(vec![elementwise::map(lowering, op, name, count, accepts)?])
+        }
+        One(lower) => Ok(vec![lower(lowering, op)?]),
+        Many(lower) => lower(lowering, op),
+    }
+}
+
+fn rule(name: &str) -> Option<(&'static str, Rule)> {
     OPS.iter().copied().find(|(known, _)| *known == name)
 }
 

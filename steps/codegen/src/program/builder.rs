@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 
 use mlkiln_stablehlo::{Element, Number, Tensor, Type, Walk, strides};
 
-use super::{Axis, Block, Id, Op, Program, Scalar, Value, View, fold};
+use super::fold;
+use super::value::{Block, Id, Op, Program, Scalar, Value};
+use super::view::{Axis, View};
 
 /// The most elements that folding may add to a constant.
 const FOLDED_GROWTH: usize = 1 << 22;

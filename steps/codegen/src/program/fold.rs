@@ -2,7 +2,7 @@
 
 use mlkiln_stablehlo::{Element, Number, Tensor, Type};
 
-use super::Scalar;
+use super::value::Scalar;
 
 /// Applies `scalar` to tensors that have `ty`'s shape or a single element.
 pub fn map(scalar: Scalar, operands: &[&Tensor], ty: Type) -> Option<Tensor> {

@@ -1,0 +1,163 @@
+//! The values and operations that a program is made of.
+
+use mlkiln_stablehlo::{Tensor, Type};
+
+use super::view::View;
+
+/// A value's place in its [`Program`]. A value refers only to earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Id(pub usize);
+
+/// A body of code. The outermost is block 0.
+#[derive(Clone, Debug, Default)]
+pub struct Block {
+    pub number: usize,
+    pub arguments: Vec<Id>,
+    pub results: Vec<Id>,
+}
+
+/// The verified entry function.
+#[derive(Debug, Default)]
+pub struct Program {
+    pub values: Vec<Value>,
+    /// Its results are copies.
+    pub main: Block,
+    /// What each [`Op::Check`] is called, and where it stands.
+    pub checks: Vec<String>,
+}
+
+impl std::ops::Index<Id> for Program {
+    type Output = Value;
+
+    fn index(&self, id: Id) -> &Value {
+        &self.values[id.0]
+    }
+}
+
+#[derive(Debug)]
+pub struct Value {
+    pub ty: Type,
+    pub op: Op,
+    pub operands: Vec<Id>,
+    /// The [`Op::Result`]s of an operation that may have several. It then has no value itself.
+    pub results: Vec<Id>,
+    pub block: usize,
+    /// Whether that block computes single elements for an operation such as a reduction.
+    pub scalar: bool,
+    /// The StableHLO operation that it came from.
+    pub origin: &'static str,
+}
+
+#[derive(Debug)]
+pub enum Op {
+    /// An argument of a block.
+    Argument,
+    /// One result of the operation before it.
+    Result(Id),
+    Constant(Tensor),
+    /// The index along a dimension.
+    Iota(usize),
+    /// A function of the operands' elements at the same index.
+    Map(Scalar),
+    View(View),
+    Reshape,
+    /// Operand 0 set into copies of the scalar operand 1, as `(start, step)` in each dimension.
+    Pad(Vec<(usize, usize)>),
+    Concatenate(usize),
+    /// A part of operand 0 that starts at the other operands.
+    DynamicSlice,
+    /// Operand 0 with operand 1 written over it, starting at the other operands.
+    DynamicUpdate,
+    /// Windows of operand 0 at the indices in operand 1.
+    Gather(Indexing),
+    /// Inputs, then indices, then updates.
+    Scatter(Indexing, Block),
+    /// Inputs, then initial values. The dimensions that the results lack are the last ones.
+    Reduce(Block),
+    /// Sorts along the last dimension. One more result is room for two lists of indices.
+    Sort(Block),
+    /// An input, a source and an initial value, with the selecting and the combining block.
+    SelectAndScatter(Vec<Window>, Block, Block),
+    /// A tiled matrix product of `f32`s, with operand 1 in panels.
+    Product(Product),
+    /// Its operand in a buffer of its own. With `true`, it may take over the operand's.
+    Copy(bool),
+    /// The condition and the body. Its operands are copies, which become its state.
+    While(Block, Block),
+    /// The branches. The last is taken for an index that is out of range.
+    Case(Vec<Block>),
+    /// Ends the run with this check's number unless its operand is true.
+    Check(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scalar {
+    /// The function `mk_NAME_TYPE` of the runtime, for the type of the first operand.
+    Call(&'static str),
+    Select,
+    Convert,
+    /// Between types of the same width.
+    Bitcast,
+}
+
+/// How an index into a gather's result, or a scatter's update, leads to one into the operand.
+#[derive(Debug)]
+pub struct Indexing {
+    /// The dimensions that select an index vector. The vector is the indices' last dimension.
+    pub batch: Vec<usize>,
+    /// One for each dimension of the operand.
+    pub dimensions: Vec<Indexed>,
+}
+
+#[derive(Debug)]
+pub struct Indexed {
+    /// The component of the index vector that it starts at.
+    pub start: Option<usize>,
+    /// The dimension whose index is added to that.
+    pub offset: Option<usize>,
+    /// The window's extent.
+    pub size: usize,
+}
+
+/// A window along one dimension.
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    pub size: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    /// The dilation of the tensor that it slides over.
+    pub spread: usize,
+    pub low: i64,
+    pub high: i64,
+}
+
+/// `result[g, row, n] = sum over tap and d of left[g * group_step + row + tap + d] * right[g, tap, d, n]`,
+/// where rows and taps are offsets. That covers convolutions without copying their patches.
+#[derive(Debug)]
+pub struct Product {
+    pub groups: usize,
+    pub group_step: usize,
+    /// The extent and the step of each dimension of rows.
+    pub rows: Vec<(usize, i64)>,
+    pub taps: Vec<i64>,
+    pub depth: usize,
+}
+
+impl Op {
+    /// Whether one element can be computed without the others.
+    pub fn is_elemental(&self) -> bool {
+        use Op::*;
+        matches!(self, Iota(_) | Map(_) | View(_) | Reshape | Pad(_) | DynamicSlice | Gather(_))
+    }
+
+    pub fn blocks(&self) -> Vec<&Block> {
+        match self {
+            Self::Scatter(_, body) | Self::Reduce(body) | Self::Sort(body) => vec![body],
+            Self::SelectAndScatter(_, first, second) | Self::While(first, second) => {
+                vec![first, second]
+            }
+            Self::Case(branches) => branches.iter().collect(),
+            _ => Vec::new(),
+        }
+    }
+}
