@@ -70,7 +70,9 @@ impl Summary {
     /// Reads a whole file. An error is a clause about it, such as "it is cut short".
     pub fn read(file: &[u8]) -> Result<Self> {
         check_start(file, file.len() as u64)?;
-        let (mut summary, mut has_graph, mut has_opset) = (Self::default(), false, false);
+        let mut summary = Self::default();
+        let mut has_graph = false;
+        let mut has_opset = false;
         let mut model = Message::new(file);
         while let Some(field) = model.next()? {
             match field {
@@ -95,7 +97,9 @@ impl Summary {
 
     /// Gives the graph's inputs and outputs.
     fn graph(&mut self, mut graph: Message<'_>) -> Result<(Vec<Value>, Vec<Value>)> {
-        let (mut inputs, mut outputs, mut initialized) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let mut inputs = Vec::new();
+        let mut outputs = Vec::new();
+        let mut initialized = BTreeSet::new();
         while let Some(field) = graph.next()? {
             match field {
                 (1, Bytes(node)) => self.node(node)?,
@@ -113,6 +117,7 @@ impl Summary {
         Ok((inputs, outputs))
     }
 
+    /// Visits the tensors and graphs in a node's attributes.
     fn node(&mut self, node: Message<'_>) -> Result<()> {
         self.each(node, 5, |summary, mut attribute| {
             while let Some(field) = attribute.next()? {
@@ -132,9 +137,14 @@ impl Summary {
         self.each(sparse, 2, Self::tensor)
     }
 
+    /// Checks a tensor's length, and notes its data file if it has one.
     fn tensor(&mut self, mut tensor: Message<'_>) -> Result<()> {
-        let (mut name, mut shape, mut element) = (String::new(), Vec::new(), 0);
-        let (mut raw, mut place, mut external) = (None, BTreeMap::new(), false);
+        let mut name = String::new();
+        let mut shape = Vec::new();
+        let mut element = 0;
+        let mut raw = None;
+        let mut place = BTreeMap::new();
+        let mut external = false;
         while let Some(field) = tensor.next()? {
             match field {
                 (1, Number(length)) => shape.push(length),
@@ -166,6 +176,7 @@ impl Summary {
         Ok(())
     }
 
+    /// Calls `visit` for each field of `message` that has this `number`.
     fn each(
         &mut self,
         mut message: Message<'_>,
@@ -271,7 +282,8 @@ mod tests {
         let pair = |key: &str, value: &str| {
             field(13, &[&field(1, &[key.as_bytes()]), &field(2, &[value.as_bytes()])])
         };
-        let (name, place) = (field(8, &[b"w"]), [pair("location", location), pair("offset", "8")]);
+        let name = field(8, &[b"w"]);
+        let place = [pair("location", location), pair("offset", "8")];
         let weight = field(5, &[&[8, 2, 8, 3, 16, 1], &name, &place.concat(), &[14 << 3, 1]]);
         let shape = field(2, &[&field(1, &[&field(2, &[b"n"])]), &field(1, &[&[8, 3]])]);
         let input = field(11, &[&field(1, &[b"x"]), &field(2, &[&field(1, &[&[8, 1], &shape])])]);
@@ -307,12 +319,13 @@ mod tests {
     #[test]
     fn random_damage_is_refused_or_read_but_never_panics() {
         let cases = std::env::var("MLKILN_FUZZ_CASES").map_or(5000, |cases| cases.parse().unwrap());
-        let (mut random, sample) = (fastrand::Rng::with_seed(8), model("w.bin"));
+        let mut random = fastrand::Rng::with_seed(8);
+        let sample = model("w.bin");
         let damaged = |_: &usize| {
             let mut file = sample.clone();
             for _ in 0..random.u8(1..4) {
-                let (at, from) =
-                    (random.usize(..file.len() - 10), random.usize(..sample.len() - 10));
+                let at = random.usize(..file.len() - 10);
+                let from = random.usize(..sample.len() - 10);
                 match random.u8(..5) {
                     0 => file[at..at + 9].fill(0xff),
                     1 => file[at..at + 10].copy_from_slice(&sample[from..from + 10]),

@@ -71,7 +71,8 @@ impl<'a> Message<'a> {
     }
 
     fn take(&mut self, length: u64) -> Result<Self> {
-        let (at, end) = (self.at, (self.at as u64).saturating_add(length));
+        let at = self.at;
+        let end = (self.at as u64).saturating_add(length);
         if end > self.end as u64 {
             let size = self.file.len();
             ensure!(self.depth > 0, "it is cut short: it has {size} bytes of at least {end}");

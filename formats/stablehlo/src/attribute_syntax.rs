@@ -42,7 +42,8 @@ impl Cursor<'_> {
     }
 
     fn typed_attribute(&mut self) -> Parsed<Attribute> {
-        let (hex, value) = (self.sees("0x"), self.attribute()?);
+        let hex = self.sees("0x");
+        let value = self.attribute()?;
         if !self.eat(":") {
             return Ok(value);
         }
@@ -72,7 +73,8 @@ impl Cursor<'_> {
     }
 
     pub(crate) fn plain_number(&mut self) -> Parsed<Attribute> {
-        let (start, text) = (self.here(), self.number());
+        let start = self.here();
+        let text = self.number();
         let integer = match text.strip_prefix("0x") {
             Some(digits) => i128::from_str_radix(digits, 16),
             None => text.parse(),

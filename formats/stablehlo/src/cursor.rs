@@ -8,6 +8,7 @@ use crate::limits::MAX_NESTING;
 
 pub(crate) type Parsed<T> = Result<T, Diagnostic>;
 
+/// A place in the text, with the faults that have been found before it.
 pub(crate) struct Cursor<'a> {
     text: &'a str,
     pub(crate) offset: usize,
@@ -27,7 +28,8 @@ impl<'a> Cursor<'a> {
     /// A cursor that reads only `range`, and knows its positions in the whole text.
     pub(crate) fn part(&self, range: std::ops::Range<usize>) -> Self {
         self.position(range.start);
-        let (text, counted) = (&self.text[..range.end], self.counted.clone());
+        let text = &self.text[..range.end];
+        let counted = self.counted.clone();
         Self { text, offset: range.start, depth: self.depth, counted, noted: Default::default() }
     }
 
@@ -56,11 +58,13 @@ impl<'a> Cursor<'a> {
         self.rest().as_bytes().first() == Some(&byte)
     }
 
+    /// Whether `text` comes next.
     pub(crate) fn sees(&mut self, text: &str) -> bool {
         self.here();
         self.rest().starts_with(text)
     }
 
+    /// Reads `text` if it comes next.
     pub(crate) fn eat(&mut self, text: &str) -> bool {
         let seen = self.sees(text);
         if seen {
@@ -130,7 +134,8 @@ impl<'a> Cursor<'a> {
 
     /// Skips a bracket with all that it holds, or else one string or character.
     pub(crate) fn balanced(&mut self) -> Parsed<&'a str> {
-        let (start, mut open) = (self.here(), 0usize);
+        let start = self.here();
+        let mut open = 0usize;
         loop {
             match self.peek() {
                 None => return Err(self.fault(start, "the file ends before this is closed")),
@@ -226,6 +231,7 @@ impl<'a> Cursor<'a> {
         Diagnostic::new(self.position(offset), message)
     }
 
+    /// Records a fault after which reading goes on.
     pub(crate) fn note(&mut self, offset: usize, message: impl Display) {
         let fault = self.fault(offset, message);
         self.noted.push(fault);

@@ -7,7 +7,7 @@ use std::fmt;
 pub struct Position {
     /// The line.
     pub line: usize,
-    /// The byte in that line.
+    /// The byte in the line.
     pub column: usize,
 }
 

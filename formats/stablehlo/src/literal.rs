@@ -23,7 +23,8 @@ impl Cursor<'_> {
         }
         self.expect(">")?;
         self.offset = end;
-        let (found, splat) = (data.len(), data.len() == ty.element.bytes());
+        let found = data.len();
+        let splat = data.len() == ty.element.bytes();
         let held = if splat { Type::new(ty.element, []) } else { ty.clone() };
         let tensor = Tensor::new(held, data).ok_or_else(|| {
             self.fault(start, format_args!("`{ty}` takes {} bytes, but has {found}", ty.bytes()))
@@ -56,7 +57,8 @@ impl Cursor<'_> {
     /// Reads a string of the form `"0x0A1B"`.
     pub(crate) fn hex(&mut self) -> Parsed<Vec<u8>> {
         const WRONG: u8 = 0xff;
-        let (start, text) = (self.here(), self.string()?);
+        let start = self.here();
+        let text = self.string()?;
         let values: [u8; 256] = std::array::from_fn(|byte| {
             (byte as u8 as char).to_digit(16).map_or(WRONG, |d| d as u8)
         });

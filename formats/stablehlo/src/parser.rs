@@ -95,7 +95,8 @@ impl Parser<'_> {
     fn operation(&mut self) -> Parsed<Option<Operation>> {
         let cursor = &mut self.cursor;
         let names = if cursor.sees("%") { cursor.list("=", result_name)? } else { Vec::new() };
-        let (start, generic) = (cursor.here(), cursor.sees("\""));
+        let start = cursor.here();
+        let generic = cursor.sees("\"");
         self.operations += 1;
         if self.operations > MAX_OPERATIONS {
             return Err(cursor.fault(start, format_args!("more than {MAX_OPERATIONS} operations")));
@@ -286,7 +287,8 @@ impl Parser<'_> {
     }
 
     fn reduce(&mut self, operation: &mut Operation) -> Parsed<()> {
-        let (cursor, mut initial) = (&mut self.cursor, Vec::new());
+        let cursor = &mut self.cursor;
+        let mut initial = Vec::new();
         while cursor.eat("(") {
             operation.operands.push(operand(cursor)?);
             cursor.expect("init")?;
@@ -303,7 +305,8 @@ impl Parser<'_> {
             Some((name, result)) => applying(name, Type::new(result.element, []), operation),
             None => {
                 self.cursor.expect("reducer")?;
-                let (mut left, mut right) = (Vec::new(), Vec::new());
+                let mut left = Vec::new();
+                let mut right = Vec::new();
                 while self.cursor.sees("(") {
                     let mut pair = self.arguments()?.into_iter();
                     left.extend(pair.next());

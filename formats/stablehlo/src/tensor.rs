@@ -122,14 +122,16 @@ impl Tensor {
 
     /// The bits of the element at a flat index.
     pub fn bits(&self, index: usize) -> u64 {
-        let (width, mut bytes) = (self.ty.element.bytes(), [0; 8]);
+        let width = self.ty.element.bytes();
+        let mut bytes = [0; 8];
         bytes[..width].copy_from_slice(&self.data[index * width..][..width]);
         u64::from_le_bytes(bytes)
     }
 
     /// The element at a flat index.
     pub fn get(&self, index: usize) -> Number {
-        let (bits, unused) = (self.bits(index), 64 - 8 * self.ty.element.bytes());
+        let bits = self.bits(index);
+        let unused = 64 - 8 * self.ty.element.bytes();
         match self.ty.element {
             Element::F16 => Number::Float(f16::from_bits(bits as u16).into()),
             Element::BF16 => Number::Float(bf16::from_bits(bits as u16).into()),

@@ -93,7 +93,7 @@ impl fmt::Display for Element {
 /// A tensor's type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Type {
-    /// What it holds.
+    /// The type of its elements.
     pub element: Element,
     /// Its dimensions, the outermost first.
     pub shape: Vec<usize>,
@@ -115,7 +115,7 @@ impl Type {
         self.shape.iter().fold(1, |count, &extent| count.saturating_mul(extent))
     }
 
-    /// How many bytes they take.
+    /// How many bytes its elements take.
     pub fn bytes(&self) -> usize {
         self.count().saturating_mul(self.element.bytes())
     }
@@ -177,7 +177,8 @@ impl Cursor<'_> {
 
 fn tensor_type(inside: &str) -> Result<Type, String> {
     let shown = || format!("tensor<{}>", crate::cursor::shorten(inside));
-    let (mut rest, mut shape) = (inside.trim(), Vec::new());
+    let mut rest = inside.trim();
+    let mut shape = Vec::new();
     while let Some((extent, after)) = rest.split_once('x') {
         match extent.trim() {
             "?" | "*" => return Err(format!("dynamic shape `{}`: fix its dimensions", shown())),

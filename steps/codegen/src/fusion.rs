@@ -4,17 +4,19 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use crate::program::{Id, Op, Program, Value};
+use crate::program::{Op, Program, Value, ValueId};
 
 /// The longest fused chain. It bounds the depth of recursion and the size of a C function.
 const MAX_DEPTH: usize = 96;
 /// The most places that repeat a view's index arithmetic.
 const MAX_ACCESSES: usize = 16;
 
+/// Where the elements of a value are computed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Placement {
     /// Nothing depends on it.
     Dead,
+    /// Inside the loops of the values that read it.
     Fused,
     /// In a buffer. A stored reshape is its operand's buffer.
     Stored,
@@ -27,12 +29,15 @@ struct Access {
     path: u64,
     /// Whether an element may be read more than once.
     repeated: bool,
+    /// How many fused values lie between the reader and the value.
     depth: usize,
 }
 
+/// How the later values need a value.
 #[derive(Clone, Default)]
 struct Demand {
     accesses: Vec<Access>,
+    /// Whether one of them needs it in a buffer.
     buffer: bool,
 }
 
@@ -85,7 +90,8 @@ pub fn place(program: &Program, fuse_padding: bool) -> Vec<Placement> {
                         place,
                     )),
                 };
-                let (repeated, depth) = (access.repeated || repeats, access.depth + 1);
+                let repeated = access.repeated || repeats;
+                let depth = access.depth + 1;
                 demands[operand.0].add(Access { path, repeated, depth });
             }
         }
@@ -114,7 +120,7 @@ fn is_fused(value: &Value, demand: &Demand, fuse_padding: bool) -> bool {
 }
 
 /// Whether `value` may read an element of its operand more than once.
-fn repeats(program: &Program, value: &Value, place: usize, operand: Id) -> bool {
+fn repeats(program: &Program, value: &Value, place: usize, operand: ValueId) -> bool {
     let in_another_block = program[operand].block != value.block;
     in_another_block
         || match &value.op {

@@ -71,7 +71,9 @@ fn main() -> Result<ExitCode> {
     names.retain(|name| name.ends_with(".mlir") && wanted(name));
     names.sort();
     let queue = names.iter().step_by(arguments.every.get());
-    let (total, queue, failed) = (queue.len(), Mutex::new(queue), Mutex::new(0));
+    let total = queue.len();
+    let queue = Mutex::new(queue);
+    let failed = Mutex::new(0);
     ensure!(total > 0, "no .mlir file in {} is chosen", arguments.folder.display());
     let next = || queue.lock().ok()?.next();
     let work = || {

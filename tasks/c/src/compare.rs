@@ -16,7 +16,8 @@ pub fn compare(got: &Tensor, expected: &Tensor, tolerance: f64) -> Result<f64> {
             _ => f64::INFINITY,
         },
     };
-    let (mut wrong, mut worst) = (0, (0, 0.0));
+    let mut wrong = 0;
+    let mut worst = (0, 0.0);
     for (index, error) in (0..ty.count()).map(|index| (index, error(index))) {
         wrong += usize::from(error > tolerance);
         if error > worst.1 {
@@ -26,7 +27,8 @@ pub fn compare(got: &Tensor, expected: &Tensor, tolerance: f64) -> Result<f64> {
     if wrong == 0 {
         return Ok(worst.1);
     }
-    let (strides, index) = (mlkiln_stablehlo::strides(&ty.shape), worst.0);
+    let strides = mlkiln_stablehlo::strides(&ty.shape);
+    let index = worst.0;
     let place: Vec<_> =
         strides.iter().zip(&ty.shape).map(|(&stride, n)| index / stride as usize % n).collect();
     bail!(

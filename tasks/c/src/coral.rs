@@ -6,7 +6,9 @@ use anyhow::{Context, Result, ensure};
 use mlkiln_codegen::Interface;
 use serde::Serialize;
 
+/// The cross compiler, as Debian names it.
 pub const COMPILER: &str = "riscv64-unknown-elf-gcc";
+/// The flags that the chip's own build uses.
 pub const FLAGS: &[&str] = &[
     "-march=rv32imf_zve32x_zicsr_zifencei_zbb",
     "-mabi=ilp32",
@@ -17,8 +19,8 @@ pub const FLAGS: &[&str] = &[
     "-Werror",
 ];
 
-/// Sets the stack, turns the floating-point unit on, runs `main` and stops. The arena needs no
-/// zeros. `0x08000073` is the chip's `mpause`.
+/// Start-up code that sets the stack, turns the floating-point unit on, runs `main` and stops. The
+/// arena needs no zeros. `0x08000073` is the chip's `mpause`.
 pub const START: &str = "\
   .section .start, \"ax\"
   .global _start
@@ -32,6 +34,7 @@ _start:
   j 1b
 ";
 
+/// The path of the emulator that runs a program for Coral.
 pub fn emulator() -> Result<PathBuf> {
     let missing = "`qemu-riscv32` is not on PATH, but needed to run a model for Coral\n\
                    on Debian and Ubuntu, run `apt install qemu-user`";
@@ -42,7 +45,9 @@ pub fn emulator() -> Result<PathBuf> {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Memories {
     pub name: &'static str,
+    /// The bytes for code and constants.
     pub code: usize,
+    /// The bytes for data and the stack.
     pub data: usize,
     pub data_address: usize,
     /// The stack that the chip's own start-up code reserves.
@@ -73,18 +78,20 @@ pub struct Report {
     code: usize,
     /// Inputs, outputs and the arena.
     data: usize,
-    /// An upper bound.
+    /// An upper bound of the bytes on the stack.
     stack: usize,
 }
 
 impl Memories {
+    /// The variant that the key `memory` names.
     pub fn named(name: Option<&str>) -> Self {
         if name == Some(LARGE.name) { LARGE } else { DEFAULT }
     }
 
-    /// Sizes are checked after linking, for a better message than the linker's.
+    /// The linker script. It sets no sizes: [`measure`](Self::measure) gives a better message.
     pub fn linker_script(self) -> String {
-        let (start, end) = (self.data_address, self.data_address + self.data);
+        let start = self.data_address;
+        let end = self.data_address + self.data;
         format!(
             "ENTRY(_start)
 SECTIONS {{
@@ -100,7 +107,8 @@ SECTIONS {{
     /// Refuses what cannot fit whatever the compiler does.
     pub fn admit(self, interface: &Interface) -> Result<()> {
         let tensors: usize = interface.tensors().map(|(_, ty)| interface.bytes_of(ty)).sum();
-        let (arena, constants) = (interface.arena_bytes & !1, interface.constant_bytes);
+        let arena = interface.arena_bytes & !1;
+        let constants = interface.constant_bytes;
         self.fit(
             (constants, format!("the constants alone take {constants}")),
             (tensors + arena, format!("inputs and outputs take {tensors} and the arena {arena}")),
@@ -125,6 +133,7 @@ SECTIONS {{
         Ok(Report { version: 1, memories: self, code, data, stack })
     }
 
+    /// Fails unless the code and the data fit. Each is its bytes, and the words that say so.
     fn fit(self, code: (usize, String), data: (usize, String)) -> Result<()> {
         let over = [(code, self.code, "code"), (data, self.data, "data")].map(
             |((used, what), size, name)| {
@@ -179,7 +188,9 @@ fn section_sizes(elf: &[u8]) -> Option<(usize, usize)> {
         )
     };
     elf.strip_prefix(b"\x7fELF\x01\x01")?;
-    let (table, entry_size, mut sizes) = (field(32, 4)?, field(46, 2)?, [0, 0]);
+    let table = field(32, 4)?;
+    let entry_size = field(46, 2)?;
+    let mut sizes = [0, 0];
     for section in (0..field(48, 2)?).map(|number| table + number * entry_size) {
         let flags = field(section + 8, 4)?;
         if flags & LOADED != 0 {

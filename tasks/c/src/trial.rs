@@ -27,7 +27,8 @@ impl Trial {
         flags: &[&str],
         folder: &Path,
     ) -> Result<Self> {
-        let (generated, profile) = (generate(text, options)?, options.profile);
+        let generated = generate(text, options)?;
+        let profile = options.profile;
         generated.files.iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes))?;
         fs::write(folder.join(HARNESS), generated.interface.harness())?;
         let sources =

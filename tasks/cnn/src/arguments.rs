@@ -36,7 +36,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// For `model_transform.py`, but for the files and the shapes.
+    /// The arguments of `model_transform.py`, without the files and the shapes.
     pub fn transform(settings: &Settings) -> Result<Self> {
         let mut arguments = Self::passed_through(settings, "transform_args")?;
         arguments.flags.push(("model_name", Some(model_name(settings)?)));
@@ -69,14 +69,14 @@ impl Arguments {
         Ok(arguments)
     }
 
-    /// For `run_calibration.py`, but for the files.
+    /// The arguments of `run_calibration.py`, without the files.
     pub fn calibration(settings: &Settings) -> Result<Self> {
         let mut arguments = Self::passed_through(settings, "calibration_args")?;
         arguments.copy(settings, &["input_num", "tune_num", "cali_method"])?;
         Ok(arguments)
     }
 
-    /// For `model_deploy.py`, but for the files.
+    /// The arguments of `model_deploy.py`, without the files.
     pub fn deploy(settings: &Settings) -> Result<Self> {
         let mut arguments = Self::passed_through(settings, "deploy_args")?;
         arguments
@@ -110,7 +110,7 @@ impl Arguments {
         Ok(arguments)
     }
 
-    /// Keys `node` on each of them.
+    /// Keys `node` on each argument by its name, so that an explanation can say which one changed.
     pub fn declare(&self, node: Node) -> Node {
         let node = self.flags.iter().fold(node, |node, (name, value)| {
             node.setting(*name, value.as_deref().unwrap_or("true"))
@@ -154,6 +154,7 @@ impl Arguments {
         Ok(())
     }
 
+    /// The words of the list `key`, which go to a script as they are.
     fn passed_through(settings: &Settings, key: &str) -> Result<Self> {
         let mut passed = Vec::new();
         for written in settings.texts(key) {
@@ -170,6 +171,7 @@ impl Arguments {
     }
 }
 
+/// Why `word` cannot stand in the list `key`, if it cannot.
 fn refusal(key: &str, word: &str) -> Option<String> {
     let name = word.split('=').next()?;
     let name = name.strip_prefix("--").or_else(|| name.strip_prefix('-')?.get(..1))?;
@@ -183,6 +185,7 @@ fn refusal(key: &str, word: &str) -> Option<String> {
     (is_key && !is_its_own).then(|| format!("set the key `{name}` instead"))
 }
 
+/// Refuses `text` unless a shell would take it as one word that means itself.
 fn check_plain(settings: &Settings, key: &str, text: &str) -> Result<(), Problem> {
     let Some(odd) = text.chars().find(|&c| !c.is_alphanumeric() && !"_-+=.,:/@".contains(c)) else {
         return Ok(());

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use mlkiln_plan::Settings;
 
-/// One row of the table.
+/// A chip, with the number formats and the cores that it has.
 #[derive(Debug)]
 pub struct Chip {
     pub name: &'static str,
@@ -41,7 +41,8 @@ const CHIPS: &[Chip] = &[
 ];
 
 pub const CHIP_NAMES: [&str; CHIPS.len()] = {
-    let (mut names, mut index) = ([""; CHIPS.len()], 0);
+    let mut names = [""; CHIPS.len()];
+    let mut index = 0;
     while index < CHIPS.len() {
         names[index] = CHIPS[index].name;
         index += 1;

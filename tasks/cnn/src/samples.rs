@@ -34,7 +34,7 @@ enum Files {
 }
 
 impl Samples {
-    /// Those of the folder that `key` names, which may be another target's output.
+    /// The samples in the folder that `key` names, which may be another target's output.
     pub fn find(planner: &Planner, settings: &Settings, key: &str) -> Result<Self> {
         let written = settings.text(key).unwrap_or_default().to_owned();
         if !planner.file().producers_of(&written).is_empty() {
@@ -58,6 +58,7 @@ impl Samples {
         Ok(Self { written, files: Files::Known(files) })
     }
 
+    /// Keys `node` on the samples.
     pub fn declare(&self, node: Node) -> Node {
         match &self.files {
             Files::Known(files) => files
@@ -67,7 +68,7 @@ impl Samples {
         }
     }
 
-    /// Puts them into [`FOLDER`], in their order, under names that the calibrator can take.
+    /// Puts the samples into [`FOLDER`], in order, under names that the calibrator can take.
     pub fn stage(&self, done: &Finished, job: &mut Job<'_>) -> Result<()> {
         let files: Vec<_> = match &self.files {
             Files::Known(files) => files
@@ -99,6 +100,7 @@ fn kind_of(name: &str) -> Option<&'static str> {
     KINDS.iter().find(|(_, extensions)| extensions.contains(&&*extension)).map(|kind| kind.0)
 }
 
+/// Refuses a folder without samples, with an empty one, or with samples of two kinds.
 fn check<'a>(written: &str, files: impl Iterator<Item = (&'a TreePath, u64)>) -> Result<()> {
     let mut first = None;
     for (path, size) in files {

@@ -6,11 +6,11 @@ use super::index::{Affine, Index};
 use super::kernel::Kernel;
 use crate::dialect::literal;
 use crate::fusion::Placement;
-use crate::program::{Axis, Block, Id, Indexing, Op};
+use crate::program::{Axis, Block, Indexing, Op, ValueId};
 
 impl Kernel<'_> {
     /// A name or a literal for the element of `id` at `index`.
-    pub fn element(&mut self, id: Id, index: &Index) -> String {
+    pub fn element(&mut self, id: ValueId, index: &Index) -> String {
         let value = &self.program[id];
         let key = (id, if value.ty.count() == 1 { Index::ONLY } else { index.clone() });
         if let Some(known) = self.known.iter().rev().find_map(|scope| scope.get(&key)) {
@@ -25,11 +25,13 @@ impl Kernel<'_> {
         name
     }
 
-    /// The same, from the value's operands even if it has a buffer.
-    pub fn compute(&mut self, id: Id, index: &Index) -> String {
+    /// Computes the element of `id` at `index` from its operands, even if `id` has a buffer.
+    pub fn compute(&mut self, id: ValueId, index: &Index) -> String {
         let program = self.program;
-        let (value, shape) = (&program[id], &program[id].ty.shape);
-        let (operands, element) = (&value.operands, value.ty.element);
+        let value = &program[id];
+        let shape = &program[id].ty.shape;
+        let operands = &value.operands;
+        let element = value.ty.element;
         if !matches!(value.op, Op::View(_) | Op::Reshape | Op::Copy(_)) {
             self.origins.insert(value.origin);
         }
@@ -40,7 +42,7 @@ impl Kernel<'_> {
                 self.define(element, &self.profile.apply(*scalar, from, element, &names))
             }
             Op::Iota(along) => {
-                let place = self.each(index, shape)[*along].to_string();
+                let place = self.per_dimension(index, shape)[*along].to_string();
                 let place = self.define(Element::I32, &place);
                 self.define(element, &self.profile.convert(&place, Element::I32, element))
             }
@@ -50,7 +52,7 @@ impl Kernel<'_> {
                 self.element(operands[0], &Index::ONLY)
             }
             Op::View(view) => {
-                let at = self.each(index, shape);
+                let at = self.per_dimension(index, shape);
                 let along = |Axis { start, steps }: &Axis| {
                     steps
                         .iter()
@@ -60,7 +62,7 @@ impl Kernel<'_> {
             }
             Op::Pad(places) => self.padded(id, places, index),
             Op::DynamicSlice => {
-                let at = self.each(index, shape);
+                let at = self.per_dimension(index, shape);
                 let at = self.window_at(operands[0], shape, &operands[1..], &at);
                 self.element(operands[0], &at)
             }
@@ -69,10 +71,11 @@ impl Kernel<'_> {
         }
     }
 
-    fn padded(&mut self, id: Id, places: &[(usize, usize)], index: &Index) -> String {
+    fn padded(&mut self, id: ValueId, places: &[(usize, usize)], index: &Index) -> String {
         let program = self.program;
-        let (ty, inner) = (&program[id].ty, program[id].operands[0]);
-        let at = self.each(index, &ty.shape);
+        let ty = &program[id].ty;
+        let inner = program[id].operands[0];
+        let at = self.per_dimension(index, &ty.shape);
         let at: Vec<_> =
             at.iter().zip(places).map(|(at, place)| at.shifted(-(place.0 as i64))).collect();
         let mut conditions = Vec::new();
@@ -94,17 +97,18 @@ impl Kernel<'_> {
     }
 
     /// An integer element of `id`, brought into `0..=most`.
-    pub fn clamped(&mut self, id: Id, index: &Index, most: usize) -> Affine {
-        let (element, value) = (self.program[id].ty.element, self.element(id, index));
+    pub fn clamped(&mut self, id: ValueId, index: &Index, most: usize) -> Affine {
+        let element = self.program[id].ty.element;
+        let value = self.element(id, index);
         self.define_index(&format!("mk_clamp_{element}({value}, 0, {most})"), most + 1)
     }
 
     /// The index into `whole` for `at` in a window at `starts`, which is moved so that it fits.
     pub fn window_at(
         &mut self,
-        whole: Id,
+        whole: ValueId,
         window: &[usize],
-        starts: &[Id],
+        starts: &[ValueId],
         at: &[Affine],
     ) -> Index {
         let shape = &self.program[whole].ty.shape;
@@ -113,9 +117,11 @@ impl Kernel<'_> {
         Index::Each((0..shape.len()).map(along).collect())
     }
 
-    fn gathered(&mut self, id: Id, indexing: &Indexing, index: &Index) -> String {
-        let (program, operands) = (self.program, &self.program[id].operands);
-        let (at, mut from) = (self.each(index, &program[id].ty.shape), Vec::new());
+    fn gathered(&mut self, id: ValueId, indexing: &Indexing, index: &Index) -> String {
+        let program = self.program;
+        let operands = &self.program[id].operands;
+        let at = self.per_dimension(index, &program[id].ty.shape);
+        let mut from = Vec::new();
         for (indexed, extent) in indexing.dimensions.iter().zip(&program[operands[0]].ty.shape) {
             let start = indexed.start.map(|component| {
                 self.clamped(

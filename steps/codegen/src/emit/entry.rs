@@ -45,11 +45,13 @@ impl EntryPoint<'_> {
 
     /// The entry function around `body`, after the arrays that it needs.
     pub fn function(&self, body: &str) -> Result<String> {
-        let (mut before, mut unused) = (String::from("\n"), String::new());
+        let mut before = String::from("\n");
+        let mut unused = String::new();
         let read: std::collections::HashSet<_> = runtime::words(body).collect();
         if self.interface.profile == Profile::Coral {
             for (name, ty) in self.interface.tensors() {
-                let (element, count) = (self.c_type(ty), ty.count().max(1));
+                let element = self.c_type(ty);
+                let count = ty.count().max(1);
                 writeln!(before, "{element} {name}[{count}] __attribute__((section(\".data\")));")?;
             }
             if read.contains("arena") {
@@ -69,8 +71,9 @@ impl EntryPoint<'_> {
 
     /// The text of `NAME.h`.
     pub fn header(&self, arena: &Arena) -> Result<String> {
-        let (name, upper, coral) =
-            (self.name, self.name.to_uppercase(), self.interface.profile == Profile::Coral);
+        let name = self.name;
+        let upper = self.name.to_uppercase();
+        let coral = self.interface.profile == Profile::Coral;
         let mut text = self.banner();
         writeln!(text, "#ifndef MLKILN_{name}_H\n#define MLKILN_{name}_H\n")?;
         writeln!(

@@ -9,13 +9,13 @@ use super::memory::{BufferId, Memory};
 use crate::dialect::c_type;
 use crate::fusion::Placement;
 use crate::options::Profile;
-use crate::program::{Id, Program};
+use crate::program::{Program, ValueId};
 use crate::runtime::words;
 
 struct Line {
     depth: usize,
     text: String,
-    /// The variable that is all it gives. It is dropped if nothing reads that.
+    /// The variable that the line declares. The line is dropped if nothing reads the variable.
     defines: Option<String>,
 }
 
@@ -32,13 +32,14 @@ pub struct Function {
     pub origins: BTreeSet<&'static str>,
 }
 
+/// A C function that is being written.
 pub struct Kernel<'a> {
     pub program: &'a Program,
     pub placements: &'a [Placement],
     pub profile: Profile,
     pub memory: &'a mut Memory,
     /// The elements that have been computed, for each open brace.
-    pub known: Vec<HashMap<(Id, Index), String>>,
+    pub known: Vec<HashMap<(ValueId, Index), String>>,
     /// The StableHLO operations that it does.
     pub origins: BTreeSet<&'static str>,
     lines: Vec<Line>,
@@ -75,6 +76,7 @@ impl<'a> Kernel<'a> {
         self.lines.push(Line { depth: self.known.len(), text: text.into(), defines: None });
     }
 
+    /// A name that no variable of the function has yet.
     pub fn fresh(&mut self, prefix: &str) -> String {
         self.variables += 1;
         format!("{prefix}{}", self.variables - 1)
@@ -155,7 +157,9 @@ impl<'a> Kernel<'a> {
 
     /// Writes `body` for every element: in one loop if that needs no division, else in several.
     pub fn sweep(&mut self, shape: &[usize], body: &mut dyn FnMut(&mut Self, &Index)) {
-        let (lines, variables, count) = (self.lines.len(), self.variables, shape.iter().product());
+        let lines = self.lines.len();
+        let variables = self.variables;
+        let count = shape.iter().product();
         self.divided = false;
         self.loops(&[count], &mut |k, at| body(k, &Index::Flat(at[0].clone())));
         // A single element has no loop, so the names in its lines are still in use.
@@ -170,15 +174,15 @@ impl<'a> Kernel<'a> {
     pub fn divide(&mut self, index: &Affine, divisor: usize) -> (Affine, Affine) {
         index.divide(divisor as i64).unwrap_or_else(|| {
             self.divided = true;
-            let (operand, extent) =
-                (index.operand(), index.range().1.max(0) as usize / divisor + 1);
+            let operand = index.operand();
+            let extent = index.range().1.max(0) as usize / divisor + 1;
             let quotient = self.define_index(&format!("{operand} / {divisor}"), extent);
             (quotient, self.define_index(&format!("{operand} % {divisor}"), divisor))
         })
     }
 
     /// An index along each dimension of `shape`.
-    pub fn each(&mut self, index: &Index, shape: &[usize]) -> Vec<Affine> {
+    pub fn per_dimension(&mut self, index: &Index, shape: &[usize]) -> Vec<Affine> {
         let mut rest = match index {
             Index::Each(each) => return each.clone(),
             Index::Flat(flat) => flat.clone(),
@@ -205,25 +209,28 @@ impl<'a> Kernel<'a> {
     }
 
     /// The C for an element of a stored value.
-    pub fn place(&mut self, id: Id, index: &Index, written: bool) -> String {
+    pub fn place(&mut self, id: ValueId, index: &Index, written: bool) -> String {
         let buffer = self.memory.buffer_of(self.program, id);
         format!("{}[{}]", self.pointer(buffer, written), index.flat(&self.program[id].ty.shape))
     }
 
     /// Reads an element of a stored value, which may be one that this function writes.
-    pub fn load(&mut self, id: Id, index: &Index, written: bool) -> String {
-        let (element, place) = (self.program[id].ty.element, self.place(id, index, written));
+    pub fn load(&mut self, id: ValueId, index: &Index, written: bool) -> String {
+        let element = self.program[id].ty.element;
+        let place = self.place(id, index, written);
         self.define(element, &self.profile.load(element, place))
     }
 
-    pub fn store(&mut self, id: Id, index: &Index, value: &str) {
-        let (element, place) = (self.program[id].ty.element, self.place(id, index, true));
+    pub fn store(&mut self, id: ValueId, index: &Index, value: &str) {
+        let element = self.program[id].ty.element;
+        let place = self.place(id, index, true);
         self.line(format!("{place} = {};", self.profile.stored(element, value)));
     }
 
     /// The function, without unused variables and parameters, unless it writes nothing.
     pub fn finish(mut self) -> Option<Function> {
-        let (mut read, mut body) = (HashSet::new(), Vec::new());
+        let mut read = HashSet::new();
+        let mut body = Vec::new();
         for Line { depth, text, defines } in self.lines.iter().rev() {
             if defines.as_ref().is_none_or(|name| read.contains(&**name)) {
                 read.extend(words(text));

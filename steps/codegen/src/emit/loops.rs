@@ -5,12 +5,14 @@ use mlkiln_stablehlo::Element;
 use super::element::within;
 use super::index::{Affine, Index};
 use super::kernel::Kernel;
-use crate::program::{Block, Id, Indexing, Op, Product, Value, Window};
+use crate::program::{Block, Indexing, Op, Product, Value, ValueId, Window};
 
 impl Kernel<'_> {
-    pub fn write(&mut self, id: Id) {
+    /// Writes the loops that fill the buffers of `id`.
+    pub fn write(&mut self, id: ValueId) {
         let program = self.program;
-        let (value, operands) = (&program[id], &program[id].operands);
+        let value = &program[id];
+        let operands = &program[id].operands;
         if !matches!(value.op, Op::Copy(_)) {
             self.origins.insert(value.origin);
         }
@@ -55,14 +57,14 @@ impl Kernel<'_> {
         }
     }
 
-    pub fn copy(&mut self, to: Id, from: Id) {
+    pub fn copy(&mut self, to: ValueId, from: ValueId) {
         self.sweep(&self.program[to].ty.shape, &mut |kernel, index| {
             let element = kernel.element(from, index);
             kernel.store(to, index, &element);
         });
     }
 
-    fn fill(&mut self, to: Id, scalar: Id) {
+    fn fill(&mut self, to: ValueId, scalar: ValueId) {
         let element = self.element(scalar, &Index::ONLY);
         self.sweep(&self.program[to].ty.shape, &mut |kernel, index| {
             kernel.store(to, index, &element)
@@ -70,20 +72,26 @@ impl Kernel<'_> {
     }
 
     /// Writes each element of `part` where `place` says.
-    fn set_into(&mut self, to: Id, part: Id, place: &mut dyn FnMut(&mut Self, &[Affine]) -> Index) {
+    fn set_into(
+        &mut self,
+        to: ValueId,
+        part: ValueId,
+        place: &mut dyn FnMut(&mut Self, &[Affine]) -> Index,
+    ) {
         self.loops(&self.program[part].ty.shape, &mut |kernel, at| {
-            let (element, place) =
-                (kernel.element(part, &Index::Each(at.to_vec())), place(kernel, at));
+            let element = kernel.element(part, &Index::Each(at.to_vec()));
+            let place = place(kernel, at);
             kernel.store(to, &place, &element);
         });
     }
 
-    fn elements(&mut self, ids: &[Id], index: &Index) -> Vec<String> {
+    fn elements(&mut self, ids: &[ValueId], index: &Index) -> Vec<String> {
         ids.iter().map(|&id| self.element(id, index)).collect()
     }
 
     fn reduce(&mut self, value: &Value, body: &Block) {
-        let (program, results) = (self.program, &value.results);
+        let program = self.program;
+        let results = &value.results;
         let (inputs, initial) = value.operands.split_at(value.operands.len() - results.len());
         let (kept, reduced) = program[inputs[0]].ty.shape.split_at(program[results[0]].ty.rank());
         let types: Vec<_> = results.iter().map(|&id| program[id].ty.element).collect();
@@ -109,18 +117,21 @@ impl Kernel<'_> {
 
     /// Updates in row-major order. An element that falls outside is dropped.
     fn scatter(&mut self, value: &Value, indexing: &Indexing, body: &Block) {
-        let (program, results) = (self.program, &value.results);
-        let (indices, updates) =
-            (value.operands[results.len()], &value.operands[results.len() + 1..]);
+        let program = self.program;
+        let results = &value.results;
+        let indices = value.operands[results.len()];
+        let updates = &value.operands[results.len() + 1..];
         results.iter().zip(&value.operands).for_each(|(&to, &from)| self.copy(to, from));
         self.loops(&program[updates[0]].ty.shape, &mut |kernel, at| {
-            let (mut to, mut conditions) = (Vec::new(), Vec::new());
+            let mut to = Vec::new();
+            let mut conditions = Vec::new();
             for (indexed, &extent) in indexing.dimensions.iter().zip(&program[results[0]].ty.shape)
             {
                 let mut place = indexed.offset.map(|along| at[along].clone()).unwrap_or_default();
                 if let Some(component) = indexed.start {
                     let start = kernel.element(indices, &indexing.component(at, component));
-                    let (element, size) = (program[indices].ty.element, indexed.size);
+                    let element = program[indices].ty.element;
+                    let size = indexed.size;
                     let name = kernel.fresh("j");
                     let start = format!("mk_clamp_{element}({start}, -{size}, {extent})");
                     let offset = if place == Affine::default() {
@@ -146,8 +157,10 @@ impl Kernel<'_> {
 
     /// A merge sort of indices, which stays within bounds whatever the comparator does.
     fn sort(&mut self, value: &Value, before: &Block) {
-        let (inputs, shape) = (&value.operands, &self.program[value.operands[0]].ty.shape);
-        let (rows, n) = (&shape[..shape.len() - 1], shape[shape.len() - 1]);
+        let inputs = &value.operands;
+        let shape = &self.program[value.operands[0]].ty.shape;
+        let rows = &shape[..shape.len() - 1];
+        let n = shape[shape.len() - 1];
         if shape.contains(&0) {
             return;
         }
@@ -191,16 +204,21 @@ impl Kernel<'_> {
         });
     }
 
-    fn select_and_scatter(&mut self, id: Id, windows: &[Window], select: &Block, scatter: &Block) {
-        let (program, shape) = (self.program, &self.program[id].ty.shape);
+    fn select_and_scatter(
+        &mut self,
+        id: ValueId,
+        windows: &[Window],
+        select: &Block,
+        scatter: &Block,
+    ) {
+        let program = self.program;
+        let shape = &self.program[id].ty.shape;
         let [input, source, initial] = [0, 1, 2].map(|place| program[id].operands[place]);
         let sizes: Vec<_> = windows.iter().map(|window| window.size).collect();
         self.fill(id, initial);
         self.loops(&program[source].ty.shape, &mut |kernel, outer| {
-            let (best, chosen) = (
-                kernel.variable(program[input].ty.element, "0"),
-                kernel.variable(Element::I32, "-1"),
-            );
+            let best = kernel.variable(program[input].ty.element, "0");
+            let chosen = kernel.variable(Element::I32, "-1");
             kernel.loops(&sizes, &mut |kernel, inner| {
                 let place = |d: usize| {
                     inner[d].shifted(-windows[d].low).plus(&outer[d], windows[d].stride as i64)
@@ -231,8 +249,13 @@ impl Kernel<'_> {
         });
     }
 
-    fn product(&mut self, id: Id, Product { groups, group_step, rows, taps, depth }: &Product) {
-        let (program, operands) = (self.program, &self.program[id].operands);
+    fn product(
+        &mut self,
+        id: ValueId,
+        Product { groups, group_step, rows, taps, depth }: &Product,
+    ) {
+        let program = self.program;
+        let operands = &self.program[id].operands;
         let [left, right, result] =
             [(operands[0], false), (operands[1], false), (id, true)].map(|(id, written)| {
                 let buffer = self.memory.buffer_of(program, id);
@@ -246,8 +269,10 @@ impl Kernel<'_> {
         list("extents", rows.iter().map(|row| row.0 as i64).collect());
         list("steps", rows.iter().map(|row| row.1).collect());
         list("taps", taps.clone());
-        let (rank, tap_count, panels, width) =
-            (rows.len(), taps.len(), packed.shape[1], packed.shape[3]);
+        let rank = rows.len();
+        let tap_count = taps.len();
+        let panels = packed.shape[1];
+        let width = packed.shape[3];
         self.line("static const struct mk_shape shape = {");
         self.line(format!("  .rank = {rank}, .extents = extents, .steps = steps, .tap_count = {tap_count}, .taps = taps,"));
         self.line(format!("  .depth = {depth}, .panels = {panels}, .width = {width}}};"));

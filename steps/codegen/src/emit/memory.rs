@@ -8,11 +8,12 @@ use std::collections::{BTreeMap, HashMap};
 use mlkiln_stablehlo::{Element, Tensor};
 
 use crate::options::Profile;
-use crate::program::{Id, Op, Program};
+use crate::program::{Op, Program, ValueId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BufferId(usize);
 
+/// Where a buffer's bytes lie.
 pub enum Home {
     Arena,
     Input(usize),
@@ -28,10 +29,11 @@ pub struct Buffer {
     pub home: Home,
 }
 
+/// The buffers of a program.
 #[derive(Default)]
 pub struct Memory {
     buffers: Vec<Buffer>,
-    of_value: HashMap<Id, BufferId>,
+    of_value: HashMap<ValueId, BufferId>,
     /// Constants by the address of their bytes, which a function that is called twice shares.
     of_bytes: HashMap<usize, BufferId>,
 }
@@ -39,6 +41,7 @@ pub struct Memory {
 /// The first and the last step at which a buffer's content matters.
 pub type Lifetimes = BTreeMap<BufferId, (usize, usize)>;
 
+/// The layout of the working memory.
 #[derive(Default)]
 pub struct Arena {
     /// The length of the array for each storage type.
@@ -48,7 +51,7 @@ pub struct Arena {
 }
 
 impl Arena {
-    /// Lengths are rounded so that the struct has no padding.
+    /// The size of the arena's struct. Its arrays' lengths are rounded, so it has no padding.
     pub fn bytes(&self) -> usize {
         self.lengths.iter().map(|(element, length)| element.bytes() * length).sum::<usize>().max(1)
     }
@@ -64,11 +67,12 @@ impl std::ops::Index<BufferId> for Memory {
 
 impl Memory {
     /// The buffer of a stored value, made when it is first asked for.
-    pub fn buffer_of(&mut self, program: &Program, mut id: Id) -> BufferId {
+    pub fn buffer_of(&mut self, program: &Program, mut id: ValueId) -> BufferId {
         while let Op::Reshape = program[id].op {
             id = program[id].operands[0];
         }
-        let (next, ty) = (BufferId(self.buffers.len()), &program[id].ty);
+        let next = BufferId(self.buffers.len());
+        let ty = &program[id].ty;
         let (buffer, home) = match &program[id].op {
             Op::Constant(tensor) if ty.count() > 0 => {
                 let address = tensor.bytes().as_ptr().addr();
@@ -82,15 +86,16 @@ impl Memory {
         buffer
     }
 
-    pub fn settle(&mut self, buffer: BufferId, home: Home) {
+    pub fn set_home(&mut self, buffer: BufferId, home: Home) {
         self.buffers[buffer.0].home = home;
     }
 
-    /// Makes `buffer` that of a value that has none yet.
-    pub fn share(&mut self, id: Id, buffer: BufferId) {
+    /// Gives `buffer` to the value `id`, which has none yet.
+    pub fn share(&mut self, id: ValueId, buffer: BufferId) {
         self.of_value.insert(id, buffer);
     }
 
+    /// The buffer that `buffer` has been merged into, or else `buffer`.
     pub fn resolve(&self, mut buffer: BufferId) -> BufferId {
         while let Home::Same(other) = self[buffer].home {
             buffer = other;
@@ -116,7 +121,8 @@ impl Memory {
             let length = self[id].count.max(1).next_multiple_of(alignment / element.bytes());
             let others = placed.entry(element).or_default();
             others.retain(|(.., life)| by_size || life.1 >= first);
-            let (mut end, mut gaps) = (0, Vec::new());
+            let mut end = 0;
+            let mut gaps = Vec::new();
             for &(start, stop, _) in
                 others.iter().filter(|(.., life)| life.0 <= last && first <= life.1)
             {

@@ -16,7 +16,7 @@ use anyhow::{Result, ensure};
 
 use crate::interface::{Generated, Interface};
 use crate::options::{Options, Profile, Weights};
-use crate::program::{Id, Program};
+use crate::program::{Program, ValueId};
 use crate::runtime;
 use entry::EntryPoint;
 use memory::Home;
@@ -27,12 +27,16 @@ const MOST_INLINE: usize = 16 << 10;
 
 /// The files of `program`, and how to call it.
 pub fn emit(program: &Program, options: &Options) -> Result<Generated> {
-    let (profile, name) = (options.profile, options.symbol());
+    let profile = options.profile;
+    let name = options.symbol();
     let schedule = Schedule::new(program, profile)?;
-    let (memory, lifetimes) = (&schedule.memory, schedule.lifetimes());
+    let memory = &schedule.memory;
+    let lifetimes = schedule.lifetimes();
     let arena = memory.plan(&lifetimes, profile);
 
-    let (mut addresses, mut held, mut tensors) = (HashMap::new(), Vec::new(), Vec::new());
+    let mut addresses = HashMap::new();
+    let mut held = Vec::new();
+    let mut tensors = Vec::new();
     for &id in lifetimes.keys() {
         let address = match &memory[id].home {
             Home::Input(number) => format!("input_{number}"),
@@ -72,7 +76,7 @@ pub fn emit(program: &Program, options: &Options) -> Result<Generated> {
             buffers.iter().map(address).fold(text.clone(), |line, at| line.replacen('@', at, 1));
         writeln!(body, "{}{line}", "  ".repeat(*depth))?;
     }
-    let types = |ids: &[Id]| ids.iter().map(|&id| program[id].ty.clone()).collect();
+    let types = |ids: &[ValueId]| ids.iter().map(|&id| program[id].ty.clone()).collect();
     let interface = Interface {
         name: options.name.clone(),
         profile,

@@ -10,7 +10,7 @@ use super::kernel::{Function, Kernel};
 use super::memory::{BufferId, Home, Lifetimes, Memory};
 use crate::fusion::{Placement, place};
 use crate::options::Profile;
-use crate::program::{Block, Id, Op, Program};
+use crate::program::{Block, Op, Program, ValueId};
 
 /// One line. Each `@` in its text stands for the next buffer's address, which is not known yet.
 pub struct Step {
@@ -19,16 +19,18 @@ pub struct Step {
     pub buffers: Vec<BufferId>,
 }
 
+/// The steps of the entry function, with the kernels and buffers that they use.
 pub struct Schedule<'a> {
     program: &'a Program,
     profile: Profile,
     placements: Vec<Placement>,
     /// The stored values of each block.
-    blocks: HashMap<usize, Vec<Id>>,
+    blocks: HashMap<usize, Vec<ValueId>>,
     pub memory: Memory,
     pub steps: Vec<Step>,
     /// The number and the origins of each distinct function, by its text.
     pub functions: HashMap<String, (usize, BTreeSet<&'static str>)>,
+    /// The steps that each loop spans.
     loops: Vec<Range<usize>>,
     depth: usize,
 }
@@ -39,12 +41,13 @@ impl<'a> Schedule<'a> {
         let mut blocks = HashMap::<_, Vec<_>>::new();
         for (number, value) in program.values.iter().enumerate() {
             if placements[number] == Placement::Stored {
-                let (ty, origin) = (&value.ty, value.origin);
+                let ty = &value.ty;
+                let origin = value.origin;
                 ensure!(
                     ty.is_within_limit(),
                     "{origin} needs {ty}, which has over {MAX_ELEMENTS} elements"
                 );
-                blocks.entry(value.block).or_default().push(Id(number));
+                blocks.entry(value.block).or_default().push(ValueId(number));
             }
         }
         let (memory, steps, functions, loops) = Default::default();
@@ -60,25 +63,25 @@ impl<'a> Schedule<'a> {
             depth: 1,
         };
         for (number, &id) in program.main.arguments.iter().enumerate() {
-            schedule.settle(id, Home::Input(number));
+            schedule.set_home(id, Home::Input(number));
         }
         for (number, &id) in program.main.results.iter().enumerate() {
-            schedule.settle(id, Home::Output(number));
+            schedule.set_home(id, Home::Output(number));
         }
         schedule.block(&program.main);
         Ok(schedule)
     }
 
-    fn buffer(&mut self, id: Id) -> BufferId {
+    fn buffer(&mut self, id: ValueId) -> BufferId {
         self.memory.buffer_of(self.program, id)
     }
 
-    fn settle(&mut self, id: Id, home: Home) {
+    fn set_home(&mut self, id: ValueId, home: Home) {
         let buffer = self.buffer(id);
-        self.memory.settle(buffer, home);
+        self.memory.set_home(buffer, home);
     }
 
-    fn step(&mut self, text: impl Into<String>, reads: Option<Id>) {
+    fn step(&mut self, text: impl Into<String>, reads: Option<ValueId>) {
         let buffers = Vec::from_iter(reads.map(|id| self.buffer(id)));
         self.steps.push(Step { depth: self.depth, text: text.into(), buffers });
     }
@@ -102,7 +105,7 @@ impl<'a> Schedule<'a> {
             match &value.op {
                 Op::Argument | Op::Result(_) | Op::Constant(_) | Op::Reshape => {}
                 Op::Copy(true) if self.take_over(id) => {}
-                Op::While(condition, body) => self.repeat(id, condition, body),
+                Op::While(condition, body) => self.while_loop(id, condition, body),
                 Op::Case(branches) => self.choose(id, branches),
                 Op::Check(number) => {
                     self.step(format!("if (!*(@)) return {number};"), Some(value.operands[0]))
@@ -113,8 +116,9 @@ impl<'a> Schedule<'a> {
     }
 
     /// Has a copy's operand written straight to the copy's place, if it was made in the same block.
-    fn take_over(&mut self, copy: Id) -> bool {
-        let (program, mut source) = (self.program, self.program[copy].operands[0]);
+    fn take_over(&mut self, copy: ValueId) -> bool {
+        let program = self.program;
+        let mut source = self.program[copy].operands[0];
         while let Op::Reshape = program[source].op {
             source = program[source].operands[0];
         }
@@ -123,19 +127,22 @@ impl<'a> Schedule<'a> {
         if !own || self.placements[source.0] != Placement::Stored {
             return false;
         }
-        let (from, to) = (self.buffer(source), self.buffer(copy));
+        let from = self.buffer(source);
+        let to = self.buffer(copy);
         let free = matches!(self.memory[from].home, Home::Arena);
         if free {
-            self.memory.settle(from, Home::Same(to));
+            self.memory.set_home(from, Home::Same(to));
         }
         free
     }
 
-    fn repeat(&mut self, id: Id, condition: &Block, body: &Block) {
-        let (program, value) = (self.program, &self.program[id]);
+    fn while_loop(&mut self, id: ValueId, condition: &Block, body: &Block) {
+        let program = self.program;
+        let value = &self.program[id];
         let mut changed = Vec::new();
         for (place, &state) in value.operands.iter().enumerate() {
-            let (buffer, next) = (self.buffer(state), body.results[place]);
+            let buffer = self.buffer(state);
+            let next = body.results[place];
             for same in [condition.arguments[place], body.arguments[place], value.results[place]] {
                 self.memory.share(same, buffer);
             }
@@ -157,7 +164,7 @@ impl<'a> Schedule<'a> {
         self.step("}", None);
     }
 
-    fn choose(&mut self, id: Id, branches: &[Block]) {
+    fn choose(&mut self, id: ValueId, branches: &[Block]) {
         let value = &self.program[id];
         for (number, branch) in branches.iter().enumerate() {
             let otherwise = if number > 0 { "} else " } else { "" };
@@ -168,7 +175,7 @@ impl<'a> Schedule<'a> {
             }
             for (&own, &result) in branch.results.iter().zip(&value.results) {
                 let result = self.buffer(result);
-                self.settle(own, Home::Same(result));
+                self.set_home(own, Home::Same(result));
             }
             self.depth += 1;
             self.block(branch);

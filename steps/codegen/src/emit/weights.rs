@@ -10,19 +10,23 @@ use crate::options::Profile;
 /// Each member of the blob starts at a multiple of this many bytes.
 const ALIGNMENT: usize = 64;
 
+/// A model's constants as C.
 #[derive(Default)]
 pub struct Constants {
     pub declarations: String,
-    /// The address of each.
+    /// A C expression for the address of each constant.
     pub addresses: Vec<String>,
     pub blob: Option<Vec<u8>>,
 }
 
+/// The constants as arrays in the source.
 pub fn inline(tensors: &[Tensor], profile: Profile) -> Constants {
     let mut constants = Constants::default();
     for (number, tensor) in tensors.iter().enumerate() {
-        let (name, ty) = (format!("constant_{number}"), tensor.ty());
-        let (element, count) = (profile.storage(ty.element), ty.count());
+        let name = format!("constant_{number}");
+        let ty = tensor.ty();
+        let element = profile.storage(ty.element);
+        let count = ty.count();
         let is_nan = |index| tensor.get(index).to_f64().is_nan();
         // C has no constant expression for a given NaN.
         let as_bits = element.is_float() && (0..count).any(is_nan);
@@ -32,7 +36,8 @@ pub fn inline(tensors: &[Tensor], profile: Profile) -> Constants {
         };
         let items: Vec<_> = (0..count).map(item).collect();
         let rows: Vec<_> = items.chunks(8).map(|row| row.join(", ")).collect();
-        let (items, held) = (rows.join(",\n  "), c_type(element));
+        let items = rows.join(",\n  ");
+        let held = c_type(element);
         let _ = match as_bits {
             true => writeln!(
                 constants.declarations,
@@ -49,11 +54,13 @@ pub fn inline(tensors: &[Tensor], profile: Profile) -> Constants {
     constants
 }
 
+/// The constants as a blob.
+///
 /// The declarations depend on the tensors' types alone, so new weights leave the C as it is.
 pub fn linked(tensors: &[Tensor], profile: Profile, name: &str) -> Constants {
     let size = |tensor: &Tensor| tensor.bytes().len().next_multiple_of(ALIGNMENT);
-    let (mut constants, mut blob) =
-        (Constants::default(), Vec::with_capacity(tensors.iter().map(size).sum()));
+    let mut constants = Constants::default();
+    let mut blob = Vec::with_capacity(tensors.iter().map(size).sum());
     let text = &mut constants.declarations;
     let _ =
         writeln!(text, "/* {name}_weights.bin, little-endian. {name}_weights.S links it in. */");

@@ -29,10 +29,12 @@ pub fn system_headers(profile: Profile) -> &'static [&'static str] {
 impl Interface {
     /// The C of the program. For Coral it is freestanding, and makes Linux's calls for qemu.
     pub fn harness(&self) -> String {
-        let (mut arrays, mut arguments, mut transfers) =
-            (String::new(), String::new(), [String::new(), String::new()]);
+        let mut arrays = String::new();
+        let mut arguments = String::new();
+        let mut transfers = [String::new(), String::new()];
         for (name, ty) in self.tensors() {
-            let (element, count) = (c_type(self.profile.storage(ty.element)), ty.count().max(1));
+            let element = c_type(self.profile.storage(ty.element));
+            let count = ty.count().max(1);
             let _ = writeln!(arrays, "  {element} *{name} = allocate({count} * sizeof *{name});");
             let _ = write!(arguments, ", {name}");
             let _ = writeln!(
@@ -59,7 +61,8 @@ impl Interface {
     /// The content of `inputs.bin`. Each input has a name for messages.
     pub fn pack(&self, inputs: &[(String, Tensor)]) -> Result<Vec<u8>> {
         let types = || self.inputs.iter().map(Type::to_string).collect::<Vec<_>>().join(", ");
-        let (wanted, given) = (self.inputs.len(), inputs.len());
+        let wanted = self.inputs.len();
+        let given = inputs.len();
         ensure!(
             wanted == given,
             "the model takes {wanted} inputs ({}), but {given} are given",

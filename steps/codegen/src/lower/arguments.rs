@@ -3,23 +3,23 @@
 use anyhow::{Context, Result, bail, ensure};
 use mlkiln_stablehlo::{Attribute, Attributes, MAX_ELEMENTS, Operation, Region, Type};
 
-use crate::program::Id;
+use crate::program::ValueId;
 
 /// An operation with its operands resolved.
 pub struct Arguments<'a> {
     pub operation: &'a Operation,
-    pub ids: Vec<Id>,
+    pub ids: Vec<ValueId>,
     pub types: Vec<Type>,
 }
 
 impl<'a> Arguments<'a> {
-    pub fn operands<const N: usize>(&self) -> Result<[Id; N]> {
+    pub fn operands<const N: usize>(&self) -> Result<[ValueId; N]> {
         let found = self.ids.len();
         self.ids[..].try_into().ok().with_context(|| format!("it takes {N} operands, not {found}"))
     }
 
     /// The first operand and the others.
-    pub fn first(&self) -> Result<(Id, &[Id])> {
+    pub fn first(&self) -> Result<(ValueId, &[ValueId])> {
         self.ids.split_first().map(|(first, rest)| (*first, rest)).context("it has no operands")
     }
 

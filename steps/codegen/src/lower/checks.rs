@@ -8,47 +8,48 @@ use super::elementwise::bits;
 use super::lowering::Lowering;
 use super::reduction::combine;
 use super::shape;
-use crate::program::{Builder, Id, Op};
+use crate::program::{Builder, Op, ValueId};
 
 /// Adds a check that elements are equal, or are finite floats that `near` accepts.
 fn check(
     lowering: &mut Lowering,
     op: &Arguments,
-    near: impl Fn(&mut Builder, [Id; 2]) -> Option<Id>,
-) -> Result<Vec<Id>> {
+    near: impl Fn(&mut Builder, [ValueId; 2]) -> Option<ValueId>,
+) -> Result<Vec<ValueId>> {
     let pair = match op.operation.name.ends_with("_const") {
         true => [op.operands::<1>()?[0], shape::constant(lowering, op)?],
         false => op.operands()?,
     };
     let build = &mut lowering.build;
     ensure!(build.ty(pair[0]) == build.ty(pair[1]), "the two values must have one type");
-    let mut passes = build.test("eq", &pair);
+    let mut passes = build.predicate("eq", &pair);
     if build.element(pair[0]).is_float() {
-        let nans = pair.map(|id| build.test("ne", &[id, id]));
+        let nans = pair.map(|id| build.predicate("ne", &[id, id]));
         let both_nan = build.call("and", &nans);
         passes = build.call("or", &[passes, both_nan]);
         if let Some(near) = near(build, pair) {
-            let finite = pair.map(|id| build.test("finite", &[id]));
+            let finite = pair.map(|id| build.predicate("finite", &[id]));
             let near = finite.into_iter().fold(near, |all, next| build.call("and", &[all, next]));
             passes = build.call("or", &[passes, near]);
         }
     }
     let all = combine(build, "and", 1, passes, 0);
-    let (name, line) = (op.operation.name.trim_start_matches('@'), op.operation.position.line);
+    let name = op.operation.name.trim_start_matches('@');
+    let line = op.operation.position.line;
     build.program.checks.push(format!("{name} on line {line}"));
     Ok(build.add_many(Vec::new(), Op::Check(build.program.checks.len()), &[all]))
 }
 
-pub fn equal(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
+pub fn equal(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<ValueId>> {
     check(lowering, op, |_, _| None)
 }
 
-/// The custom calls and the operations of the dialect have different defaults.
+/// Whether the check is written as a custom call, whose default tolerances are wider.
 fn is_custom_call(op: &Arguments) -> bool {
     op.operation.name.starts_with('@')
 }
 
-pub fn close(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
+pub fn close(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<ValueId>> {
     let default = if is_custom_call(op) { 3 } else { 1 };
     let most = op.attributes().size(&["max_ulp_difference"], Some(default))?;
     ensure!(
@@ -59,11 +60,11 @@ pub fn close(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
         let [got, expected] = pair.map(|id| bits(build, id));
         let most =
             build.filled(&Type::new(Element::U32, build.shape(got)), Number::Integer(most as i128));
-        Some(build.test("ulps", &[got, expected, most]))
+        Some(build.predicate("ulps", &[got, expected, most]))
     })
 }
 
-pub fn almost_equal(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
+pub fn almost_equal(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<ValueId>> {
     let default = if is_custom_call(op) { 1e-3 } else { 1e-4 };
     let tolerance = match op.operation.attributes.get(&["tolerance"]) {
         Some(_) => op.attributes().float(&["tolerance"]).context("`tolerance` must be a number")?,
@@ -72,8 +73,8 @@ pub fn almost_equal(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> 
     check(lowering, op, |build, pair| {
         let pair = pair.map(|id| build.convert(id, build.element(id).max(Element::F32)));
         let difference = build.call("sub", &pair);
-        let (distance, tolerance) =
-            (build.call("abs", &[difference]), build.like(difference, tolerance));
-        Some(build.test("le", &[distance, tolerance]))
+        let distance = build.call("abs", &[difference]);
+        let tolerance = build.filled_like(difference, tolerance);
+        Some(build.predicate("le", &[distance, tolerance]))
     })
 }

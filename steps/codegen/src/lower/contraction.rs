@@ -7,7 +7,7 @@ use super::arguments::{Arguments, others, picked};
 use super::lowering::Lowering;
 use super::reduction::combine;
 use super::shape::{Padding, padded};
-use crate::program::{Axis, Builder, Id, Op, Product, Scalar, View};
+use crate::program::{Axis, Builder, Op, Product, Scalar, ValueId, View};
 
 /// The widths of panels that the runtime has kernels for.
 const NARROW_PANEL: usize = 16;
@@ -16,7 +16,7 @@ const WIDE_PANEL: usize = 64;
 const FEWEST_COLUMNS: usize = 4;
 
 /// Both operands in the type that sums are kept in: the result's, and at least `f32` for floats.
-pub fn widened(build: &mut Builder, op: &Arguments) -> Result<[Id; 2]> {
+pub fn widened(build: &mut Builder, op: &Arguments) -> Result<[ValueId; 2]> {
     let element = op.result()?.element;
     let element = if element.is_half() { Element::F32 } else { element };
     Ok(op.operands()?.map(|id| build.convert(id, element)))
@@ -25,10 +25,10 @@ pub fn widened(build: &mut Builder, op: &Arguments) -> Result<[Id; 2]> {
 /// Multiplies two views of `shape`, and sums over all but its first `kept` dimensions.
 pub fn sum_of_products(
     build: &mut Builder,
-    views: [(Id, Vec<Axis>); 2],
+    views: [(ValueId, Vec<Axis>); 2],
     shape: &[usize],
     kept: usize,
-) -> Id {
+) -> ValueId {
     let factors = views.map(|(id, axes)| build.view(id, shape, View(axes)));
     // `add` rather than `call`: this huge tensor is never stored, so it must not be folded.
     let ty = build.ty(factors[0]).clone();
@@ -37,15 +37,21 @@ pub fn sum_of_products(
 }
 
 /// Whether a product with so many `columns` is left to the tiled kernel.
-pub fn is_tiled(build: &Builder, [left, right]: [Id; 2], columns: usize) -> bool {
+pub fn is_tiled(build: &Builder, [left, right]: [ValueId; 2], columns: usize) -> bool {
     let filled = build.ty(left).count() > 0 && build.ty(right).count() > 0;
     build.tiles && filled && build.element(left) == Element::F32 && columns >= FEWEST_COLUMNS
 }
 
 /// Multiplies by `right`, of shape `[groups, depth, columns]`. Gives `[groups, rows.., columns]`.
 /// Packing `right` is a view like any other: folded if it is constant, else a step of the run.
-pub fn tiled(build: &mut Builder, left: Id, right: Id, product: Product) -> Result<Id> {
-    let (depth, columns) = (build.ty(right).shape[1], build.ty(right).shape[2]);
+pub fn tiled(
+    build: &mut Builder,
+    left: ValueId,
+    right: ValueId,
+    product: Product,
+) -> Result<ValueId> {
+    let depth = build.ty(right).shape[1];
+    let columns = build.ty(right).shape[2];
     let width = if columns > 2 * NARROW_PANEL { WIDE_PANEL } else { NARROW_PANEL };
     let panels = columns.div_ceil(width);
     let zero = build.filled(&Type::new(Element::F32, []), Number::Integer(0));
@@ -56,19 +62,20 @@ pub fn tiled(build: &mut Builder, left: Id, right: Id, product: Product) -> Resu
     let rows = product.rows.iter().map(|(extent, _)| *extent);
     let shape =
         |columns| Vec::from_iter([product.groups].into_iter().chain(rows.clone()).chain([columns]));
-    let (whole, wanted) = (Type::new(Element::F32, shape(panels * width)), shape(columns));
+    let whole = Type::new(Element::F32, shape(panels * width));
+    let wanted = shape(columns);
     ensure!(whole.is_within_limit(), "the result is too large");
     let whole = build.add(whole, Op::Product(product), &[left, packed]);
     Ok(build.slice(whole, &wanted, |_| (0, 1)))
 }
 
-pub fn dot(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn dot(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
     op.operands::<2>()?;
     ensure!(op.types.iter().all(|ty| (1..=2).contains(&ty.rank())), "it takes vectors or matrices");
     contract(&mut lowering.build, op, [vec![], vec![]], [vec![op.types[0].rank() - 1], vec![0]])
 }
 
-pub fn dot_general(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn dot_general(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
     let fields = op.attributes().within(&["dot_dimension_numbers"]);
     let pair = |role: &str| -> Result<[Vec<usize>; 2]> {
         let name = format!("{role}_dims");
@@ -89,7 +96,7 @@ fn contract(
     op: &Arguments,
     batch: [Vec<usize>; 2],
     summed: [Vec<usize>; 2],
-) -> Result<Id> {
+) -> Result<ValueId> {
     let [left, right] = widened(build, op)?;
     let free =
         |side: usize| others(&[&batch[side][..], &summed[side]].concat(), op.types[side].rank());
@@ -99,7 +106,8 @@ fn contract(
         extents(0, &batch) == extents(1, &batch) && extents(0, &summed) == extents(1, &summed);
     ensure!(paired, "the paired dimensions of {} and {} differ", op.types[0], op.types[1]);
     let parts = [extents(0, &batch), extents(0, &free), extents(1, &free), extents(0, &summed)];
-    let (ty, shape) = (op.result()?, parts[..3].concat());
+    let ty = op.result()?;
+    let shape = parts[..3].concat();
     ensure!(ty.shape == shape, "the result's shape is {shape:?}, not that of {ty}");
     let [groups, rows, columns, depth] =
         parts.each_ref().map(|part| part.iter().product::<usize>());
@@ -107,7 +115,8 @@ fn contract(
     let right = build.transpose(right, &[&batch[1][..], &summed[1], &free[1]].concat());
     let sums = if is_tiled(build, [left, right], columns) {
         let right = build.reshape(right, &[groups, depth, columns]);
-        let (group_step, rows) = (rows * depth, vec![(rows, depth as i64)]);
+        let group_step = rows * depth;
+        let rows = vec![(rows, depth as i64)];
         tiled(build, left, right, Product { groups, group_step, rows, taps: vec![0], depth })?
     } else {
         let first = |part: usize| parts[..part].iter().map(Vec::len).sum();

@@ -5,13 +5,13 @@ use mlkiln_stablehlo::{Element, Region, Type};
 
 use super::arguments::Arguments;
 use super::lowering::Lowering;
-use crate::program::{Id, Op};
+use crate::program::{Op, ValueId};
 
 fn call_named<'a>(
     lowering: &mut Lowering<'a>,
     op: &Arguments<'a>,
     names: &[&str],
-) -> Result<Vec<Id>> {
+) -> Result<Vec<ValueId>> {
     let name = op.operation.attributes.word(names).context("it names no function")?;
     let function = lowering
         .functions
@@ -20,27 +20,27 @@ fn call_named<'a>(
     lowering.call(function, &op.ids)
 }
 
-pub fn call<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+pub fn call<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<ValueId>> {
     call_named(lowering, op, &["", "callee"])
 }
 
-pub fn composite<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+pub fn composite<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<ValueId>> {
     call_named(lowering, op, &["decomposition"])
 }
 
-pub fn identity(_: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
+pub fn identity(_: &mut Lowering, op: &Arguments) -> Result<Vec<ValueId>> {
     Ok(op.ids.clone())
 }
 
-pub fn early_return(_: &mut Lowering, _: &Arguments) -> Result<Vec<Id>> {
+pub fn early_return(_: &mut Lowering, _: &Arguments) -> Result<Vec<ValueId>> {
     bail!("it must be the last operation of its body")
 }
 
-pub fn while_loop<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+pub fn while_loop<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<ValueId>> {
     let [condition, body] = op.regions()?;
     let state: Vec<_> = op.ids.iter().map(|&id| lowering.build.copy(id, false)).collect();
-    let (condition, body) =
-        (lowering.block(condition, &op.types)?, lowering.block(body, &op.types)?);
+    let condition = lowering.block(condition, &op.types)?;
+    let body = lowering.block(body, &op.types)?;
     lowering.expect(
         "the condition's results",
         &condition.results,
@@ -53,9 +53,9 @@ pub fn while_loop<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result
 fn choose<'a>(
     lowering: &mut Lowering<'a>,
     op: &Arguments<'a>,
-    index: Id,
+    index: ValueId,
     regions: &[&'a Region],
-) -> Result<Vec<Id>> {
+) -> Result<Vec<ValueId>> {
     ensure!(!regions.is_empty(), "it has no branches");
     let mut branches = Vec::new();
     for region in regions {
@@ -66,13 +66,13 @@ fn choose<'a>(
     Ok(lowering.build.add_many(op.operation.results.clone(), Op::Case(branches), &[index]))
 }
 
-pub fn branch<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+pub fn branch<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<ValueId>> {
     lowering.expect("the operands", &op.ids, &[Type::new(Element::Bool, [])])?;
     let [yes, no] = op.regions()?;
     choose(lowering, op, op.ids[0], &[no, yes])
 }
 
-pub fn case<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+pub fn case<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<ValueId>> {
     lowering.expect("the operands", &op.ids, &[Type::new(Element::I32, [])])?;
     choose(lowering, op, op.ids[0], &Vec::from_iter(&op.operation.regions))
 }

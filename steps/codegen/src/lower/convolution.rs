@@ -8,7 +8,7 @@ use super::contraction::{is_tiled, sum_of_products, tiled, widened};
 use super::lowering::Lowering;
 use super::reduction::windows;
 use super::shape::{Padding, padded, reversed};
-use crate::program::{Axis, Builder, Id, Product, View, Window};
+use crate::program::{Axis, Builder, Product, ValueId, View, Window};
 
 /// The most taps of a depthwise convolution that are written out.
 const MOST_UNROLLED_TAPS: usize = 49;
@@ -44,8 +44,8 @@ fn layouts(fields: Fields, rank: usize) -> Result<[Vec<usize>; 3]> {
 /// A convolution of a padded input `[batch, spatial.., features]` with a kernel
 /// `[spatial.., inputs, outputs]`.
 struct Convolution {
-    input: Id,
-    kernel: Id,
+    input: ValueId,
+    kernel: ValueId,
     windows: Vec<Window>,
     /// The result's batch and spatial extents.
     places: Vec<usize>,
@@ -57,14 +57,18 @@ struct Convolution {
     outputs: usize,
 }
 
-pub fn convolution(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
-    let (build, fields, ty) = (&mut lowering.build, op.attributes(), op.result()?);
-    let ([input, kernel], rank) = (widened(build, op)?, ty.rank());
+pub fn convolution(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
+    let build = &mut lowering.build;
+    let fields = op.attributes();
+    let ty = op.result()?;
+    let [input, kernel] = widened(build, op)?;
+    let rank = ty.rank();
     ensure!(rank >= 2 && op.types.iter().all(|ty| ty.rank() == rank), "the ranks must be the same");
     let [input_order, kernel_order, result_order] = layouts(fields, rank)?;
-    let (from, taps) =
-        (picked(&op.types[0].shape, &input_order), picked(&op.types[1].shape, &kernel_order));
-    let (inputs, outputs) = (taps[rank - 2], taps[rank - 1]);
+    let from = picked(&op.types[0].shape, &input_order);
+    let taps = picked(&op.types[1].shape, &kernel_order);
+    let inputs = taps[rank - 2];
+    let outputs = taps[rank - 1];
     let by_feature = fields.size(&["feature_group_count"], Some(1))?;
     let by_batch = fields.size(&["batch_group_count"], Some(1))?;
     let groups = by_feature * by_batch;
@@ -90,7 +94,8 @@ pub fn convolution(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     let zero = build.filled(&Type::new(build.element(input), []), Number::Integer(0));
     let input = build.transpose(input, &input_order);
     let input = padded(build, input, zero, &paddings)?;
-    let (outputs, batch_groups) = (outputs / groups, by_batch > 1);
+    let outputs = outputs / groups;
+    let batch_groups = by_batch > 1;
     let convolution =
         Convolution { input, kernel, windows, places, groups, batch_groups, inputs, outputs };
     let tap_count: usize = taps[..rank - 2].iter().product();
@@ -121,9 +126,12 @@ impl Convolution {
     }
 
     /// Sums over `[batch, places.., group, output | taps.., input]`.
-    fn summed(&self, build: &mut Builder) -> Id {
-        let (group, spatial) = (self.places.len(), self.windows.len());
-        let (output, tap, input) = (group + 1, group + 2, group + 2 + spatial);
+    fn summed(&self, build: &mut Builder) -> ValueId {
+        let group = self.places.len();
+        let spatial = self.windows.len();
+        let output = group + 1;
+        let tap = group + 2;
+        let input = group + 2 + spatial;
         let (batch, feature) = match self.batch_groups {
             true => (Axis::along(0).plus(group, self.places[0]), Axis::along(input)),
             false => (Axis::along(0), Axis::along(input).plus(group, self.inputs)),
@@ -143,8 +151,9 @@ impl Convolution {
     }
 
     /// One elementwise expression with a term for each tap, which vectorises along the features.
-    fn depthwise(&self, build: &mut Builder) -> Id {
-        let (shape, feature) = ([&self.places[..], &[self.groups]].concat(), self.places.len());
+    fn depthwise(&self, build: &mut Builder) -> ValueId {
+        let shape = [&self.places[..], &[self.groups]].concat();
+        let feature = self.places.len();
         let mut sum =
             build.filled(&Type::new(build.element(self.input), &*shape), Number::Integer(0));
         for tap in Self::taps(&self.windows) {
@@ -166,7 +175,7 @@ impl Convolution {
         sum
     }
 
-    fn tiled(&self, build: &mut Builder) -> Result<Id> {
+    fn tiled(&self, build: &mut Builder) -> Result<ValueId> {
         let steps = strides(&build.shape(self.input));
         let moves = [1].into_iter().chain(self.windows.iter().map(|window| window.stride as i64));
         let rows = self.places.iter().zip(moves.zip(&steps));

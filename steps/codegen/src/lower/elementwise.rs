@@ -6,7 +6,7 @@ use mlkiln_stablehlo::{Attribute, Element, Number, Type};
 use super::arguments::{Arguments, listed};
 use super::lowering::Lowering;
 use super::reduction;
-use crate::program::{Builder, Id, Op};
+use crate::program::{Builder, Op, ValueId};
 
 /// The element types that an operation takes.
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ pub enum Accepts {
 }
 
 /// Checks that there are `count` operands of one accepted type.
-pub fn alike(op: &Arguments, count: usize, accepts: Accepts) -> Result<()> {
+pub fn check_operands(op: &Arguments, count: usize, accepts: Accepts) -> Result<()> {
     ensure!(op.ids.len() == count, "it takes {count} operands, not {}", op.ids.len());
     let same = op.types.iter().all(|ty| *ty == op.types[0]);
     ensure!(same, "the operands {} must have one type", listed(&op.types));
@@ -43,14 +43,14 @@ pub fn map(
     name: &'static str,
     count: usize,
     accepts: Accepts,
-) -> Result<Id> {
-    alike(op, count, accepts)?;
+) -> Result<ValueId> {
+    check_operands(op, count, accepts)?;
     Ok(lowering.build.call(name, &op.ids))
 }
 
-pub fn is_finite(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
-    alike(op, 1, Accepts::Floats)?;
-    Ok(lowering.build.test("finite", &op.ids))
+pub fn is_finite(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
+    check_operands(op, 1, Accepts::Floats)?;
+    Ok(lowering.build.predicate("finite", &op.ids))
 }
 
 fn integer(bytes: usize, signed: bool) -> Element {
@@ -59,12 +59,12 @@ fn integer(bytes: usize, signed: bool) -> Element {
 }
 
 /// The bits of floats, as signed integers.
-pub fn bits(build: &mut Builder, id: Id) -> Id {
+pub fn bits(build: &mut Builder, id: ValueId) -> ValueId {
     build.bitcast(id, integer(build.element(id).bytes(), true))
 }
 
 /// Values that compare as `id`'s do in the total order, where NaNs and zeros have places too.
-pub fn total_order(build: &mut Builder, id: Id) -> Id {
+pub fn total_order(build: &mut Builder, id: ValueId) -> ValueId {
     if !build.element(id).is_float() {
         return id;
     }
@@ -72,8 +72,8 @@ pub fn total_order(build: &mut Builder, id: Id) -> Id {
     build.call("order", &[bits])
 }
 
-pub fn compare(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
-    alike(op, 2, Accepts::Any)?;
+pub fn compare(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
+    check_operands(op, 2, Accepts::Any)?;
     let attributes = &op.operation.attributes;
     let direction = attributes.word(&["", "comparison_direction"]).unwrap_or_default();
     let name = ["eq", "ne", "lt", "le", "gt", "ge"]
@@ -90,30 +90,32 @@ pub fn compare(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
         }
         () => id,
     });
-    Ok(lowering.build.test(name, &operands))
+    Ok(lowering.build.predicate(name, &operands))
 }
 
-pub fn next_after(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
-    alike(op, 2, Accepts::Floats)?;
-    let (build, [from, to]) = (&mut lowering.build, op.operands()?);
+pub fn next_after(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
+    check_operands(op, 2, Accepts::Floats)?;
+    let build = &mut lowering.build;
+    let [from, to] = op.operands()?;
     let both = [from, to].map(|id| bits(build, id));
     let stepped = build.call("step", &both);
     let stepped = build.bitcast(stepped, op.types[0].element);
-    let apart = [build.test("lt", &[from, to]), build.test("gt", &[from, to])];
-    let (apart, is_nan) = (build.call("or", &apart), build.test("ne", &[from, from]));
+    let apart = [build.predicate("lt", &[from, to]), build.predicate("gt", &[from, to])];
+    let apart = build.call("or", &apart);
+    let is_nan = build.predicate("ne", &[from, from]);
     let otherwise = build.select(is_nan, from, to);
     Ok(build.select(apart, stepped, otherwise))
 }
 
 /// `id` in the type `ty`, which it has already or is one element of.
-fn spread(lowering: &mut Lowering, id: Id, ty: &Type) -> Result<Id> {
+fn spread(lowering: &mut Lowering, id: ValueId, ty: &Type) -> Result<ValueId> {
     let found = lowering.build.ty(id);
     let fits = found.element == ty.element && (found.rank() == 0 || found == ty);
     ensure!(fits, "an operand is {found}, where {ty} or one element of it is needed");
     Ok(if found == ty { id } else { lowering.build.broadcast(id, &ty.shape, &[]) })
 }
 
-pub fn select(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn select(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
     let [condition, yes, no] = op.operands()?;
     lowering.expect("the choices", &[yes, no], &[op.result()?.clone(), op.result()?.clone()])?;
     let condition =
@@ -121,23 +123,25 @@ pub fn select(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     Ok(lowering.build.select(condition, yes, no))
 }
 
-pub fn clamp(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn clamp(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
     let [least, value, most] = op.operands()?;
-    let (least, most) =
-        (spread(lowering, least, &op.types[1])?, spread(lowering, most, &op.types[1])?);
+    let least = spread(lowering, least, &op.types[1])?;
+    let most = spread(lowering, most, &op.types[1])?;
     let raised = lowering.build.call("max", &[value, least]);
     Ok(lowering.build.call("min", &[raised, most]))
 }
 
-pub fn convert(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn convert(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
     let [value] = op.operands()?;
     Ok(lowering.build.convert(value, op.result()?.element))
 }
 
 /// Between widths, the narrower type has one more dimension, the lowest bits first.
-pub fn bitcast(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
-    let (build, [value]) = (&mut lowering.build, op.operands()?);
-    let (from, to) = (&op.types[0], op.result()?);
+pub fn bitcast(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
+    let build = &mut lowering.build;
+    let [value] = op.operands()?;
+    let from = &op.types[0];
+    let to = op.result()?;
     if (from.element == Element::Bool) != (to.element == Element::Bool) {
         bail!("a cast between `i1` and a wider type is not supported");
     } else if from.element.bytes() == to.element.bytes() {
@@ -149,7 +153,7 @@ pub fn bitcast(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     ensure!(narrow.shape == [&wide.shape[..], &[parts]].concat(), "{from} cannot become {to}");
     let word = Type::new(integer(wide.element.bytes(), false), &*narrow.shape);
     let place = build.add(word.clone(), Op::Iota(wide.rank()), &[]);
-    let width = build.like(place, 8.0 * narrow.element.bytes() as f64);
+    let width = build.filled_like(place, 8.0 * narrow.element.bytes() as f64);
     let shift = build.call("mul", &[place, width]);
     let value = build.bitcast(value, integer(from.element.bytes(), false));
     let value = if splits {
@@ -164,8 +168,8 @@ pub fn bitcast(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     Ok(build.bitcast(value, to.element))
 }
 
-pub fn reduce_precision(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
-    alike(op, 1, Accepts::Floats)?;
+pub fn reduce_precision(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
+    check_operands(op, 1, Accepts::Floats)?;
     let parse = |format: &str| {
         let (exponent, mantissa) = format.strip_prefix('e')?.split_once('m')?;
         exponent.parse().ok().zip(mantissa.parse().ok())
@@ -185,8 +189,9 @@ pub fn reduce_precision(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
 }
 
 /// `stablehlo.map` is a reduction over no dimensions whose body ignores the running value.
-pub fn apply<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Id> {
-    let ([region], result) = (op.regions()?, op.result()?);
+pub fn apply<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<ValueId> {
+    let [region] = op.regions()?;
+    let result = op.result()?;
     op.first()?;
     ensure!(op.types.iter().all(|ty| ty.shape == result.shape), "the shapes must be the same");
     let scalars: Vec<_> = op.types.iter().map(|ty| Type::new(ty.element, [])).collect();

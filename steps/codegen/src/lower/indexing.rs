@@ -7,11 +7,12 @@ use super::arguments::{Arguments, Fields, others, picked};
 use super::elementwise::total_order;
 use super::lowering::Lowering;
 use super::reduction::{body_types, promoted};
-use crate::program::{Block, Builder, Id, Indexed, Indexing, Op};
+use crate::program::{Block, Builder, Indexed, Indexing, Op, ValueId};
 
 /// Checks a window of the first operand, whose start is the operands from `first_start` on.
 fn check_window(op: &Arguments, first_start: usize, window: &Type) -> Result<()> {
-    let (whole, starts) = (&op.types[0], &op.types[first_start..]);
+    let whole = &op.types[0];
+    let starts = &op.types[first_start..];
     let scalars = starts.iter().all(|start| start.rank() == 0 && start.element.is_integer());
     ensure!(scalars && starts.len() == whole.rank(), "it takes one integer for each dimension");
     let fits = (window.element, window.rank()) == (whole.element, whole.rank())
@@ -20,14 +21,14 @@ fn check_window(op: &Arguments, first_start: usize, window: &Type) -> Result<()>
     Ok(())
 }
 
-pub fn dynamic_slice(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn dynamic_slice(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
     let element = lowering.build.element(op.first()?.0);
     let ty = Type::new(element, op.attributes().sizes(&["sizes", "slice_sizes"])?);
     check_window(op, 1, &ty)?;
     Ok(lowering.build.add(ty, Op::DynamicSlice, &op.ids))
 }
 
-pub fn dynamic_update(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn dynamic_update(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
     check_window(op, 2, op.types.get(1).context("it has no update")?)?;
     Ok(lowering.build.add(op.types[0].clone(), Op::DynamicUpdate, &op.ids))
 }
@@ -63,18 +64,20 @@ fn indexing(
     build: &mut Builder,
     (fields, names): (Fields, &Names),
     operand: &[usize],
-    indices: Id,
+    indices: ValueId,
     windows: &[usize],
-) -> Result<(Indexing, Id)> {
+) -> Result<(Indexing, ValueId)> {
     ensure!(build.element(indices).is_integer(), "the indices must be integers");
-    let (mut shape, vector) = (build.shape(indices), fields.size(&["index_vector_dim"], Some(0))?);
+    let mut shape = build.shape(indices);
+    let vector = fields.size(&["index_vector_dim"], Some(0))?;
     let indices_batch = fields.dimensions(&[names.indices_batch], shape.len())?;
     if vector == shape.len() {
         shape.push(1);
     }
     let selecting = others(&[vector], shape.len()).context("in `index_vector_dim`")?;
     let of_operand = |name| fields.dimensions(&[name], operand.len());
-    let (starts, operand_batch) = (of_operand(names.starts)?, of_operand(names.operand_batch)?);
+    let starts = of_operand(names.starts)?;
+    let operand_batch = of_operand(names.operand_batch)?;
     let spanned =
         others(&[of_operand(names.collapsed)?, operand_batch.clone()].concat(), operand.len())?;
     others(&[&starts[..], &operand_batch].concat(), operand.len())?;
@@ -109,8 +112,9 @@ fn indexing(
     ))
 }
 
-pub fn gather(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
-    let ([operand, indices], from) = (op.operands()?, &op.types[0]);
+pub fn gather(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
+    let [operand, indices] = op.operands()?;
+    let from = &op.types[0];
     let ty = Type::new(from.element, &*op.result()?.shape);
     let fields = op.attributes().within(&["dimension_numbers"]);
     let (indexing, indices) =
@@ -122,32 +126,36 @@ pub fn gather(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     Ok(lowering.build.add(ty, Op::Gather(indexing), &[operand, indices]))
 }
 
-pub fn scatter<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
-    let (count, [region]) = (op.ids.len() / 2, op.regions()?);
+pub fn scatter<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<ValueId>> {
+    let count = op.ids.len() / 2;
+    let [region] = op.regions()?;
     ensure!(count > 0 && op.ids.len() % 2 == 1, "it takes inputs, indices, and as many updates");
     let scalars = body_types(region, count)?;
     let inputs = promoted(&mut lowering.build, &op.ids[..count], &scalars)?;
     let updates = promoted(&mut lowering.build, &op.ids[count + 1..], &scalars)?;
     let fields = (op.attributes().within(&["scatter_dimension_numbers"]), &SCATTER);
-    let (shape, windows) = (&op.types[0].shape, &op.types[count + 1].shape);
+    let shape = &op.types[0].shape;
+    let windows = &op.types[count + 1].shape;
     let (indexing, indices) = indexing(&mut lowering.build, fields, shape, op.ids[count], windows)?;
     let body = lowering.scalar_block(region, &[&scalars[..], &scalars].concat(), &scalars)?;
     if shape.contains(&0) {
         return Ok(inputs);
     }
-    let (types, operands) = (lowering.types(&inputs), [inputs, vec![indices], updates].concat());
+    let types = lowering.types(&inputs);
+    let operands = [inputs, vec![indices], updates].concat();
     Ok(lowering.build.add_many(types, Op::Scatter(indexing, body), &operands))
 }
 
 /// Sorts along the last dimension. It is always stable.
-fn sorted(build: &mut Builder, inputs: &[Id], before: Block) -> Vec<Id> {
+fn sorted(build: &mut Builder, inputs: &[ValueId], before: Block) -> Vec<ValueId> {
     let mut types: Vec<_> = inputs.iter().map(|&id| build.ty(id).clone()).collect();
     types.push(Type::new(Element::I32, [2, types[0].shape[types[0].rank() - 1]]));
     build.add_many(types, Op::Sort(before), inputs)[..inputs.len()].to_vec()
 }
 
-pub fn sort<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
-    let ([region], shape) = (op.regions()?, lowering.build.shape(op.first()?.0));
+pub fn sort<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<ValueId>> {
+    let [region] = op.regions()?;
+    let shape = lowering.build.shape(op.first()?.0);
     ensure!(op.types.iter().all(|ty| ty.shape == shape), "the shapes must be the same");
     let rank = shape.len() as i64;
     let along = op.attributes().each(&["dimension"], 1, -rank, Some(-1))?[0];
@@ -162,10 +170,13 @@ pub fn sort<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<I
     Ok(results.into_iter().map(|id| lowering.build.untranspose(id, &order)).collect())
 }
 
-pub fn top_k(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
-    let (build, [values], ty) = (&mut lowering.build, op.operands()?, &op.types[0]);
+pub fn top_k(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<ValueId>> {
+    let build = &mut lowering.build;
+    let [values] = op.operands()?;
+    let ty = &op.types[0];
     let fields = op.attributes().within(&["mhlo.attributes"]);
-    let (k, mut shape) = (fields.size(&["k"], None)?, ty.shape.clone());
+    let k = fields.size(&["k"], None)?;
+    let mut shape = ty.shape.clone();
     let largest = fields.size(&["largest"], Some(1))? == 1;
     *shape
         .last_mut()
@@ -175,7 +186,7 @@ pub fn top_k(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
     let scalars = [ty.element, ty.element, Element::I32, Element::I32].map(|e| Type::new(e, []));
     let (mut before, outer) = build.open(&scalars, true);
     let keys = [0, 1].map(|side| total_order(build, before.arguments[side]));
-    before.results = vec![build.test(if largest { "gt" } else { "lt" }, &keys)];
+    before.results = vec![build.predicate(if largest { "gt" } else { "lt" }, &keys)];
     build.close(outer);
     let results = sorted(build, &[values, places], before);
     Ok(results.into_iter().map(|id| build.slice(id, &shape, |_| (0, 1))).collect())

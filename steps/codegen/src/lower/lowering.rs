@@ -9,14 +9,14 @@ use mlkiln_stablehlo::{
 };
 
 use super::arguments::{Arguments, listed};
-use crate::program::{Block, Builder, Id, Op};
+use crate::program::{Block, Builder, Op, ValueId};
 
 /// The most values in the body of a reduction, a scatter or a sort.
 const MAX_SCALAR_BODY: usize = 4096;
 
 /// Lowers one operation by the rule for its name. The rules call back into [`Lowering`] for their
 /// regions and callees, so it is given them as this function.
-pub type ApplyRule<'a> = fn(&mut Lowering<'a>, &Arguments<'a>) -> Result<Vec<Id>>;
+pub type ApplyRule<'a> = fn(&mut Lowering<'a>, &Arguments<'a>) -> Result<Vec<ValueId>>;
 
 /// The state of the walk over a module.
 pub struct Lowering<'a> {
@@ -25,7 +25,7 @@ pub struct Lowering<'a> {
     pub build: Builder,
     apply_rule: ApplyRule<'a>,
     /// The names in sight, the innermost region's last.
-    scopes: Vec<HashMap<&'a str, Vec<Id>>>,
+    scopes: Vec<HashMap<&'a str, Vec<ValueId>>>,
     /// How many regions and calls are open.
     depth: usize,
     /// How many operations have been lowered, with calls inlined.
@@ -47,19 +47,19 @@ impl<'a> Lowering<'a> {
         Self { module, functions, build, apply_rule, scopes: Vec::new(), depth: 0, lowered: 0 }
     }
 
-    pub fn types(&self, ids: &[Id]) -> Vec<Type> {
+    pub fn types(&self, ids: &[ValueId]) -> Vec<Type> {
         ids.iter().map(|&id| self.build.ty(id).clone()).collect()
     }
 
     /// Checks that `ids`, which a message calls `what`, have these `types`.
-    pub fn expect(&self, what: &str, ids: &[Id], types: &[Type]) -> Result<()> {
+    pub fn expect(&self, what: &str, ids: &[ValueId], types: &[Type]) -> Result<()> {
         let found = self.types(ids);
         ensure!(found == types, "{what} are {}, not {}", listed(&found), listed(types));
         Ok(())
     }
 
     /// Inlines `function`, and gives its results.
-    pub fn call(&mut self, function: &'a Function, arguments: &[Id]) -> Result<Vec<Id>> {
+    pub fn call(&mut self, function: &'a Function, arguments: &[ValueId]) -> Result<Vec<ValueId>> {
         let callers = std::mem::take(&mut self.scopes);
         let results = self.inline(&function.body, arguments)?;
         self.scopes = callers;
@@ -70,7 +70,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Lowers a region into the current block.
-    fn inline(&mut self, region: &'a Region, arguments: &[Id]) -> Result<Vec<Id>> {
+    fn inline(&mut self, region: &'a Region, arguments: &[ValueId]) -> Result<Vec<ValueId>> {
         ensure!(self.depth < 4 * MAX_NESTING, "calls are nested too deeply, or are recursive");
         let declared: Vec<_> = region.arguments.iter().map(|(_, ty)| ty.clone()).collect();
         self.expect("the arguments", arguments, &declared)?;
@@ -129,7 +129,7 @@ impl<'a> Lowering<'a> {
         Ok(block)
     }
 
-    fn operands(&self, operation: &Operation) -> Result<Vec<Id>> {
+    fn operands(&self, operation: &Operation) -> Result<Vec<ValueId>> {
         let find = |used: &mlkiln_stablehlo::Use| {
             let values = self.scopes.iter().rev().find_map(|scope| scope.get(&*used.name));
             let value = values.and_then(|values| values.get(used.index)).copied();

@@ -6,16 +6,16 @@ use mlkiln_stablehlo::{Element, MAX_ELEMENTS, Number, Region, Type};
 use super::arguments::{Arguments, others, picked};
 use super::lowering::Lowering;
 use super::shape::{Padding, padded};
-use crate::program::{Axis, Block, Builder, Id, Op, View, Window};
+use crate::program::{Axis, Block, Builder, Op, ValueId, View, Window};
 
 /// Combines the dimensions after the first `kept` with a function of the runtime.
 pub fn combine(
     build: &mut Builder,
     name: &'static str,
     initial: i128,
-    value: Id,
+    value: ValueId,
     kept: usize,
-) -> Id {
+) -> ValueId {
     let scalar = Type::new(build.element(value), []);
     let initial = build.filled(&scalar, Number::Integer(initial));
     let (mut body, outer) = build.open(&[scalar.clone(), scalar], true);
@@ -26,11 +26,11 @@ pub fn combine(
 
 fn reduced(
     build: &mut Builder,
-    inputs: &[Id],
-    initial: &[Id],
+    inputs: &[ValueId],
+    initial: &[ValueId],
     kept: usize,
     body: Block,
-) -> Vec<Id> {
+) -> Vec<ValueId> {
     let types = inputs.iter().map(|&id| Type::new(build.element(id), &build.ty(id).shape[..kept]));
     build.add_many(types.collect(), Op::Reduce(body), &[inputs, initial].concat())
 }
@@ -42,15 +42,19 @@ pub fn body_types(region: &Region, count: usize) -> Result<Vec<Type>> {
 }
 
 /// Values of one shape, in the element types of a body, which may be wider.
-pub fn promoted(build: &mut Builder, values: &[Id], scalars: &[Type]) -> Result<Vec<Id>> {
+pub fn promoted(build: &mut Builder, values: &[ValueId], scalars: &[Type]) -> Result<Vec<ValueId>> {
     let same = values.iter().all(|&id| build.ty(id).shape == build.ty(values[0]).shape);
     ensure!(same, "its inputs must have the same shape");
     Ok(values.iter().zip(scalars).map(|(&id, ty)| build.convert(id, ty.element)).collect())
 }
 
-/// The inputs, the initial values and the body of either reduction.
-fn parts<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<(Vec<Id>, Vec<Id>, Block)> {
-    let (count, [region]) = (op.ids.len() / 2, op.regions()?);
+/// The inputs, the initial values and the body of a `reduce` or a `reduce_window`.
+fn parts<'a>(
+    lowering: &mut Lowering<'a>,
+    op: &Arguments<'a>,
+) -> Result<(Vec<ValueId>, Vec<ValueId>, Block)> {
+    let count = op.ids.len() / 2;
+    let [region] = op.regions()?;
     ensure!(count > 0 && op.ids.len() == 2 * count, "it takes inputs and as many initial values");
     let scalars = body_types(region, count)?;
     let inputs = promoted(&mut lowering.build, &op.ids[..count], &scalars)?;
@@ -63,7 +67,7 @@ fn parts<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<(Vec<Id>
     ))
 }
 
-pub fn reduce<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+pub fn reduce<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<ValueId>> {
     let (inputs, initial, body) = parts(lowering, op)?;
     let kept = others(&op.attributes().sizes(&["dimensions"])?, op.types[0].rank())?;
     let order = [&kept[..], &others(&kept, op.types[0].rank())?].concat();
@@ -73,7 +77,7 @@ pub fn reduce<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec
 
 impl Window {
     pub fn padding(self) -> Padding {
-        Padding { low: self.low, high: self.high, interior: self.spread as i64 - 1 }
+        Padding { low: self.low, high: self.high, interior: self.base_dilation as i64 - 1 }
     }
 
     /// In how many places it fits along a dimension of `extent`.
@@ -93,17 +97,18 @@ impl Window {
 
 /// Reads the windows of `sizes`, from a convolution's attributes or a reduction's.
 pub fn windows(op: &Arguments, sizes: &[usize]) -> Result<Vec<Window>> {
-    let (fields, count) = (op.attributes().within(&["window"]), sizes.len());
+    let fields = op.attributes().within(&["window"]);
+    let count = sizes.len();
     let factors = |names: &[&str]| fields.each(names, count, 1, Some(1));
     let strides = factors(&["stride", "window_strides"])?;
-    let spreads = factors(&["lhs_dilate", "base_dilations", "lhs_dilation"])?;
+    let base_dilations = factors(&["lhs_dilate", "base_dilations", "lhs_dilation"])?;
     let dilations = factors(&["rhs_dilate", "window_dilations", "rhs_dilation"])?;
     let edges = fields.each(&["pad", "padding"], 2 * count, i64::MIN, Some(0))?;
     let window = |d: usize| Window {
         size: sizes[d],
         stride: strides[d] as usize,
         dilation: dilations[d] as usize,
-        spread: spreads[d] as usize,
+        base_dilation: base_dilations[d] as usize,
         low: edges[2 * d],
         high: edges[2 * d + 1],
     };
@@ -124,9 +129,10 @@ fn sliding(op: &Arguments) -> Result<(Vec<Window>, Vec<usize>)> {
     Ok((windows, places))
 }
 
-pub fn reduce_window<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+pub fn reduce_window<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<ValueId>> {
     let (inputs, initial, body) = parts(lowering, op)?;
-    let (build, (windows, places)) = (&mut lowering.build, sliding(op)?);
+    let build = &mut lowering.build;
+    let (windows, places) = sliding(op)?;
     let rank = windows.len();
     let order = build.stored_order(inputs[0]).unwrap_or((0..rank).collect());
     // The places follow the order in memory; within a window the order stays the written one.
@@ -135,7 +141,7 @@ pub fn reduce_window<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Res
     let paddings: Vec<_> = order.iter().map(|&d| windows[d].padding()).collect();
     let view =
         View(order.iter().enumerate().map(|(at, &d)| windows[d].axis(at, rank + d)).collect());
-    let patches = |(&input, &fill): (&Id, &Id)| {
+    let patches = |(&input, &fill): (&ValueId, &ValueId)| {
         let input = build.transpose(input, &order);
         let input = padded(build, input, fill, &paddings)?;
         Ok(build.view(input, &shape, view.clone()))
@@ -145,14 +151,19 @@ pub fn reduce_window<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Res
     Ok(results.into_iter().map(|id| build.untranspose(id, &order)).collect())
 }
 
-pub fn select_and_scatter<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Id> {
-    let ([input, source, initial], [select, scatter]) = (op.operands()?, op.regions()?);
-    let ((windows, places), scalar) = (sliding(op)?, body_types(scatter, 1)?);
+pub fn select_and_scatter<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<ValueId> {
+    let [input, source, initial] = op.operands()?;
+    let [select, scatter] = op.regions()?;
+    let (windows, places) = sliding(op)?;
+    let scalar = body_types(scatter, 1)?;
     let element = scalar[0].element;
     let [source, initial] = [source, initial].map(|id| lowering.build.convert(id, element));
     let expected = [Type::new(element, places), scalar[0].clone()];
     lowering.expect("the source and the initial value", &[source, initial], &expected)?;
-    ensure!(windows.iter().all(|w| w.spread == 1 && w.dilation == 1), "it takes no dilations");
+    ensure!(
+        windows.iter().all(|w| w.base_dilation == 1 && w.dilation == 1),
+        "it takes no dilations"
+    );
     let pair = [0, 1].map(|_| Type::new(op.types[0].element, []));
     let select = lowering.scalar_block(select, &pair, &[Type::new(Element::Bool, [])])?;
     let scatter = lowering.scalar_block(scatter, &[&scalar[..], &scalar].concat(), &scalar)?;
@@ -174,11 +185,16 @@ fn feature(op: &Arguments) -> Result<usize> {
     Ok(feature)
 }
 
-fn normalised(build: &mut Builder, op: &Arguments, [mean, variance]: [Id; 2]) -> Result<Id> {
+fn normalised(
+    build: &mut Builder,
+    op: &Arguments,
+    [mean, variance]: [ValueId; 2],
+) -> Result<ValueId> {
     let epsilon = op.attributes().float(&["epsilon"]).context("it has no `epsilon`")?;
-    let epsilon = build.like(variance, epsilon);
+    let epsilon = build.filled_like(variance, epsilon);
     let variance = build.call("add", &[variance, epsilon]);
-    let (deviation, along) = (build.call("sqrt", &[variance]), [feature(op)?]);
+    let deviation = build.call("sqrt", &[variance]);
+    let along = [feature(op)?];
     let steps = [("sub", mean), ("div", deviation), ("mul", op.ids[1]), ("add", op.ids[2])];
     Ok(steps.into_iter().fold(op.ids[0], |value, (name, vector)| {
         let vector = build.broadcast(vector, &op.types[0].shape, &along);
@@ -186,20 +202,22 @@ fn normalised(build: &mut Builder, op: &Arguments, [mean, variance]: [Id; 2]) ->
     }))
 }
 
-pub fn batch_norm_inference(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn batch_norm_inference(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
     let [_, _, _, mean, variance] = op.operands()?;
     feature(op)?;
     normalised(&mut lowering.build, op, [mean, variance])
 }
 
-pub fn batch_norm_training(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<Id>> {
-    let (build, [input, _, _], feature, ty) =
-        (&mut lowering.build, op.operands()?, feature(op)?, &op.types[0]);
+pub fn batch_norm_training(lowering: &mut Lowering, op: &Arguments) -> Result<Vec<ValueId>> {
+    let build = &mut lowering.build;
+    let [input, _, _] = op.operands()?;
+    let feature = feature(op)?;
+    let ty = &op.types[0];
     let order = [vec![feature], others(&[feature], ty.rank())?].concat();
     let average = |build: &mut Builder, value| {
         let value = build.transpose(value, &order);
         let sum = combine(build, "add", 0, value, 1);
-        let count = build.like(sum, (ty.count() / ty.shape[feature].max(1)) as f64);
+        let count = build.filled_like(sum, (ty.count() / ty.shape[feature].max(1)) as f64);
         build.call("div", &[sum, count])
     };
     let wide = build.convert(input, ty.element.max(Element::F32));

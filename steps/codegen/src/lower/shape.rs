@@ -5,9 +5,9 @@ use mlkiln_stablehlo::{Attribute, Element, MAX_ELEMENTS, Number, Tensor, Type};
 
 use super::arguments::{Arguments, listed};
 use super::lowering::Lowering;
-use crate::program::{Builder, Id, Op};
+use crate::program::{Builder, Op, ValueId};
 
-pub fn constant(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn constant(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
     match op.operation.attributes.get(&["value"]) {
         Some(Attribute::Dense(ty, held)) => {
             let constant = lowering.build.constant(held.clone());
@@ -30,35 +30,40 @@ pub fn constant(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     }
 }
 
-pub fn iota(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn iota(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
     let ty = op.result()?;
     let dimension = op.attributes().dimension(&["dim", "iota_dimension"], ty.rank())?;
     Ok(lowering.build.add(ty.clone(), Op::Iota(dimension), &[]))
 }
 
-/// The dynamic form too: its shape operand can only repeat the result's static shape.
-pub fn reshape(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
-    let (value, ty) = (op.first()?.0, op.result()?);
+/// Lowers `reshape` and `dynamic_reshape`, whose shape operand can only repeat the result's shape.
+pub fn reshape(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
+    let value = op.first()?.0;
+    let ty = op.result()?;
     ensure!(op.types[0].count() == ty.count(), "{} cannot become {ty}", op.types[0]);
     Ok(lowering.build.reshape(value, &ty.shape))
 }
 
-pub fn transpose(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
-    let ([value], rank) = (op.operands()?, op.types[0].rank());
+pub fn transpose(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
+    let [value] = op.operands()?;
+    let rank = op.types[0].rank();
     let order = op.attributes().dimensions(&["dims", "permutation"], rank)?;
     ensure!(order.len() == rank, "the permutation must have {rank} items");
     Ok(lowering.build.transpose(value, &order))
 }
 
-pub fn broadcast(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
-    let ([value], ty) = (op.operands()?, op.result()?);
+pub fn broadcast(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
+    let [value] = op.operands()?;
+    let ty = op.result()?;
     ensure!(ty.shape.ends_with(&op.types[0].shape), "{} cannot become {ty}", op.types[0]);
     let dimensions = Vec::from_iter(ty.rank() - op.types[0].rank()..ty.rank());
     Ok(lowering.build.broadcast(value, &ty.shape, &dimensions))
 }
 
-pub fn broadcast_in_dim(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
-    let (value, from, to) = (op.first()?.0, &op.types[0], op.result()?);
+pub fn broadcast_in_dim(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
+    let value = op.first()?.0;
+    let from = &op.types[0];
+    let to = op.result()?;
     let dimensions = op.attributes().dimensions(&["dims", "broadcast_dimensions"], to.rank())?;
     let fits = |(&extent, &along): (&usize, &usize)| extent == 1 || extent == to.shape[along];
     let fit = dimensions.len() == from.rank() && from.shape.iter().zip(&dimensions).all(fits);
@@ -66,13 +71,16 @@ pub fn broadcast_in_dim(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     Ok(lowering.build.broadcast(value, &to.shape, &dimensions))
 }
 
-pub fn slice(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
-    let ([value], ty) = (op.operands()?, &op.types[0]);
+pub fn slice(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
+    let [value] = op.operands()?;
+    let ty = &op.types[0];
     let each = |name, least| op.attributes().each(&[name], ty.rank(), least, None);
-    let (starts, limits, steps) =
-        (each("start_indices", 0)?, each("limit_indices", 0)?, each("strides", 1)?);
+    let starts = each("start_indices", 0)?;
+    let limits = each("limit_indices", 0)?;
+    let steps = each("strides", 1)?;
     let extent = |d: usize| {
-        let (start, limit) = (starts[d], limits[d]);
+        let start = starts[d];
+        let limit = limits[d];
         ensure!(start <= limit && limit <= ty.shape[d] as i64, "{start}:{limit} is outside {ty}");
         Ok(((limit - start) as usize).div_ceil(steps[d] as usize))
     };
@@ -80,14 +88,14 @@ pub fn slice(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     Ok(lowering.build.slice(value, &shape, |d| (starts[d], steps[d])))
 }
 
-pub fn reversed(build: &mut Builder, value: Id, dimensions: &[usize]) -> Id {
+pub fn reversed(build: &mut Builder, value: ValueId, dimensions: &[usize]) -> ValueId {
     let shape = build.shape(value);
     build.slice(value, &shape, |d| {
         if dimensions.contains(&d) { (shape[d] as i64 - 1, -1) } else { (0, 1) }
     })
 }
 
-pub fn reverse(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn reverse(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
     let [value] = op.operands()?;
     let dimensions = op.attributes().dimensions(&["dims", "dimensions"], op.types[0].rank())?;
     Ok(reversed(&mut lowering.build, value, &dimensions))
@@ -107,7 +115,12 @@ impl Padding {
     }
 }
 
-pub fn padded(build: &mut Builder, value: Id, fill: Id, paddings: &[Padding]) -> Result<Id> {
+pub fn padded(
+    build: &mut Builder,
+    value: ValueId,
+    fill: ValueId,
+    paddings: &[Padding],
+) -> Result<ValueId> {
     let inner = build.shape(value);
     let extents = |change: fn(Padding) -> Padding| -> Vec<usize> {
         paddings
@@ -124,8 +137,9 @@ pub fn padded(build: &mut Builder, value: Id, fill: Id, paddings: &[Padding]) ->
     Ok(build.slice(grown, &extents(|p| p), |d| ((-paddings[d].low).max(0), 1)))
 }
 
-pub fn pad(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
-    let ([value, fill], ty) = (op.operands()?, &op.types[0]);
+pub fn pad(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
+    let [value, fill] = op.operands()?;
+    let ty = &op.types[0];
     lowering.expect("the padding values", &[fill], &[Type::new(ty.element, [])])?;
     let each = |names: [&str; 2], least| op.attributes().each(&names, ty.rank(), least, None);
     let low = each(["low", "edge_padding_low"], i64::MIN)?;
@@ -135,7 +149,7 @@ pub fn pad(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     padded(&mut lowering.build, value, fill, &Vec::from_iter((0..ty.rank()).map(padding)))
 }
 
-pub fn concatenate(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
+pub fn concatenate(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
     let ty = op.result()?;
     let along = op.attributes().dimension(&["dim", "dimension"], ty.rank())?;
     let fits = |part: &Type| {
@@ -148,8 +162,9 @@ pub fn concatenate(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
     Ok(lowering.build.concatenate(&op.ids, along, ty.clone()))
 }
 
-pub fn dimension_size(lowering: &mut Lowering, op: &Arguments) -> Result<Id> {
-    let ([_], ty) = (op.operands()?, &op.types[0]);
+pub fn dimension_size(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
+    let [_] = op.operands()?;
+    let ty = &op.types[0];
     let extent = ty.shape[op.attributes().dimension(&["dim", "dimension"], ty.rank())?];
     Ok(lowering.build.constant(Tensor::scalar(Element::I32, Number::Integer(extent as i128))))
 }

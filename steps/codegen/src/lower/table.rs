@@ -6,7 +6,7 @@ use super::arguments::Arguments;
 use super::elementwise::Accepts::{self, Any, Bits, Floats, Integers, Numbers, Signed};
 use super::lowering::Lowering;
 use super::{checks, contraction, control, convolution, elementwise, indexing, reduction, shape};
-use crate::program::Id;
+use crate::program::ValueId;
 use Rule::{Many, Map, One};
 
 /// How an operation is lowered.
@@ -15,9 +15,9 @@ enum Rule {
     /// A function of the runtime, its number of operands, and their types.
     Map(&'static str, usize, Accepts),
     /// A function for an operation with one result.
-    One(for<'a> fn(&mut Lowering<'a>, &Arguments<'a>) -> Result<Id>),
+    One(for<'a> fn(&mut Lowering<'a>, &Arguments<'a>) -> Result<ValueId>),
     /// A function for an operation with any number of results.
-    Many(for<'a> fn(&mut Lowering<'a>, &Arguments<'a>) -> Result<Vec<Id>>),
+    Many(for<'a> fn(&mut Lowering<'a>, &Arguments<'a>) -> Result<Vec<ValueId>>),
 }
 
 /// Names that start with `@` are targets of `stablehlo.custom_call`.
@@ -139,7 +139,7 @@ const OPS: &[(&str, Rule)] = &[
 ];
 
 /// Lowers `op` by the rule for its name, and gives its results.
-pub fn apply_rule<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<Id>> {
+pub fn apply_rule<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<ValueId>> {
     let (name, rule) = rule(&op.operation.name).context("it is not supported here")?;
     lowering.build.origin = name;
     match rule {

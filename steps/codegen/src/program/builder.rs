@@ -5,12 +5,13 @@ use std::cmp::Reverse;
 use mlkiln_stablehlo::{Element, Number, Tensor, Type, Walk, strides};
 
 use super::fold;
-use super::value::{Block, Id, Op, Program, Scalar, Value};
+use super::value::{Block, Op, Program, Scalar, Value, ValueId};
 use super::view::{Axis, View};
 
 /// The most elements that folding may add to a constant.
 const FOLDED_GROWTH: usize = 1 << 22;
 
+/// A program under construction.
 #[derive(Default)]
 pub struct Builder {
     pub program: Program,
@@ -20,13 +21,16 @@ pub struct Builder {
     pub tiles: bool,
     /// The operation that is being lowered.
     pub origin: &'static str,
+    /// The number of the block that values are added to.
     block: usize,
+    /// Whether the current block computes single elements.
     scalar: bool,
+    /// How many blocks have been opened.
     blocks: usize,
 }
 
 /// What to go back to when a block ends.
-pub struct Outer(usize, bool);
+pub struct OuterBlock(usize, bool);
 
 impl Builder {
     /// An empty program.
@@ -34,19 +38,20 @@ impl Builder {
         Self { folds, tiles, ..Self::default() }
     }
 
-    pub fn ty(&self, id: Id) -> &Type {
+    pub fn ty(&self, id: ValueId) -> &Type {
         &self.program[id].ty
     }
 
-    pub fn shape(&self, id: Id) -> Vec<usize> {
+    pub fn shape(&self, id: ValueId) -> Vec<usize> {
         self.ty(id).shape.clone()
     }
 
-    pub fn element(&self, id: Id) -> Element {
+    pub fn element(&self, id: ValueId) -> Element {
         self.ty(id).element
     }
 
-    pub fn known(&self, id: Id) -> Option<&Tensor> {
+    /// The tensor of `id`, if it is a constant.
+    pub fn as_constant(&self, id: ValueId) -> Option<&Tensor> {
         match &self.program[id].op {
             Op::Constant(tensor) => Some(tensor),
             _ => None,
@@ -54,16 +59,18 @@ impl Builder {
     }
 
     /// Adds a value as it is.
-    pub fn push(&mut self, ty: Type, op: Op, operands: &[Id]) -> Id {
-        let (block, scalar, origin, operands) =
-            (self.block, self.scalar, self.origin, operands.into());
+    pub fn push(&mut self, ty: Type, op: Op, operands: &[ValueId]) -> ValueId {
+        let block = self.block;
+        let scalar = self.scalar;
+        let origin = self.origin;
+        let operands = operands.into();
         let results = Vec::new();
         self.program.values.push(Value { ty, op, operands, results, block, scalar, origin });
-        Id(self.program.values.len() - 1)
+        ValueId(self.program.values.len() - 1)
     }
 
     /// Adds a value, unless it has no elements to compute.
-    pub fn add(&mut self, ty: Type, op: Op, operands: &[Id]) -> Id {
+    pub fn add(&mut self, ty: Type, op: Op, operands: &[ValueId]) -> ValueId {
         if ty.count() == 0 {
             return self.constant(Tensor::from_fn(ty, &mut |_| Number::Integer(0)));
         }
@@ -71,7 +78,7 @@ impl Builder {
     }
 
     /// Adds an operation with any number of results.
-    pub fn add_many(&mut self, types: Vec<Type>, op: Op, operands: &[Id]) -> Vec<Id> {
+    pub fn add_many(&mut self, types: Vec<Type>, op: Op, operands: &[ValueId]) -> Vec<ValueId> {
         let whole = self.push(Type::new(Element::Bool, []), op, operands);
         let results: Vec<_> =
             types.into_iter().map(|ty| self.push(ty, Op::Result(whole), &[])).collect();
@@ -80,8 +87,8 @@ impl Builder {
     }
 
     /// Starts a block with these arguments.
-    pub fn open(&mut self, arguments: &[Type], scalar: bool) -> (Block, Outer) {
-        let outer = Outer(self.block, self.scalar);
+    pub fn open(&mut self, arguments: &[Type], scalar: bool) -> (Block, OuterBlock) {
+        let outer = OuterBlock(self.block, self.scalar);
         self.blocks += 1;
         (self.block, self.scalar) = (self.blocks, scalar || self.scalar);
         let arguments =
@@ -89,45 +96,49 @@ impl Builder {
         (Block { number: self.block, arguments, results: Vec::new() }, outer)
     }
 
-    pub fn close(&mut self, outer: Outer) {
-        Outer(self.block, self.scalar) = outer;
+    /// Ends the block that [`open`](Self::open) started.
+    pub fn close(&mut self, outer: OuterBlock) {
+        OuterBlock(self.block, self.scalar) = outer;
     }
 
-    pub fn copy(&mut self, id: Id, may_take_over: bool) -> Id {
+    /// Adds an [`Op::Copy`] of `id`.
+    pub fn copy(&mut self, id: ValueId, may_take_over: bool) -> ValueId {
         self.push(self.ty(id).clone(), Op::Copy(may_take_over), &[id])
     }
 
-    pub fn constant(&mut self, tensor: Tensor) -> Id {
+    pub fn constant(&mut self, tensor: Tensor) -> ValueId {
         self.push(tensor.ty().clone(), Op::Constant(tensor), &[])
     }
 
     /// A tensor of `ty` whose elements are all `value`.
-    pub fn filled(&mut self, ty: &Type, value: Number) -> Id {
+    pub fn filled(&mut self, ty: &Type, value: Number) -> ValueId {
         let scalar = self.constant(Tensor::scalar(ty.element, value));
         self.broadcast(scalar, &ty.shape, &[])
     }
 
-    /// A tensor like `id` whose elements are all `value`.
-    pub fn like(&mut self, id: Id, value: f64) -> Id {
+    /// A tensor of the type of `id` whose elements are all `value`.
+    pub fn filled_like(&mut self, id: ValueId, value: f64) -> ValueId {
         self.filled(&self.ty(id).clone(), Number::Float(value))
     }
 
-    pub fn view(&mut self, mut id: Id, shape: &[usize], view: View) -> Id {
+    /// The tensor of `shape` whose elements `view` picks from `id`. Views of views are merged.
+    pub fn view(&mut self, mut id: ValueId, shape: &[usize], view: View) -> ValueId {
         let ty = Type::new(self.element(id), shape);
         if ty.count() == 0 {
             return self.add(ty, Op::Reshape, &[]);
         }
-        let mut view = view.tidy(shape);
+        let mut view = view.without_idle_steps(shape);
         if let Op::View(inner) = &self.program[id].op {
             (view, id) = (view.through(inner), self.program[id].operands[0]);
         }
-        let (walk, count) = (view.walk(shape.len(), &self.ty(id).shape), self.ty(id).count());
+        let walk = view.walk(shape.len(), &self.ty(id).shape);
+        let count = self.ty(id).count();
         let in_order =
             |((step, stride), extent): ((&i64, i64), &usize)| *extent == 1 || *step == stride;
         if ty.count() == count && walk.steps.iter().zip(strides(shape)).zip(shape).all(in_order) {
             return self.reshape(id, shape);
         }
-        match self.known(id) {
+        match self.as_constant(id) {
             Some(tensor) if self.folds && ty.count() <= count => {
                 self.constant(tensor.take(shape, &walk))
             }
@@ -135,12 +146,12 @@ impl Builder {
         }
     }
 
-    pub fn reshape(&mut self, mut id: Id, shape: &[usize]) -> Id {
+    pub fn reshape(&mut self, mut id: ValueId, shape: &[usize]) -> ValueId {
         if let Op::Reshape = self.program[id].op {
             id = self.program[id].operands[0];
         }
         let ty = Type::new(self.element(id), shape);
-        match self.known(id) {
+        match self.as_constant(id) {
             _ if *self.ty(id) == ty => id,
             Some(tensor) => self.constant(tensor.reshape(shape)),
             None => match self.splat(id) {
@@ -154,37 +165,48 @@ impl Builder {
     }
 
     /// Dimension `d` of the result is `order[d]` of the operand.
-    pub fn transpose(&mut self, id: Id, order: &[usize]) -> Id {
+    pub fn transpose(&mut self, id: ValueId, order: &[usize]) -> ValueId {
         let shape: Vec<_> = order.iter().map(|&from| self.ty(id).shape[from]).collect();
         self.view(id, &shape, View(inverse(order).into_iter().map(Axis::along).collect()))
     }
 
     /// Undoes [`transpose`](Self::transpose).
-    pub fn untranspose(&mut self, id: Id, order: &[usize]) -> Id {
+    pub fn untranspose(&mut self, id: ValueId, order: &[usize]) -> ValueId {
         self.transpose(id, &inverse(order))
     }
 
     /// Dimension `d` of the operand becomes `dimensions[d]`, and is repeated if its extent is 1.
-    pub fn broadcast(&mut self, id: Id, shape: &[usize], dimensions: &[usize]) -> Id {
+    pub fn broadcast(&mut self, id: ValueId, shape: &[usize], dimensions: &[usize]) -> ValueId {
         let axis = |(&extent, &to)| if extent == 1 { Axis::default() } else { Axis::along(to) };
         self.view(id, shape, View(self.ty(id).shape.iter().zip(dimensions).map(axis).collect()))
     }
 
     /// The part of `shape` with a start and a step in each dimension.
-    pub fn slice(&mut self, id: Id, shape: &[usize], ranges: impl Fn(usize) -> (i64, i64)) -> Id {
+    pub fn slice(
+        &mut self,
+        id: ValueId,
+        shape: &[usize],
+        ranges: impl Fn(usize) -> (i64, i64),
+    ) -> ValueId {
         let axis = |along| Axis { start: ranges(along).0, steps: vec![(along, ranges(along).1)] };
         self.view(id, shape, View((0..shape.len()).map(axis).collect()))
     }
 
     /// Sets `id` into a tensor of `shape` that is otherwise the scalar `fill`.
-    pub fn pad(&mut self, id: Id, fill: Id, shape: &[usize], places: Vec<(usize, usize)>) -> Id {
+    pub fn pad(
+        &mut self,
+        id: ValueId,
+        fill: ValueId,
+        shape: &[usize],
+        places: Vec<(usize, usize)>,
+    ) -> ValueId {
         let ty = Type::new(self.element(id), shape);
         if *self.ty(id) == ty {
             return id;
         } else if self.ty(id).count() == 0 {
             return self.broadcast(fill, shape, &[]);
         }
-        if let Some((inner, fill)) = self.known(id).zip(self.known(fill))
+        if let Some((inner, fill)) = self.as_constant(id).zip(self.as_constant(fill))
             && self.folds
             && ty.count() <= inner.ty().count() + FOLDED_GROWTH
         {
@@ -200,8 +222,8 @@ impl Builder {
         self.add(ty, Op::Pad(places), &[id, fill])
     }
 
-    pub fn concatenate(&mut self, parts: &[Id], dimension: usize, ty: Type) -> Id {
-        let known: Option<Vec<_>> = parts.iter().map(|&part| self.known(part)).collect();
+    pub fn concatenate(&mut self, parts: &[ValueId], dimension: usize, ty: Type) -> ValueId {
+        let known: Option<Vec<_>> = parts.iter().map(|&part| self.as_constant(part)).collect();
         match known {
             _ if parts.len() == 1 => parts[0],
             Some(known) if self.folds && ty.count() <= FOLDED_GROWTH => {
@@ -218,35 +240,35 @@ impl Builder {
     }
 
     /// A function of the runtime whose result has the type of its operands.
-    pub fn call(&mut self, name: &'static str, operands: &[Id]) -> Id {
+    pub fn call(&mut self, name: &'static str, operands: &[ValueId]) -> ValueId {
         self.map(Scalar::Call(name), self.element(operands[0]), operands)
     }
 
     /// A function of the runtime whose result is a boolean.
-    pub fn test(&mut self, name: &'static str, operands: &[Id]) -> Id {
+    pub fn predicate(&mut self, name: &'static str, operands: &[ValueId]) -> ValueId {
         self.map(Scalar::Call(name), Element::Bool, operands)
     }
 
-    pub fn select(&mut self, condition: Id, yes: Id, no: Id) -> Id {
+    pub fn select(&mut self, condition: ValueId, yes: ValueId, no: ValueId) -> ValueId {
         self.map(Scalar::Select, self.element(yes), &[condition, yes, no])
     }
 
-    pub fn convert(&mut self, id: Id, element: Element) -> Id {
+    pub fn convert(&mut self, id: ValueId, element: Element) -> ValueId {
         if self.element(id) == element { id } else { self.map(Scalar::Convert, element, &[id]) }
     }
 
-    pub fn bitcast(&mut self, id: Id, element: Element) -> Id {
+    pub fn bitcast(&mut self, id: ValueId, element: Element) -> ValueId {
         if self.element(id) == element { id } else { self.map(Scalar::Bitcast, element, &[id]) }
     }
 
-    fn map(&mut self, scalar: Scalar, element: Element, operands: &[Id]) -> Id {
+    fn map(&mut self, scalar: Scalar, element: Element, operands: &[ValueId]) -> ValueId {
         let ty = Type::new(element, self.shape(operands[0]));
         if let Some(folded) = self.fold(scalar, &ty, operands) {
             return folded;
         }
         // Working in the order that the operands lie in moves their transpose to the result, where
         // the next convolution's cancels it.
-        let movable = |&id: &Id| matches!(self.program[id].op, Op::View(_) | Op::Constant(_));
+        let movable = |&id: &ValueId| matches!(self.program[id].op, Op::View(_) | Op::Constant(_));
         let order = operands.iter().find_map(|&id| self.stored_order(id));
         let Some(order) = order.filter(|_| operands.iter().all(movable)) else {
             return self.add(ty, Op::Map(scalar), operands);
@@ -258,7 +280,7 @@ impl Builder {
     }
 
     /// The dimensions of a transposed tensor in the order in which they lie in memory.
-    pub fn stored_order(&self, id: Id) -> Option<Vec<usize>> {
+    pub fn stored_order(&self, id: ValueId) -> Option<Vec<usize>> {
         let Value { op: Op::View(view), operands, ty, .. } = &self.program[id] else { return None };
         let steps = view.walk(ty.rank(), &self.ty(operands[0]).shape).steps;
         let (mut order, mut moving): (Vec<_>, Vec<_>) =
@@ -272,19 +294,19 @@ impl Builder {
     }
 
     /// The one element of a constant whose elements are all the same.
-    fn splat(&self, id: Id) -> Option<&Tensor> {
+    fn splat(&self, id: ValueId) -> Option<&Tensor> {
         self.behind_view(id).map(|(tensor, _)| tensor).filter(|tensor| tensor.ty().count() == 1)
     }
 
-    fn behind_view(&self, id: Id) -> Option<(&Tensor, Option<&View>)> {
+    fn behind_view(&self, id: ValueId) -> Option<(&Tensor, Option<&View>)> {
         match &self.program[id].op {
-            Op::View(view) => Some((self.known(self.program[id].operands[0])?, Some(view))),
-            _ => Some((self.known(id)?, None)),
+            Op::View(view) => Some((self.as_constant(self.program[id].operands[0])?, Some(view))),
+            _ => Some((self.as_constant(id)?, None)),
         }
     }
 
     /// Folds under a broadcast that the operands share, so that no constant grows.
-    fn fold(&mut self, scalar: Scalar, ty: &Type, operands: &[Id]) -> Option<Id> {
+    fn fold(&mut self, scalar: Scalar, ty: &Type, operands: &[ValueId]) -> Option<ValueId> {
         let known = operands.iter().map(|&id| self.behind_view(id).filter(|_| self.folds));
         let known: Vec<_> = known.collect::<Option<_>>()?;
         let mut varied = known.iter().filter(|(tensor, _)| tensor.ty().count() != 1);
@@ -294,7 +316,8 @@ impl Builder {
         }
         let tensors: Vec<_> = known.iter().map(|(tensor, _)| *tensor).collect();
         let folded = fold::map(scalar, &tensors, Type::new(ty.element, &*first.ty().shape))?;
-        let (view, folded) = (view.cloned(), self.constant(folded));
+        let view = view.cloned();
+        let folded = self.constant(folded);
         Some(view.map_or(folded, |view| self.view(folded, &ty.shape, view)))
     }
 }

@@ -10,5 +10,5 @@ mod value;
 mod view;
 
 pub use builder::Builder;
-pub use value::{Block, Id, Indexed, Indexing, Op, Product, Program, Scalar, Value, Window};
+pub use value::{Block, Indexed, Indexing, Op, Product, Program, Scalar, Value, ValueId, Window};
 pub use view::{Axis, View};

@@ -6,54 +6,57 @@ use super::view::View;
 
 /// A value's place in its [`Program`]. A value refers only to earlier ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Id(pub usize);
+pub struct ValueId(pub usize);
 
 /// A body of code. The outermost is block 0.
 #[derive(Clone, Debug, Default)]
 pub struct Block {
     pub number: usize,
-    pub arguments: Vec<Id>,
-    pub results: Vec<Id>,
+    pub arguments: Vec<ValueId>,
+    pub results: Vec<ValueId>,
 }
 
 /// The verified entry function.
 #[derive(Debug, Default)]
 pub struct Program {
     pub values: Vec<Value>,
-    /// Its results are copies.
+    /// The body of the entry function. Its results are [copies](Op::Copy).
     pub main: Block,
     /// What each [`Op::Check`] is called, and where it stands.
     pub checks: Vec<String>,
 }
 
-impl std::ops::Index<Id> for Program {
+impl std::ops::Index<ValueId> for Program {
     type Output = Value;
 
-    fn index(&self, id: Id) -> &Value {
+    fn index(&self, id: ValueId) -> &Value {
         &self.values[id.0]
     }
 }
 
+/// An operation with its operands, and the type of what it gives.
 #[derive(Debug)]
 pub struct Value {
     pub ty: Type,
     pub op: Op,
-    pub operands: Vec<Id>,
+    pub operands: Vec<ValueId>,
     /// The [`Op::Result`]s of an operation that may have several. It then has no value itself.
-    pub results: Vec<Id>,
+    pub results: Vec<ValueId>,
+    /// The number of the block that it belongs to.
     pub block: usize,
-    /// Whether that block computes single elements for an operation such as a reduction.
+    /// Whether its block computes single elements, as the body of a reduction does.
     pub scalar: bool,
     /// The StableHLO operation that it came from.
     pub origin: &'static str,
 }
 
+/// How a value is computed.
 #[derive(Debug)]
 pub enum Op {
     /// An argument of a block.
     Argument,
     /// One result of the operation before it.
-    Result(Id),
+    Result(ValueId),
     Constant(Tensor),
     /// The index along a dimension.
     Iota(usize),
@@ -90,6 +93,7 @@ pub enum Op {
     Check(usize),
 }
 
+/// A function of single elements.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scalar {
     /// The function `mk_NAME_TYPE` of the runtime, for the type of the first operand.
@@ -109,11 +113,12 @@ pub struct Indexing {
     pub dimensions: Vec<Indexed>,
 }
 
+/// How a gather or a scatter indexes one dimension of its operand.
 #[derive(Debug)]
 pub struct Indexed {
     /// The component of the index vector that it starts at.
     pub start: Option<usize>,
-    /// The dimension whose index is added to that.
+    /// The dimension of the windows whose index is added to the start.
     pub offset: Option<usize>,
     /// The window's extent.
     pub size: usize,
@@ -126,8 +131,10 @@ pub struct Window {
     pub stride: usize,
     pub dilation: usize,
     /// The dilation of the tensor that it slides over.
-    pub spread: usize,
+    pub base_dilation: usize,
+    /// The padding before the first element.
     pub low: i64,
+    /// The padding after the last element.
     pub high: i64,
 }
 
@@ -150,6 +157,7 @@ impl Op {
         matches!(self, Iota(_) | Map(_) | View(_) | Reshape | Pad(_) | DynamicSlice | Gather(_))
     }
 
+    /// The bodies of code that it holds.
     pub fn blocks(&self) -> Vec<&Block> {
         match self {
             Self::Scatter(_, body) | Self::Reduce(body) | Self::Sort(body) => vec![body],

@@ -28,7 +28,7 @@ pub struct View(pub Vec<Axis>);
 
 impl View {
     /// Drops the steps along dimensions of `shape` that have only the index 0.
-    pub fn tidy(mut self, shape: &[usize]) -> Self {
+    pub fn without_idle_steps(mut self, shape: &[usize]) -> Self {
         self.0.iter_mut().for_each(|axis| axis.steps.retain(|&(along, _)| shape[along] > 1));
         self
     }

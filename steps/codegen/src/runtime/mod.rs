@@ -55,6 +55,7 @@ pub fn link(code: &str, profile: Profile) -> Result<(String, String)> {
     Ok((linker.text, code))
 }
 
+/// Collects the definitions of the support functions that some C calls.
 struct Linker {
     profile: Profile,
     defined: HashSet<String>,
@@ -62,11 +63,14 @@ struct Linker {
 }
 
 impl Linker {
+    /// Defines the functions that `code` calls, and gives it with the C library's names put in.
     fn resolve(&mut self, code: &str) -> Result<String> {
-        let (mut resolved, mut rest) = (String::with_capacity(code.len()), code);
+        let mut resolved = String::with_capacity(code.len());
+        let mut rest = code;
         while let Some(start) = rest.find("mk_") {
             let length = rest[start..].find(|c| !is_word(c)).unwrap_or(rest.len() - start);
-            let (before, name) = (&rest[..start], &rest[start..start + length]);
+            let before = &rest[..start];
+            let name = &rest[start..start + length];
             resolved.push_str(before);
             match self.in_library(name) {
                 _ if before.ends_with(is_word) => resolved.push_str(name),
@@ -81,6 +85,7 @@ impl Linker {
         Ok(resolved + rest)
     }
 
+    /// The C library's name for the function `name`, if it has one and the profile may use it.
     fn in_library(&self, name: &str) -> Option<String> {
         let (function, element) = split(name);
         let suffix = match element.filter(|_| self.profile != Profile::Coral)? {
@@ -116,6 +121,7 @@ impl Linker {
     }
 }
 
+/// The function and the element type in a name such as `mk_add_f32`.
 fn split(name: &str) -> (&str, Option<Element>) {
     let name = name.trim_start_matches("mk_");
     let typed =
@@ -123,6 +129,7 @@ fn split(name: &str) -> (&str, Option<Element>) {
     typed.map_or((name, None), |(function, element)| (function, Some(element)))
 }
 
+/// Whether a template that is marked for `types` serves `element`.
 fn covers(types: &str, element: Option<Element>) -> bool {
     let Some(element) = element else { return types == "-" };
     match types {

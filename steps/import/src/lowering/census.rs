@@ -32,7 +32,8 @@ pub struct Census {
 impl Census {
     pub fn read(text: &str) -> Self {
         let has_mutable_tensors = text.contains("!torch.tensor");
-        let (mut census, mut open) = (Self { has_mutable_tensors, ..Self::default() }, Vec::new());
+        let mut census = Self { has_mutable_tensors, ..Self::default() };
+        let mut open = Vec::new();
         for line in text.lines().map(str::trim) {
             // An op with regions has its location on the line that closes them.
             let name = if line.starts_with("})") { open.pop() } else { op_name(line) };
