@@ -127,6 +127,7 @@ fn bars() -> Option<&'static MultiProgress> {
     TERMINAL.get()?.bars.as_ref()
 }
 
+/// Shows what the other crates have to say.
 struct Console;
 
 impl mlkiln_exec::Console for Console {
@@ -162,6 +163,7 @@ impl mlkiln_exec::Console for Console {
     }
 }
 
+/// The progress of a transfer, on a terminal.
 struct Bar(ProgressBar);
 
 impl MeterDisplay for Bar {
@@ -176,10 +178,11 @@ impl Drop for Bar {
     }
 }
 
-/// A transfer in a log file: a line every few seconds.
+/// The progress of a transfer, in a log file: a line every few seconds.
 struct Lines {
     label: String,
     total: Option<u64>,
+    /// The bytes moved so far, and when the last line was printed.
     state: std::sync::Mutex<(u64, std::time::Instant)>,
 }
 

@@ -58,7 +58,7 @@ pub fn problems_in(error: &anyhow::Error) -> &[Problem] {
     several.or(error.downcast_ref().map(std::slice::from_ref)).unwrap_or_default()
 }
 
-/// The chain of causes, with advice for those that any step can meet.
+/// An error and its causes, on one line, with advice if the disk is full.
 pub fn describe(error: &anyhow::Error) -> String {
     let kind = error
         .downcast_ref()

@@ -10,6 +10,7 @@ const WORTH_FOLDING: usize = 3;
 
 /// Items that differ only in their layer.
 pub struct Fold<T> {
+    /// The items' ids as one, such as `m/block_{0..29}:mlir`.
     pub label: String,
     pub items: Vec<T>,
 }
@@ -32,8 +33,9 @@ pub fn has_layer(id: &NodeId) -> bool {
 /// `text` with the layer number of `id` replaced, so that like nodes' reasons compare equal.
 pub fn without_layer(id: &NodeId, text: &str) -> String {
     let Some((_, layer, _)) = around_layer(id) else { return text.to_owned() };
-    let places = [(".", "."), ("_", ":")];
-    places.iter().fold(text.to_owned(), |text, (a, b)| {
+    // As in a tensor's name, `layers.3.mlp`, and in a node's id, `block_3:mlir`.
+    let surroundings = [(".", "."), ("_", ":")];
+    surroundings.iter().fold(text.to_owned(), |text, (a, b)| {
         text.replace(&format!("{a}{layer}{b}"), &format!("{a}N{b}"))
     })
 }
@@ -44,7 +46,8 @@ pub fn fold<'a, T, L: Eq + Hash>(
     items: impl IntoIterator<Item = (&'a NodeId, T)>,
     likeness: impl Fn(&T) -> L,
 ) -> Vec<Fold<T>> {
-    let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
+    let mut groups = Vec::<Vec<_>>::new();
+    let mut places = HashMap::new();
     for (id, item) in items {
         let like = around_layer(id).map(|(before, _, after)| (before, after, likeness(&item)));
         let place = like.map_or(groups.len(), |like| *places.entry(like).or_insert(groups.len()));

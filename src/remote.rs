@@ -37,6 +37,7 @@ pub struct RemoteFlags {
 }
 
 impl RemoteFlags {
+    /// The flags as the remotes take them.
     pub fn choices(&self) -> Choices {
         // CI systems set a variable to nothing when they have no value for it.
         let given = |url: &Option<String>| url.clone().filter(|url| !url.is_empty());

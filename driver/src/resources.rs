@@ -2,15 +2,19 @@
 
 use std::path::Path;
 
-/// A cgroup hierarchy: where it is mounted, its name in /proc/self/cgroup, and its files.
+/// Where one version of cgroups tells of memory.
 struct Hierarchy {
+    /// Where the hierarchy is mounted, from the root.
     mount: &'static str,
+    /// The hierarchy's name in /proc/self/cgroup.
     controller: &'static str,
+    /// The file that holds a group's limit in bytes.
     limit: &'static str,
     /// The line of memory.stat for what is in use and cannot be reclaimed.
     in_use: &'static str,
 }
 
+/// Version 2, then version 1.
 const HIERARCHIES: [Hierarchy; 2] = [
     Hierarchy { mount: "sys/fs/cgroup", controller: "", limit: "memory.max", in_use: "anon " },
     Hierarchy {

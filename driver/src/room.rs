@@ -11,6 +11,7 @@ use crate::request::Request;
 /// fit does so is checked again before each node and each delivery.
 pub fn ensure_room(project: &Project, requests: &[Request]) -> Result<()> {
     let out = project.planner.root().join(OUT);
+    // A folder that exists may hold most of its outputs already.
     let sized = requests.iter().filter_map(|request| {
         let plan =
             project.planner.plan_of(request.target).filter(|plan| plan.root == request.root)?;
@@ -19,7 +20,8 @@ pub fn ensure_room(project: &Project, requests: &[Request]) -> Result<()> {
     let sizes: Vec<_> = sized.collect();
     ensure_space(&out, sizes.iter().sum())?;
     // Variants share their weights in the cache, and it may hold them already.
-    let (store, largest) = (project.store(), sizes.into_iter().max().unwrap_or_default());
+    let store = project.store();
+    let largest = sizes.into_iter().max().unwrap_or_default();
     if free_space(store.folder()).is_some_and(|free| free < largest) {
         ensure_space(store.folder(), largest.saturating_sub(store.usage().bytes))?;
     }

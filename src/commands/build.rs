@@ -45,7 +45,8 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let page = arguments.summary.clone().or(on_github.map(PathBuf::from));
     let result = build(global, arguments, began, &mut built);
     if let Some(page) = page {
-        let (error, time) = (unshown_error(&result), began.elapsed().as_secs_f32());
+        let error = unshown_error(&result);
+        let time = began.elapsed().as_secs_f32();
         if let Err(error) = job_page::append(&page, &built, result.is_ok(), error.as_deref(), time)
         {
             mlkiln_exec::warn(format_args!("cannot write the summary: {error:#}"));
@@ -76,6 +77,7 @@ pub fn report(
     result.and(write_json(path, &report))
 }
 
+/// The error that ended the build, unless a node or a target has told of it already.
 fn unshown_error(result: &Result<()>) -> Option<String> {
     result.as_ref().err().filter(|error| !error.is::<Shown>()).map(describe)
 }

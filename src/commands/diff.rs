@@ -17,7 +17,7 @@ use crate::console::{answer, answer_json, count};
 use crate::exit::{FAILED, Shown};
 use crate::fold::{fold, natural_order};
 
-/// Lines that are printed for each part.
+/// How many differences are printed for each part of the manifests.
 const SHOWN: usize = 20;
 
 #[derive(Args)]
@@ -78,7 +78,7 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
         changes
             .iter()
             .filter(|(_, changes, _)| !changes.is_empty())
-            .for_each(|(n, c, r)| print(n, c, *r));
+            .for_each(|(name, changes, readable)| print(name, changes, *readable));
         let equal = nodes(&a)
             .iter()
             .filter(|(name, result)| {
@@ -198,7 +198,7 @@ fn nodes(manifest: &Manifest) -> Part {
     manifest.nodes.iter().map(|(name, node)| (name.clone(), json!(node.result))).collect()
 }
 
-/// Outputs are named after their target, which is no difference.
+/// The outputs by name. One that is named after its target, as `m.bmodel`, counts as `*.bmodel`.
 fn outputs(manifest: &Manifest) -> Part {
     let prefix = format!("{}.", manifest.target);
     let name =

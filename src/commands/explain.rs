@@ -16,8 +16,9 @@ use crate::fold::{fold, natural_order, without_layer};
 use crate::project::Project;
 use crate::survey::{matching, note_unknown_pieces, target_of};
 
-/// Lines of one kind that are printed for a node, and causes that are followed for it.
+/// How many reasons, and how many causes, are printed for one node.
 const SHOWN: usize = 8;
+/// How many nodes upstream are looked at for one node's causes.
 const FOLLOWED: usize = 200;
 
 #[derive(Args)]
@@ -32,23 +33,26 @@ pub struct Arguments {
 /// A node in the next build or in an earlier one.
 struct Event<'a> {
     status: Status,
-    /// The number of its build, or `None` for the next one.
+    /// The number of the build that it happened in, or `None` for the next build.
     build: Option<u64>,
     reasons: &'a [Reason],
+    /// The node that made each of its inputs, by the input's label.
     producers: HashMap<&'a Arc<str>, &'a NodeId>,
 }
 
+/// Why one node would run, or ran.
 #[derive(Serialize)]
 struct Explanation<'a> {
     id: &'a NodeId,
-    /// "next" or "last".
+    /// Which build this is about: "next" or "last".
     build: &'static str,
     status: Status,
     reasons: Vec<String>,
-    /// The changes further up that those come from.
+    /// The changes upstream that led to `reasons`.
     causes: Vec<Cause<'a>>,
 }
 
+/// A changed file or setting, and the node upstream that reads it.
 #[derive(Serialize)]
 struct Cause<'a> {
     node: &'a NodeId,
@@ -122,7 +126,7 @@ impl<'a> Event<'a> {
     }
 
     /// The node whose result `reason` is about.
-    fn behind(&self, reason: &'a Reason) -> Option<&'a NodeId> {
+    fn producer_in(&self, reason: &'a Reason) -> Option<&'a NodeId> {
         match reason {
             Reason::Awaits(id) => Some(id),
             Reason::InputChanged(label) => self.producers.get(label).copied(),
@@ -133,13 +137,15 @@ impl<'a> Event<'a> {
 
 /// Follows changed results upstream to the files and settings that started it.
 fn explain<'a>(id: &'a NodeId, events: &HashMap<&'a NodeId, Event<'a>>) -> Explanation<'a> {
-    let (own, mut causes) = (&events[id], Vec::<Cause<'_>>::new());
-    let (mut open, mut seen) = (VecDeque::from([id]), HashSet::from([id]));
+    let own = &events[id];
+    let mut causes = Vec::<Cause<'_>>::new();
+    let mut open = VecDeque::from([id]);
+    let mut seen = HashSet::from([id]);
     while let Some(node) = open.pop_front().filter(|_| causes.len() < FOLLOWED) {
         for reason in events[node].reasons {
             let is_same_build =
                 |above: &&NodeId| events.get(above).is_some_and(|event| event.build == own.build);
-            match events[node].behind(reason).filter(is_same_build) {
+            match events[node].producer_in(reason).filter(is_same_build) {
                 Some(above) => {
                     open.extend((seen.len() < FOLLOWED && seen.insert(above)).then_some(above))
                 }

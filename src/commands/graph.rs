@@ -41,12 +41,13 @@ enum Format {
     Json,
 }
 
+/// One box in the picture: a node, or like nodes of several layers.
 #[derive(Serialize)]
 struct Vertex<'a> {
     id: String,
-    /// The nodes that it stands for.
+    /// The nodes that the box stands for.
     members: Vec<&'a NodeId>,
-    /// Whether the cache has all their results.
+    /// Whether the cache has the result of every member.
     cached: bool,
 }
 

@@ -35,7 +35,8 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
         file.select(&arguments.targets)?.into_iter().map(|at| &file.targets()[at]).collect();
     if arguments.json {
         let entry = |target: &&Target| {
-            let (name, settings) = (target.name(), target.settings.to_json());
+            let name = target.name();
+            let settings = target.settings.to_json();
             json!({"name": name, "kind": target.kind.name, "folder": format!("{OUT}/{name}"), "settings": settings})
         };
         return answer_json(&json!({"targets": targets.iter().map(entry).collect::<Vec<_>>()}));

@@ -52,6 +52,7 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
+/// What the commands of the node `id` printed when it last ran.
 fn read(project: &Project, id: &NodeId, past: &Past) -> Result<Vec<u8>> {
     let gone = || format!("the log of {id} has left the cache; build it again");
     if past.status == Status::Failed {

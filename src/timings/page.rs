@@ -1,11 +1,12 @@
-//! The page: one file with no script, which its own policy forbids to load anything.
+//! The timings page: one HTML file with no script. Its content security policy lets it load nothing.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::{self, Display, Write};
 
 use mlkiln_graph::{Reason, Status, Visit, critical_path};
 
-use super::{Shade, rows, saved_by_cache, saved_by_linking};
+use super::picture::{Shade, rows};
+use super::savings::{saved_by_cache, saved_by_linking};
 use crate::console::{count, seconds};
 use crate::fold::natural_order;
 
@@ -26,6 +27,7 @@ impl<T: Display> Display for Escaped<T> {
     }
 }
 
+/// The page for a build that took `elapsed` seconds.
 pub fn render(visits: &[Visit], elapsed: f32) -> Result<String, fmt::Error> {
     let mut path = critical_path(visits);
     path.retain(|visit| matches!(visit.status, Status::Ran | Status::Failed));
@@ -38,7 +40,7 @@ pub fn render(visits: &[Visit], elapsed: f32) -> Result<String, fmt::Error> {
     summary(&mut page, visits, &path, elapsed)?;
     timeline(&mut page, visits, &path)?;
     grid(&mut page, visits)?;
-    chain(&mut page, &path)?;
+    critical_path_table(&mut page, &path)?;
     Ok(page + "</html>\n")
 }
 
@@ -84,7 +86,8 @@ fn timeline(page: &mut String, visits: &[Visit], path: &[&Visit]) -> fmt::Result
     for (worker, visits) in workers {
         write!(page, "<b>worker {worker}</b><div class=\"lane\">")?;
         for visit in visits {
-            let (left, width) = (percent(visit.start), percent(visit.seconds));
+            let left = percent(visit.start);
+            let width = percent(visit.seconds);
             let mark = if critical.contains(&visit.id) { " critical" } else { "" };
             let short =
                 visit.id.as_str().split_once('/').map_or(visit.id.as_str(), |(_, rest)| rest);
@@ -106,12 +109,14 @@ fn timeline(page: &mut String, visits: &[Visit], path: &[&Visit]) -> fmt::Result
 
 /// A row per target and a column per piece. A piece has the colour of its last step.
 fn grid(page: &mut String, visits: &[Visit]) -> fmt::Result {
-    let (mut targets, mut pieces, mut cells) =
-        (Vec::new(), Vec::new(), HashMap::<_, Vec<&Visit>>::new());
-    let (mut seen_targets, mut seen_pieces) = (HashSet::new(), HashSet::new());
+    let mut targets = Vec::new();
+    let mut pieces = Vec::new();
+    let mut cells = HashMap::<_, Vec<&Visit>>::new();
+    let mut seen_targets = HashSet::new();
+    let mut seen_pieces = HashSet::new();
     for visit in visits.iter().filter(|visit| !visit.incidental) {
-        let (target, piece) =
-            (visit.id.target(), visit.id.piece().or(visit.id.step()).unwrap_or("run"));
+        let target = visit.id.target();
+        let piece = visit.id.piece().or(visit.id.step()).unwrap_or("run");
         targets.extend(seen_targets.insert(target).then_some(target));
         pieces.extend(seen_pieces.insert(piece).then_some((visit.id.piece().is_none(), piece)));
         cells.entry((target, piece)).or_default().push(visit);
@@ -149,15 +154,17 @@ fn grid(page: &mut String, visits: &[Visit]) -> fmt::Result {
     left_out(page, targets.len(), "more target")
 }
 
-fn chain(page: &mut String, path: &[&Visit]) -> fmt::Result {
+fn critical_path_table(page: &mut String, path: &[&Visit]) -> fmt::Result {
     if path.is_empty() {
         return Ok(());
     }
     page.push_str("<h2>Critical path</h2>\n<table id=\"path\"><tr><th>node</th><th>start</th><th>time</th><th>why it ran</th></tr>\n");
     for visit in path.iter().take(MAX_ROWS) {
-        let (shade, id, why) =
-            (Shade::of(visit).name(), Escaped(&visit.id), Escaped(Reason::summary(&visit.reasons)));
-        let (start, time) = (seconds(visit.start), seconds(visit.seconds));
+        let shade = Shade::of(visit).name();
+        let id = Escaped(&visit.id);
+        let why = Escaped(Reason::summary(&visit.reasons));
+        let start = seconds(visit.start);
+        let time = seconds(visit.seconds);
         writeln!(
             page,
             "<tr><td><i class=\"{shade}\"></i>{id}</td><td>{start}</td><td>{time}</td><td>{why}</td></tr>"
@@ -167,6 +174,7 @@ fn chain(page: &mut String, path: &[&Visit]) -> fmt::Result {
     left_out(page, path.len(), "more node")
 }
 
+/// Says how many of a table's `rows` were past the limit, if any.
 fn left_out(page: &mut String, rows: usize, noun: &str) -> fmt::Result {
     if rows <= MAX_ROWS {
         Ok(())
