@@ -178,8 +178,12 @@ fn the_folder_its_unchanged_outputs_and_the_users_files_stay_the_same_files() {
 }
 
 #[test]
-fn a_users_folder_in_an_outputs_way_is_named_and_nothing_changes() {
+fn a_users_file_or_folder_in_an_outputs_way_is_named_and_nothing_changes() {
     let project = named("a");
+    project.write("out/t", "mine");
+    project.try_build(&[]).exits(1).says("out/t is in an output's way");
+    fs::remove_file(project.path("out/t")).unwrap();
+
     project.build(&[]);
     project.write("out/t/d/b/notes", "mine");
     project.write("names", "b");

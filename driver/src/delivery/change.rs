@@ -14,7 +14,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 use mlkiln_cache::{Scratch, Tree, TreePath};
 use mlkiln_plan::MANIFEST;
 
@@ -43,6 +43,9 @@ impl<'a> Change<'a> {
     /// Begins a change after which the folder `name` holds `outputs`.
     pub fn begin(out: &'a OutFolder, name: &'a str, outputs: &Tree) -> Result<Self> {
         let folder = out.locate(name)?;
+        if folder.is_file() {
+            return Err(in_the_way(&folder));
+        }
         if out.is_on_the_mount_of(&folder)? {
             let staging = out.stage()?;
             return Ok(Self { out, name, folder, staging, lock: None, added: Vec::new() });
@@ -121,7 +124,7 @@ impl<'a> Change<'a> {
             }
             let destination = folder.join(path);
             if is_real_folder(&destination) && std::fs::remove_dir(&destination).is_err() {
-                return self.refuse(path.as_str());
+                return Err(in_the_way(&self.folder.join(path)));
             }
             put(staged, &destination)?;
         }
@@ -138,14 +141,9 @@ impl<'a> Change<'a> {
         let path = folder.join(inner);
         match fs_err::create_dir(&path) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error.into()),
-            Err(_) if !is_real_folder(&path) => self.refuse(inner),
+            Err(_) if !is_real_folder(&path) => Err(in_the_way(&self.folder.join(inner))),
             _ => Ok(()),
         }
-    }
-
-    fn refuse(&self, path: &str) -> Result<()> {
-        let path = self.folder.join(path);
-        bail!("{} is in an output's way, and mlkiln did not put it there; move it", path.display())
     }
 }
 
@@ -187,6 +185,11 @@ fn leftover_staging<'a>(
         .collect()
 }
 
+fn in_the_way(path: &Path) -> anyhow::Error {
+    anyhow!("{} is in an output's way, and mlkiln did not put it there; move it", path.display())
+}
+
+/// Removes a file or a whole folder, if it can.
 fn discard(path: &Path) {
     if std::fs::remove_file(path).is_err() {
         Scratch::remove(path);

@@ -47,3 +47,28 @@ pub fn link_over(file: &Path, destination: &Path) -> io::Result<()> {
 pub fn exchange(a: &Path, b: &Path) -> io::Result<()> {
     Ok(renameat_with(CWD, a, CWD, b, RenameFlags::EXCHANGE)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_file_saved_in_the_stand_in_reaches_the_folder() {
+        let temp = tempfile::tempdir().unwrap();
+        let folder = temp.path().join("folder");
+        let stand_in = temp.path().join("stand-in");
+        fs::create_dir(&folder).unwrap();
+        let old = fs::File::create(folder.join("replaced")).unwrap();
+        old.set_modified(std::time::UNIX_EPOCH).unwrap();
+        link_all(&folder, &stand_in).unwrap();
+        for name in ["replaced", "inner/new"] {
+            mlkiln_cache::write_atomically(&stand_in.join(name), b"saved").unwrap();
+        }
+        rescue_new_files(&stand_in, &folder).unwrap();
+        for name in ["replaced", "inner/new"] {
+            assert_eq!(fs::read(folder.join(name)).unwrap(), b"saved");
+        }
+    }
+}
