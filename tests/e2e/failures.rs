@@ -136,3 +136,34 @@ fn a_kept_folder_repeats_the_failure_anywhere() {
     repeat.env("TMPDIR", project.outside(""));
     assert_eq!(Running::start(repeat, None).finish().exits(7).stdout, "seen\nit's $(x)\n");
 }
+
+/// `command`, started with this umask.
+fn with_umask(umask: &str, command: &Command) -> Running {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", "umask $0 && exec \"$@\"", umask]);
+    shell.arg(command.get_program()).args(command.get_args());
+    shell.current_dir(command.get_current_dir().unwrap());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => shell.env(name, value),
+            None => shell.env_remove(name),
+        };
+    }
+    Running::start(shell, None)
+}
+
+#[test]
+fn the_callers_umask_reaches_neither_a_job_nor_its_repetition() {
+    const SEEN: &str = "0022\n644\n755\n644\n";
+    for umask in ["077", "002", "022"] {
+        let toml =
+            "[task.t]\nrun = 'umask; touch new; stat -c %a new d d/in; exit 7'\ninputs = ['d/in']";
+        let project = Project::new(toml);
+        project.write("d/in", "");
+        with_umask(umask, &project.command(&["build", "--keep-failed"])).finish().exits(1);
+        assert_eq!(project.run(&["log", "t"]).ok().stdout, SEEN, "{umask}");
+        let mut repeat = Command::new(project.path("out/.failed/t/repeat.sh"));
+        repeat.current_dir(&project.root).env("TMPDIR", project.outside(""));
+        assert_eq!(with_umask(umask, &repeat).finish().exits(7).stdout, SEEN, "{umask}");
+    }
+}

@@ -64,7 +64,7 @@ impl Command {
 /// Commands that run one after another in a private folder, until one fails.
 ///
 /// Their environment is `env`, a private `HOME` and `TMPDIR`, `PWD`, and a `PATH` of `programs`,
-/// then `path`, then the system's folders. Nothing is inherited.
+/// then `path`, then the system's folders. Their umask is 022. Nothing is inherited.
 #[derive(Clone, Default)]
 pub struct Job<'a> {
     /// What to run.

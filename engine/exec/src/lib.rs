@@ -14,8 +14,11 @@ mod lock;
 mod repro;
 mod runner;
 mod sandbox;
+#[cfg(test)]
+mod tests;
 mod text;
 mod tool;
+mod umask;
 mod workspace;
 
 pub use console::{Console, Meter, MeterDisplay, detail, set_console, status, warn};

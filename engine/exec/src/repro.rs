@@ -27,7 +27,7 @@ pub(crate) fn keep(job: &Job<'_>, failed: &Workspace, store: &Store, folder: &Pa
 fn script_for(job: &Job<'_>) -> Result<Vec<u8>> {
     let mut script =
         b"#!/bin/sh\n# Repeats the commands of a failed mlkiln node in a new folder.\n\
-        # Set the TOOL_ variables to use tools that are installed elsewhere.\nset -eu\n"
+        # Set the TOOL_ variables to use tools that are installed elsewhere.\nset -eu\numask 022\n"
             .to_vec();
     let tools: Vec<_> = job.tools.iter().chain(&job.programs).collect();
     for (index, tool) in tools.iter().enumerate() {
@@ -38,6 +38,7 @@ fn script_for(job: &Job<'_>) -> Result<Vec<u8>> {
     }
     script.extend(b"root=$(mktemp -d)\necho \"working in $root/work\" >&2\n");
     script.extend(b"cp -R \"$(dirname \"$0\")/inputs\" \"$root/work\"\n");
+    script.extend(b"chmod -R u=rwX,go=rX \"$root/work\"\n");
     script.extend(b"mkdir \"$root/home\" \"$root/tmp\" \"$root/tools\" \"$root/bin\"\n");
     for (index, tool) in tools.iter().enumerate() {
         let name = word(&tool.name().into());

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use mlkiln_cache::{Scratch, Store, free_space, private_temp_dir};
 
 use crate::tool::find_on;
-use crate::{Command, CommandFailed, Job, Workspace, is_shell_safe, repro, sandbox, spawn};
+use crate::{Command, CommandFailed, Job, Workspace, is_shell_safe, repro, sandbox, spawn, umask};
 
 /// The end of every job's PATH.
 pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -107,6 +107,7 @@ impl Runner {
             return Ok(());
         }
         workspace.add_tools(job)?;
+        umask::apply_below(&workspace.root)?;
         let workspace = &*workspace;
         attempt.ran_unconfined |= !self.sandbox;
         let mut run_all = || job.commands.iter().try_for_each(|c| run(job, c, workspace, attempt));
@@ -167,6 +168,7 @@ fn run(
     let mut process = std::process::Command::new(&program);
     process.args(arguments).current_dir(&folder).env_clear().env("PWD", &folder).envs(env);
     process.stdin(Stdio::null()).stdout(attempt.log.try_clone()?).stderr(attempt.log.try_clone()?);
+    umask::set_for(&mut process);
     let (ending, peak) = spawn(&mut process)?.wait(attempt.deadline)?;
     attempt.peak_memory = attempt.peak_memory.max(peak);
     let program = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
