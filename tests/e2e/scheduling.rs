@@ -69,3 +69,11 @@ fn a_chain_of_thousands_is_planned_without_recursion() {
         Project::new(&((0..20_000).map(link).collect::<String>() + "[task.t20000]\nrun = ':'"));
     project.run(&["plan", "t0"]).ok().says("1 would run, 20000 may run");
 }
+
+#[test]
+fn a_project_that_was_never_built_is_timed_by_its_kinds_estimates() {
+    let project = Project::new("[task.a]\nrun = ':'\n[task.b]\nrun = ':'\ninputs = ['out/a']");
+    let plan = project.run(&["plan", "-j2", "--json"]).ok().json();
+    assert_eq!((&plan["would_run"], &plan["may_run"]), (&1.into(), &1.into()));
+    assert_eq!(plan["estimated_seconds"].as_f64(), Some(2.0));
+}

@@ -26,7 +26,7 @@ pub(crate) struct Task<'a> {
     pub(crate) declared: &'a Description,
     pub(crate) finished: &'a Finished,
     /// The seconds of the nodes that it is the first to need.
-    pub(crate) helpers: f32,
+    pub(crate) helper_seconds: f32,
 }
 
 /// Runs the work, stores its result if it succeeds, and writes what happened into `visit`.
@@ -36,7 +36,7 @@ pub(crate) fn run(
     provider: &dyn Provider,
     visit: &mut Visit,
 ) {
-    let &Task { node, work, declared, finished, helpers: helper_seconds } = task;
+    let &Task { node, work, declared, finished, helper_seconds } = task;
     let kept = options.keep_failed_in.as_ref().map(|folder| folder.join(file_name(&node.id)));
     let log_path = options.history.log_of(&node.id);
     let attempt = start(node, finished.store(), options)

@@ -1,6 +1,5 @@
 //! The results that a node, an expansion or a goal may look at.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -19,14 +18,21 @@ pub(crate) struct Product {
 
 /// The results of declared dependencies. Asking for any other is an error.
 pub struct Finished {
-    pub(crate) store: Store,
-    pub(crate) products: BTreeMap<NodeRef, Product>,
+    store: Store,
+    /// Sorted by node.
+    products: Vec<(NodeRef, Product)>,
 }
 
 impl Finished {
+    pub(crate) fn new(store: &Store, mut products: Vec<(NodeRef, Product)>) -> Self {
+        products.sort_unstable_by_key(|(node, _)| *node);
+        products.dedup_by_key(|(node, _)| *node);
+        Self { store: store.clone(), products }
+    }
+
     /// For a node without dependencies.
     pub(crate) fn none(store: &Store) -> Self {
-        Self { store: store.clone(), products: Default::default() }
+        Self::new(store, Vec::new())
     }
 
     /// The store that holds their blobs.
@@ -86,7 +92,16 @@ impl Finished {
     }
 
     pub(crate) fn product(&self, node: NodeRef) -> Result<&Product> {
-        self.products.get(&node).context("a node read a result that it does not depend on")
+        self.get(node).context("a node read a result that it does not depend on")
+    }
+
+    pub(crate) fn get(&self, node: NodeRef) -> Option<&Product> {
+        let index = self.products.binary_search_by_key(&node, |(node, _)| *node).ok()?;
+        Some(&self.products[index].1)
+    }
+
+    pub(crate) fn records(&self) -> impl Iterator<Item = &Record> {
+        self.products.iter().map(|(_, product)| &*product.record)
     }
 }
 

@@ -18,7 +18,7 @@ type Act = Box<dyn Fn(&Finished) -> Result<()> + Send + Sync>;
 
 pub(crate) enum Vertex {
     Work(Node, Work),
-    Deferred(NodeId, Vec<NodeRef>, Expand),
+    Deferred { id: NodeId, after: Vec<NodeRef>, seconds: f32, expand: Expand },
     View(NodeId, Vec<NodeRef>, Compose),
     Goal(NodeId, NodeRef, Act),
 }
@@ -27,16 +27,33 @@ impl Vertex {
     pub(crate) fn id(&self) -> &NodeId {
         match self {
             Self::Work(node, _) => &node.id,
-            Self::Deferred(id, ..) | Self::View(id, ..) | Self::Goal(id, ..) => id,
+            Self::Deferred { id, .. } | Self::View(id, ..) | Self::Goal(id, ..) => id,
         }
     }
 
     /// What must finish before anything can be said about it.
-    pub(crate) fn dependencies(&self) -> Vec<NodeRef> {
+    pub(crate) fn dependencies(&self) -> &[NodeRef] {
         match self {
-            Self::Work(node, _) => node.producers().map(|(_, producer)| producer).collect(),
-            Self::Deferred(_, after, _) | Self::View(_, after, _) => after.clone(),
-            Self::Goal(_, root, _) => vec![*root],
+            Self::Work(node, _) => &node.producers,
+            Self::Deferred { after, .. } | Self::View(_, after, _) => after,
+            Self::Goal(_, root, _) => std::slice::from_ref(root),
+        }
+    }
+
+    /// What must also finish before its work can run.
+    pub(crate) fn needs(&self) -> &[NodeRef] {
+        match self {
+            Self::Work(node, _) => &node.needs,
+            _ => &[],
+        }
+    }
+
+    /// How long it should take, by its own estimate.
+    pub(crate) fn seconds(&self) -> f32 {
+        match self {
+            Self::Work(node, _) => node.estimate.seconds,
+            Self::Deferred { seconds, .. } => *seconds,
+            Self::View(..) | Self::Goal(..) => 0.0,
         }
     }
 }
@@ -69,7 +86,20 @@ impl Graph {
         after: impl IntoIterator<Item = NodeRef>,
         expand: impl Fn(&Graph, &Finished) -> Result<NodeRef> + Send + Sync + 'static,
     ) -> NodeRef {
-        self.push(Vertex::Deferred(id.into(), after.into_iter().collect(), Box::new(expand)))
+        self.then_estimated(id, after, 0.0, expand)
+    }
+
+    /// Like [`then`](Self::then), for an `expand` whose nodes should take `seconds` together. A
+    /// dry run that cannot expand it yet counts that time.
+    pub fn then_estimated(
+        &self,
+        id: impl Into<NodeId>,
+        after: impl IntoIterator<Item = NodeRef>,
+        seconds: f32,
+        expand: impl Fn(&Graph, &Finished) -> Result<NodeRef> + Send + Sync + 'static,
+    ) -> NodeRef {
+        let after = after.into_iter().collect();
+        self.push(Vertex::Deferred { id: id.into(), after, seconds, expand: Box::new(expand) })
     }
 
     /// Adds a tree that `compose` picks from the outputs of `first` and `others`. It is no node: it
@@ -102,7 +132,7 @@ impl Graph {
         let nodes = vertices
             .iter()
             .enumerate()
-            .filter(|(_, v)| matches!(***v, Vertex::Work(..) | Vertex::Deferred(..)));
+            .filter(|(_, v)| matches!(***v, Vertex::Work(..) | Vertex::Deferred { .. }));
         nodes.map(|(index, vertex)| (vertex.id().clone(), NodeRef(index))).collect()
     }
 

@@ -4,7 +4,7 @@
 //! lists of labels that recent runs read; the key that adds those inputs holds the result.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -28,11 +28,11 @@ pub(crate) enum Unusable {
     Unconfined,
 }
 
-/// Stored results that this pass does not use.
+/// Stored results that this build does not use.
 #[derive(Clone, Copy)]
 pub(crate) struct Distrust<'a> {
     /// Those that name one of these blobs, unless it is back.
-    pub(crate) lost: &'a HashSet<Blob>,
+    pub(crate) lost: &'a RwLock<HashSet<Blob>>,
     /// Those that were made outside the sandbox.
     pub(crate) unconfined: bool,
 }
@@ -74,11 +74,13 @@ fn find_with(
 ) -> Result<Found> {
     let look = |description: Description| -> Result<Found> {
         let key = description.key();
-        let is_gone = |blob| distrust.lost.contains(&blob) && !store.has(blob);
+        let names_lost_blob = |record: &Record| {
+            let lost = distrust.lost.read().expect("no panic holds the lock");
+            !lost.is_empty()
+                && record.sections().any(|blob| lost.contains(&blob) && !store.has(blob))
+        };
         let result = match read(key)? {
-            Ok((record, _)) if !distrust.lost.is_empty() && record.sections().any(is_gone) => {
-                Err(Unusable::BlobLost)
-            }
+            Ok((record, _)) if names_lost_blob(&record) => Err(Unusable::BlobLost),
             Ok((record, _)) if distrust.unconfined && record.unconfined => {
                 Err(Unusable::Unconfined)
             }

@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::NodeRef;
 
+/// The guess for a command of which nothing is known, until a run of it has been timed.
+const UNKNOWN_COMMAND_SECONDS: f32 = 1.0;
+
 /// A node's name for people: `TARGET`, `TARGET:STEP` or `TARGET/PIECE:STEP`. It is in no key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -79,6 +82,17 @@ pub(crate) enum Dependency {
     Fixed(Option<Digest>, Option<Source>),
 }
 
+impl Dependency {
+    fn producer(&self) -> Option<NodeRef> {
+        match self {
+            Self::Input(Input::Output(node, _)) | Self::Result(node) | Self::Facts(node) => {
+                Some(*node)
+            }
+            Self::Input(Input::Source(_)) | Self::Fixed(..) => None,
+        }
+    }
+}
+
 pub(crate) type Resolver = Box<dyn Fn(&str) -> Result<Option<Source>> + Send + Sync>;
 
 /// Everything that decides a result: the code or job that makes it, its settings and its inputs.
@@ -93,6 +107,8 @@ pub struct Node {
     pub(crate) jobs: Vec<Digest>,
     pub(crate) settings: Vec<(Arc<str>, Arc<str>)>,
     pub(crate) inputs: Vec<(Arc<str>, Dependency)>,
+    /// The nodes behind `inputs`.
+    pub(crate) producers: Vec<NodeRef>,
     pub(crate) needs: Vec<NodeRef>,
     pub(crate) resolver: Option<Resolver>,
     pub(crate) estimate: Estimate,
@@ -101,7 +117,8 @@ pub struct Node {
 impl Node {
     /// A node of `kind` whose result is shaped by the Rust code that `logic` identifies.
     pub fn new(id: impl Into<NodeId>, kind: &'static str, logic: Logic) -> Self {
-        Self { logic: Some(Digest::of_value("logic", &logic)), ..Self::without_logic(id, kind) }
+        let logic = Some(Digest::of_value("logic", &logic));
+        Self { logic, estimate: Estimate::default(), ..Self::without_logic(id, kind) }
     }
 
     /// A node of `kind` whose result is what its [job](Self::job) leaves, and no more. None of
@@ -114,9 +131,10 @@ impl Node {
             jobs: Vec::new(),
             settings: Vec::new(),
             inputs: Vec::new(),
+            producers: Vec::new(),
             needs: Vec::new(),
             resolver: None,
-            estimate: Estimate::default(),
+            estimate: Estimate { seconds: UNKNOWN_COMMAND_SECONDS, ..Estimate::default() },
         }
     }
 
@@ -124,6 +142,9 @@ impl Node {
     /// files that the job reads, which the node must be keyed on too.
     pub fn job(mut self, job: &Job<'_>) -> Self {
         self.jobs.push(job.digest());
+        if self.estimate.seconds == 0.0 {
+            self.estimate.seconds = UNKNOWN_COMMAND_SECONDS;
+        }
         self
     }
 
@@ -192,7 +213,8 @@ impl Node {
         self
     }
 
-    /// Says what a run should take. It is in no key.
+    /// Says what a run should take. It is in no key. Without an estimate, a node that runs a job
+    /// counts as one second, and any other as no time.
     pub fn estimate(self, estimate: Estimate) -> Self {
         Self { estimate, ..self }
     }
@@ -204,18 +226,21 @@ impl Node {
     }
 
     fn with(mut self, label: impl Into<Arc<str>>, dependency: Dependency) -> Self {
+        self.producers.extend(dependency.producer());
         self.inputs.push((label.into(), dependency));
         self
     }
 
-    /// The nodes that it is keyed on, with their labels.
-    pub(crate) fn producers(&self) -> impl Iterator<Item = (&Arc<str>, NodeRef)> {
-        self.inputs.iter().filter_map(|(label, dependency)| match dependency {
-            Dependency::Input(Input::Output(node, _))
-            | Dependency::Result(node)
-            | Dependency::Facts(node) => Some((label, *node)),
-            _ => None,
-        })
+    /// The ids of the nodes that it is keyed on, with the inputs' labels, then of those it needs.
+    pub(crate) fn edges(
+        &self,
+        id_of: impl Fn(NodeRef) -> Option<NodeId>,
+    ) -> Vec<(Option<Arc<str>>, NodeId)> {
+        let keyed = self.inputs.iter().filter_map(|(label, dependency)| {
+            let id = id_of(dependency.producer()?)?;
+            Some((Some(label.clone()), id))
+        });
+        keyed.chain(self.needs.iter().filter_map(|&need| Some((None, id_of(need)?)))).collect()
     }
 
     pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {

@@ -5,12 +5,25 @@
 //! job slot and memory. The longest remaining path goes first.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, BinaryHeap, HashSet, VecDeque};
 use std::sync::Arc;
+
+use mlkiln_cache::{Blob, Store};
 
 use crate::finished::Product;
 use crate::graph::Vertex;
-use crate::{Description, Graph, NodeRef, Visit};
+use crate::{Description, Finished, Graph, NodeRef, Visit};
+
+/// The least that a node counts for in a path, so that of two quick chains the longer goes first.
+const LEAST_SECONDS: f32 = 0.001;
+
+/// A node that a thread has taken from the queue.
+pub(crate) struct Taken {
+    pub(crate) node: NodeRef,
+    pub(crate) vertex: Arc<Vertex>,
+    /// The results that it may read.
+    pub(crate) finished: Finished,
+}
 
 /// A node that has to run.
 pub(crate) struct Missed {
@@ -32,12 +45,16 @@ enum Phase {
     /// A deferred node that stands for another.
     AwaitingAlias,
     Taken,
-    Done(Product),
+    Done,
 }
 
 #[derive(Default)]
 struct Cell {
     phase: Phase,
+    /// Set once the node is wanted.
+    vertex: Option<Arc<Vertex>>,
+    /// Its latest result. It stays while healing makes it again, for those who are about to read it.
+    product: Option<Product>,
     alias: Option<NodeRef>,
     waiting_for: usize,
     dependents: Vec<NodeRef>,
@@ -51,6 +68,7 @@ type Priority = (u64, Reverse<NodeRef>);
 /// The state of one pass over the graph.
 pub(crate) struct Queue<'a> {
     graph: &'a Graph,
+    store: &'a Store,
     cells: Vec<Cell>,
     to_examine: VecDeque<NodeRef>,
     to_run: BTreeMap<Priority, Box<Missed>>,
@@ -61,27 +79,33 @@ pub(crate) struct Queue<'a> {
     running: usize,
     running_alone: bool,
     any_needs: bool,
+    has_replaced_a_result: bool,
     /// How many nodes with work have been wanted.
     pub(crate) total: usize,
 }
 
 impl<'a> Queue<'a> {
-    pub(crate) fn new(graph: &'a Graph, goals: &[NodeRef], jobs: usize, memory: u64) -> Self {
-        let (cells, to_examine, to_run, locked_out, running, running_alone, total) =
-            Default::default();
-        let (free_jobs, free_memory) = (jobs, memory.into());
+    pub(crate) fn new(
+        graph: &'a Graph,
+        store: &'a Store,
+        goals: &[NodeRef],
+        jobs: usize,
+        memory: u64,
+    ) -> Self {
         let mut queue = Self {
             graph,
-            cells,
-            to_examine,
-            to_run,
-            locked_out,
-            free_jobs,
-            free_memory,
-            running,
-            running_alone,
+            store,
+            cells: Vec::new(),
+            to_examine: VecDeque::new(),
+            to_run: BTreeMap::new(),
+            locked_out: VecDeque::new(),
+            free_jobs: jobs,
+            free_memory: memory.into(),
+            running: 0,
+            running_alone: false,
             any_needs: false,
-            total,
+            has_replaced_a_result: false,
+            total: 0,
         };
         queue.want(goals, 0.0);
         queue
@@ -99,18 +123,17 @@ impl<'a> Queue<'a> {
         let mut ready = Vec::new();
         while let Some(node) = pending.pop() {
             let vertex = self.graph.vertex(node);
-            let own = match &*vertex {
-                Vertex::Work(node, _) => {
-                    self.total += 1;
-                    node.estimate.seconds.max(0.001)
-                }
-                _ => 0.0,
-            };
+            let mut own = vertex.seconds();
+            if matches!(*vertex, Vertex::Work(..)) {
+                self.total += 1;
+                own = own.max(LEAST_SECONDS);
+            }
             let dependencies = vertex.dependencies();
-            self.reach(&dependencies, self.cells[node.0].downstream + own, &mut pending);
-            if !self.wait_for(node, &dependencies) {
+            self.reach(dependencies, self.cells[node.0].downstream + own, &mut pending);
+            if !self.wait_for(node, dependencies) {
                 ready.push(node);
             }
+            self.cells[node.0].vertex = Some(vertex);
         }
         self.to_examine.extend(ready.into_iter().rev());
     }
@@ -129,7 +152,7 @@ impl<'a> Queue<'a> {
     /// Makes `node` wait for those of `others` that are not done, and says if there are any.
     fn wait_for(&mut self, node: NodeRef, others: &[NodeRef]) -> bool {
         for other in others {
-            if !matches!(self.cells[other.0].phase, Phase::Done(_)) {
+            if !matches!(self.cells[other.0].phase, Phase::Done) {
                 self.cells[other.0].dependents.push(node);
                 self.cells[node.0].waiting_for += 1;
             }
@@ -137,14 +160,19 @@ impl<'a> Queue<'a> {
         self.cells[node.0].waiting_for > 0
     }
 
-    pub(crate) fn next_to_examine(&mut self) -> Option<NodeRef> {
+    /// How many nodes [`next_to_examine`](Self::next_to_examine) could give.
+    pub(crate) fn ready_to_examine(&self) -> usize {
+        self.to_examine.len()
+    }
+
+    pub(crate) fn next_to_examine(&mut self) -> Option<Taken> {
         let node = self.to_examine.pop_front()?;
         self.cells[node.0].phase = Phase::Taken;
-        Some(node)
+        Some(self.take(node, &[]))
     }
 
     /// The most urgent node, if it fits. Smaller ones do not overtake it, so it cannot starve.
-    pub(crate) fn next_to_run(&mut self) -> Option<Box<Missed>> {
+    pub(crate) fn next_to_run(&mut self) -> Option<(Box<Missed>, Taken)> {
         let next = self.to_run.last_entry()?;
         let shares = !next.get().alone && !self.running_alone && self.free_jobs > 0;
         if self.running > 0 && !(shares && i128::from(next.get().memory) <= self.free_memory) {
@@ -155,7 +183,16 @@ impl<'a> Queue<'a> {
         self.running_alone = missed.alone;
         self.free_jobs -= 1;
         self.free_memory -= i128::from(missed.memory);
-        Some(missed)
+        let taken = self.take(missed.node, self.vertex(missed.node).needs());
+        Some((missed, taken))
+    }
+
+    fn take(&self, node: NodeRef, needs: &[NodeRef]) -> Taken {
+        let vertex = self.vertex(node).clone();
+        let readable = vertex.dependencies().iter().chain(needs);
+        let product = |&other: &NodeRef| Some((other, self.cells[other.0].product.clone()?));
+        let finished = Finished::new(self.store, readable.filter_map(product).collect());
+        Taken { node, vertex, finished }
     }
 
     /// Gives back what [`next_to_run`](Self::next_to_run) set aside.
@@ -166,22 +203,85 @@ impl<'a> Queue<'a> {
         self.free_memory += i128::from(memory);
     }
 
-    /// Queues a node to run once its `needs` have finished.
-    pub(crate) fn missed(&mut self, missed: Box<Missed>, needs: &[NodeRef]) {
+    /// Queues a node to run once its needs have finished.
+    pub(crate) fn missed(&mut self, missed: Box<Missed>) {
         let node = missed.node;
-        self.any_needs |= !needs.is_empty();
-        self.want(needs, self.cells[node.0].downstream + missed.seconds);
-        if self.wait_for(node, needs) {
+        self.want_needs(node, self.cells[node.0].downstream + missed.seconds);
+        if self.wait_for(node, self.vertex(node).clone().needs()) {
             self.cells[node.0].phase = Phase::AwaitingNeeds(missed);
         } else {
             self.queue_run(missed);
         }
     }
 
-    /// Brings in what a node would need, for a dry run.
-    pub(crate) fn would_need(&mut self, needs: &[NodeRef]) {
+    /// Brings what `node` needs into the build.
+    pub(crate) fn want_needs(&mut self, node: NodeRef, downstream: f32) {
+        let vertex = self.vertex(node).clone();
+        self.any_needs |= !vertex.needs().is_empty();
+        self.want(vertex.needs(), downstream);
+    }
+
+    /// For a dry run: brings in the needs of nodes whose keys stay unknown. Says if any are new.
+    pub(crate) fn want_needs_of_waiting_nodes(&mut self) -> bool {
+        let is_unwanted = |need: &NodeRef| matches!(self.cells[need.0].phase, Phase::Unwanted);
+        let needs = self.unfinished().flat_map(|node| self.vertex(node).needs());
+        let needs: Vec<_> = needs.copied().filter(is_unwanted).collect();
         self.any_needs |= !needs.is_empty();
-        self.want(needs, 0.0);
+        self.want(&needs, 0.0);
+        !needs.is_empty()
+    }
+
+    /// Has `node` examined again, after those of its dependencies that made a `lost` blob have
+    /// been examined again themselves. Gives those producers that had been done until this call.
+    pub(crate) fn retry_after_producers(
+        &mut self,
+        node: NodeRef,
+        lost: &HashSet<Blob>,
+    ) -> Vec<NodeRef> {
+        let producers = self.producers_of(node, lost);
+        let mut reopened = producers.clone();
+        reopened.retain(|producer| matches!(self.cells[producer.0].phase, Phase::Done));
+        for &producer in &reopened {
+            self.cells[producer.0].phase = Phase::AwaitingInputs;
+        }
+        for &producer in &reopened {
+            self.examine_after(producer, self.vertex(producer).clone().dependencies());
+        }
+        self.examine_after(node, &producers);
+        reopened
+    }
+
+    fn examine_after(&mut self, node: NodeRef, others: &[NodeRef]) {
+        self.cells[node.0].phase = Phase::AwaitingInputs;
+        if !self.wait_for(node, others) {
+            self.to_examine.push_back(node);
+        }
+    }
+
+    /// The nodes with work that `node` reads, also through views and aliases, and that hold one
+    /// of `blobs`.
+    fn producers_of(&self, node: NodeRef, blobs: &HashSet<Blob>) -> Vec<NodeRef> {
+        let mut open = [self.vertex(node).dependencies(), self.vertex(node).needs()].concat();
+        let mut seen = HashSet::new();
+        let mut producers = Vec::new();
+        while let Some(other) = open.pop() {
+            let cell = &self.cells[other.0];
+            let holds_one =
+                |product: &Product| product.record.sections().any(|blob| blobs.contains(&blob));
+            if seen.insert(other) && cell.product.as_ref().is_some_and(holds_one) {
+                match &**self.vertex(other) {
+                    Vertex::Work(..) => producers.push(other),
+                    Vertex::Deferred { .. } => open.extend(cell.alias),
+                    view_or_goal => open.extend(view_or_goal.dependencies()),
+                }
+            }
+        }
+        producers
+    }
+
+    /// Whether healing has given a node a result other than the one that its dependents saw.
+    pub(crate) fn has_replaced_a_result(&self) -> bool {
+        self.has_replaced_a_result
     }
 
     pub(crate) fn queue_run(&mut self, missed: Box<Missed>) {
@@ -216,32 +316,37 @@ impl<'a> Queue<'a> {
     }
 
     pub(crate) fn finish(&mut self, node: NodeRef, product: Product) {
-        let mut finished = vec![node];
-        while let Some(node) = finished.pop() {
-            self.cells[node.0].phase = Phase::Done(product.clone());
+        let mut aliases = Vec::new();
+        let mut next = Some(node);
+        while let Some(node) = next {
+            self.cells[node.0].phase = Phase::Done;
+            let old = self.cells[node.0].product.replace(product.clone());
+            self.has_replaced_a_result |=
+                old.is_some_and(|old| old.record.digest() != product.record.digest());
             for dependent in std::mem::take(&mut self.cells[node.0].dependents) {
                 let cell = &mut self.cells[dependent.0];
                 cell.waiting_for -= 1;
                 if cell.waiting_for == 0 {
                     match std::mem::replace(&mut cell.phase, Phase::Taken) {
                         Phase::AwaitingNeeds(missed) => self.queue_run(missed),
-                        Phase::AwaitingAlias => finished.push(dependent),
+                        Phase::AwaitingAlias => aliases.push(dependent),
                         _ => self.to_examine.push_back(dependent),
                     }
                 }
             }
+            next = aliases.pop();
         }
     }
 
+    /// The result of `node`, if it is done.
     pub(crate) fn product(&self, node: NodeRef) -> Option<&Product> {
-        match &self.cells.get(node.0)?.phase {
-            Phase::Done(product) => Some(product),
-            _ => None,
-        }
+        let cell = self.cells.get(node.0)?;
+        cell.product.as_ref().filter(|_| matches!(cell.phase, Phase::Done))
     }
 
-    pub(crate) fn products(&self, nodes: &[NodeRef]) -> BTreeMap<NodeRef, Product> {
-        nodes.iter().filter_map(|&node| Some((node, self.product(node)?.clone()))).collect()
+    /// The vertex of a wanted node.
+    pub(crate) fn vertex(&self, node: NodeRef) -> &Arc<Vertex> {
+        self.cells[node.0].vertex.as_ref().expect("only wanted nodes are asked for")
     }
 
     /// The vertex that `node` has turned out to be.
@@ -262,7 +367,7 @@ impl<'a> Queue<'a> {
             let (mut reached, mut open) = (vec![false; self.cells.len()], goals.to_vec());
             while let Some(node) = open.pop() {
                 if !std::mem::replace(&mut reached[node.0], true) {
-                    open.extend(self.graph.vertex(node).dependencies());
+                    open.extend(self.vertex(node).dependencies());
                     open.extend(self.cells[node.0].alias);
                 }
             }
@@ -272,7 +377,7 @@ impl<'a> Queue<'a> {
 
     /// The wanted nodes that have no result and stand for no other.
     pub(crate) fn unfinished(&self) -> impl Iterator<Item = NodeRef> {
-        let open = |cell: &Cell| !matches!(cell.phase, Phase::Unwanted | Phase::Done(_));
+        let open = |cell: &Cell| !matches!(cell.phase, Phase::Unwanted | Phase::Done);
         let cells = self.cells.iter().enumerate();
         cells.filter(move |(_, cell)| open(cell) && cell.alias.is_none()).map(|(at, _)| NodeRef(at))
     }

@@ -102,7 +102,8 @@ impl Provider for Asker<'_> {
         }
         let mut visit = self.look_up(node, declared.clone())?;
         if visit.record.is_none() {
-            let task = Task { node, work, declared: &declared, finished: &finished, helpers: 0.0 };
+            let task =
+                Task { node, work, declared: &declared, finished: &finished, helper_seconds: 0.0 };
             self.slot.run(&task, &mut visit);
             check_interrupt()?;
             // The scheduler answers this by running the asker once more, alone.
@@ -185,7 +186,7 @@ impl Asker<'_> {
 
 fn describe(node: &Node, finished: &Finished) -> Result<Description> {
     ensure!(
-        node.producers().next().is_none() && node.needs.is_empty() && node.resolver.is_none(),
+        node.producers.is_empty() && node.needs.is_empty() && node.resolver.is_none(),
         "internal error: the required node {} depends on other nodes or discovers inputs",
         node.id
     );
