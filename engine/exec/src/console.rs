@@ -28,21 +28,21 @@ pub fn set_console(console: Box<dyn Console>) {
     let _ = CONSOLE.set(console);
 }
 
-/// See [`Console::status`].
+/// Shows a line in cargo's style: a verb such as "Downloading", then the message.
 pub fn status(verb: &str, message: impl Display) {
     if let Some(console) = CONSOLE.get() {
         console.status(verb, &message.to_string());
     }
 }
 
-/// See [`Console::detail`].
+/// Shows a status line, but only with `-v`.
 pub fn detail(verb: &str, message: impl Display) {
     if let Some(console) = CONSOLE.get() {
         console.detail(verb, &message.to_string());
     }
 }
 
-/// See [`Console::warn`].
+/// Shows a warning, even with `-q`.
 pub fn warn(message: impl Display) {
     match CONSOLE.get() {
         Some(console) => console.warn(&message.to_string()),

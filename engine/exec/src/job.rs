@@ -69,7 +69,7 @@ impl Command {
 pub struct Job<'a> {
     /// What to run.
     pub commands: Vec<Command>,
-    /// Variables. They may replace those named above.
+    /// Variables, which may also replace `HOME`, `TMPDIR`, `PWD` and `PATH`.
     pub env: BTreeMap<String, Text>,
     /// Folders to put on PATH.
     pub path: Vec<Text>,

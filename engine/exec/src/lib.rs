@@ -14,6 +14,7 @@ mod lock;
 mod repro;
 mod runner;
 mod sandbox;
+mod signals;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -25,11 +26,12 @@ pub use console::{Console, Meter, MeterDisplay, detail, set_console, status, war
 pub use excerpt::log_excerpt;
 pub use failure::{CommandFailed, Ending};
 pub use group::{Group, spawn};
-pub use interrupt::{Interrupted, check_interrupt, handle_interrupts};
+pub use interrupt::{Interrupted, check_interrupt};
 pub use job::{Command, Job, Staged};
 pub use lock::lock_file;
-pub use runner::{Attempt, Executor, Runner, SYSTEM_PATH};
+pub use runner::{Attempt, Executor, Runner};
 pub use sandbox::sandbox_available;
-pub use text::{Part, Text, is_shell_safe};
-pub use tool::{Tool, find_program};
+pub use signals::handle_interrupts;
+pub use text::{Segment as Part, Segment, Text, is_shell_safe};
+pub use tool::{SYSTEM_PATH, Tool, find_program};
 pub use workspace::Workspace;

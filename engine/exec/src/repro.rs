@@ -14,7 +14,7 @@ use anyhow::Result;
 use mlkiln_cache::{Mode, Scratch, Store};
 
 use crate::workspace::{create, quote};
-use crate::{Job, Part, SYSTEM_PATH, Text, Workspace};
+use crate::{Job, SYSTEM_PATH, Segment, Text, Workspace};
 
 pub(crate) fn keep(job: &Job<'_>, failed: &Workspace, store: &Store, folder: &Path) -> Result<()> {
     Scratch::remove(folder);
@@ -79,12 +79,12 @@ fn script_for(job: &Job<'_>) -> Result<Vec<u8>> {
 }
 
 fn word(text: &Text) -> String {
-    let part = |part: &Part| match part {
-        Part::Literal(text) => shell_words::quote(text).into_owned(),
-        Part::Work => "\"$root/work\"".to_owned(),
-        Part::Tool(name) => format!("\"$root/tools/\"{}", shell_words::quote(name)),
+    let segment = |segment: &Segment| match segment {
+        Segment::Literal(text) => shell_words::quote(text).into_owned(),
+        Segment::Work => "\"$root/work\"".to_owned(),
+        Segment::Tool(name) => format!("\"$root/tools/\"{}", shell_words::quote(name)),
     };
-    if text.0.is_empty() { "''".to_owned() } else { text.0.iter().map(part).collect() }
+    if text.0.is_empty() { "''".to_owned() } else { text.0.iter().map(segment).collect() }
 }
 
 fn copy_tree(from: &Path, to: &Path) -> Result<()> {

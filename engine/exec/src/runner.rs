@@ -14,11 +14,8 @@ use mlkiln_cache::{Scratch, Store, free_space, private_temp_dir};
 use crate::tool::find_on;
 use crate::{Command, CommandFailed, Job, Workspace, is_shell_safe, repro, sandbox, spawn, umask};
 
-/// The end of every job's PATH.
-pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
 /// With fewer bytes free than this, a command's failure is put down to the disk.
-const FULL: u64 = 64 << 10;
+const NEARLY_NO_SPACE: u64 = 64 << 10;
 
 /// Runs jobs on another machine.
 pub trait Executor: Send + Sync {
@@ -103,7 +100,8 @@ impl Runner {
         if let Some(executor) = self.executor.as_ref().filter(|_| !job.local_only && !self.sandbox)
             && executor.execute(job, workspace.folder(), attempt)?
         {
-            (attempt.ran_remotely, attempt.ran_unconfined) = (true, true);
+            attempt.ran_remotely = true;
+            attempt.ran_unconfined = true;
             return Ok(());
         }
         workspace.add_tools(job)?;
@@ -118,7 +116,9 @@ impl Runner {
         };
         ran.map_err(|error| match free_space(workspace.folder()) {
             _ if !error.is::<CommandFailed>() => error,
-            Some(0..FULL) => error.context(std::io::Error::from(std::io::ErrorKind::StorageFull)),
+            Some(0..NEARLY_NO_SPACE) => {
+                error.context(std::io::Error::from(std::io::ErrorKind::StorageFull))
+            }
             _ if self.sandbox => error.context(
                 "under --sandbox, where \"Permission denied\" means a file that was not declared",
             ),
@@ -157,7 +157,8 @@ fn run(
     let arguments = command.arguments.iter().map(|text| workspace.expand(text));
     let arguments = arguments.collect::<Result<Vec<OsString>>>()?;
     let (name, arguments) = arguments.split_first().context("a command has no program")?;
-    let (folder, env) = (workspace.folder_of(command), workspace.environment(job)?);
+    let folder = workspace.folder_of(command);
+    let env = workspace.environment(job)?;
     let program = if name.as_bytes().contains(&b'/') {
         folder.join(name)
     } else if let Some(found) = find_on(&env["PATH"], name) {

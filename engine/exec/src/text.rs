@@ -8,10 +8,10 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-/// One part of a [`Text`].
+/// One segment of a [`Text`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub enum Part {
-    /// Itself. No character in it has a special meaning.
+pub enum Segment {
+    /// Text that stands for itself. No character in it has a special meaning.
     Literal(String),
     /// The absolute path of the job's folder.
     Work,
@@ -21,12 +21,12 @@ pub enum Part {
 
 /// An argument or a variable's value. Build one with `+`: `tool.path("lib") + ":" + Text::work()`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Text(pub Vec<Part>);
+pub struct Text(pub Vec<Segment>);
 
 impl Text {
     /// The absolute path of the job's folder.
     pub fn work() -> Self {
-        Self(vec![Part::Work])
+        Self(vec![Segment::Work])
     }
 
     /// `texts` joined by colons, as in `PATH`.
@@ -34,10 +34,10 @@ impl Text {
         texts.into_iter().reduce(|all, next| all + ":" + next).unwrap_or_default()
     }
 
-    /// The text with `place` giving the path of each part that is not a literal.
-    pub fn expand(&self, place: impl Fn(&Part) -> Result<OsString>) -> Result<OsString> {
-        let expand = |part: &Part| match part {
-            Part::Literal(text) => Ok(text.into()),
+    /// The text with `place` giving the path of each segment that is not a literal.
+    pub fn expand(&self, place: impl Fn(&Segment) -> Result<OsString>) -> Result<OsString> {
+        let expand = |segment: &Segment| match segment {
+            Segment::Literal(text) => Ok(text.into()),
             other => place(other),
         };
         self.0.iter().map(expand).collect()
@@ -46,7 +46,7 @@ impl Text {
 
 impl From<String> for Text {
     fn from(text: String) -> Self {
-        Self(vec![Part::Literal(text)])
+        Self(vec![Segment::Literal(text)])
     }
 }
 

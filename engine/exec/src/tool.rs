@@ -8,7 +8,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use mlkiln_cache::{Digest, Fetch, Files, Source};
 
-use crate::{Part, Text};
+use crate::{Segment, Text};
+
+/// The end of every job's PATH.
+pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// A folder or a single program that jobs use where it lies.
 #[derive(Clone)]
@@ -39,22 +42,22 @@ impl Tool {
         Self { portable: true, ..self }
     }
 
-    /// See [`portable`](Self::portable).
+    /// Whether a copy of the tool's folder works anywhere.
     pub fn is_portable(&self) -> bool {
         self.portable
     }
 
-    /// Its name.
+    /// The tool's name, which is one path component.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Its identity.
+    /// The digest of the tool's content.
     pub fn digest(&self) -> Digest {
         self.digest
     }
 
-    /// Its folder, or the program itself, installed if need be.
+    /// The tool's folder, or the program itself, installed if need be.
     pub fn root(&self) -> Result<PathBuf> {
         self.root.fetch()
     }
@@ -66,7 +69,7 @@ impl Tool {
 
     /// A path in the tool, for a job that lists it. An empty `relative` gives the root.
     pub fn path(&self, relative: &str) -> Text {
-        let root = Text(vec![Part::Tool(self.name.clone())]);
+        let root = Text(vec![Segment::Tool(self.name.clone())]);
         if relative.is_empty() { root } else { root + "/" + relative }
     }
 }
@@ -79,7 +82,7 @@ impl fmt::Debug for Tool {
 
 /// The absolute path of the program `name` on the caller's PATH.
 pub fn find_program(name: &str) -> Option<PathBuf> {
-    find_on(&std::env::var_os("PATH").unwrap_or_else(|| crate::SYSTEM_PATH.into()), name)
+    find_on(&std::env::var_os("PATH").unwrap_or_else(|| SYSTEM_PATH.into()), name)
 }
 
 pub(crate) fn find_on(path: &std::ffi::OsStr, name: impl AsRef<Path>) -> Option<PathBuf> {

@@ -16,7 +16,7 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 use mlkiln_cache::{Content, Mode, Scratch, Store, Tree, TreePath};
 
 use crate::tool::find_on;
-use crate::{Command, Job, Part, SYSTEM_PATH, Staged, Text, check_interrupt, is_shell_safe};
+use crate::{Command, Job, SYSTEM_PATH, Segment, Staged, Text, check_interrupt, is_shell_safe};
 
 /// A wrapper such as ccache's `gcc` looks for the real program on PATH, finds the launcher, and
 /// would go round for ever.
@@ -122,8 +122,8 @@ impl Workspace {
     }
 
     pub(crate) fn expand(&self, text: &Text) -> Result<OsString> {
-        text.expand(|part| match part {
-            Part::Tool(name) => match self.tools.get(name) {
+        text.expand(|segment| match segment {
+            Segment::Tool(name) => match self.tools.get(name) {
                 Some(root) => Ok(root.into()),
                 None => bail!("the job uses the tool {name} without listing it"),
             },

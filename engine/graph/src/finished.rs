@@ -30,12 +30,12 @@ impl Finished {
         Self { store: store.clone(), products }
     }
 
-    /// For a node without dependencies.
+    /// No results, for a node without dependencies.
     pub(crate) fn none(store: &Store) -> Self {
         Self::new(store, Vec::new())
     }
 
-    /// The store that holds their blobs.
+    /// The store that holds the results' blobs.
     pub fn store(&self) -> &Store {
         &self.store
     }
@@ -56,7 +56,7 @@ impl Finished {
         product.record.outputs.get(path).with_context(|| no_output(product, path))
     }
 
-    /// Its bytes.
+    /// The bytes of the output file `path` of `node`.
     pub fn read(&self, node: NodeRef, path: &str) -> Result<Vec<u8>> {
         self.store.read_content(self.content(node, path)?)
     }

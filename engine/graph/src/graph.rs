@@ -5,11 +5,7 @@ use std::sync::{Arc, RwLock};
 use anyhow::Result;
 use mlkiln_cache::Tree;
 
-use crate::{Finished, Node, NodeId, Run};
-
-/// A place in a [`Graph`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct NodeRef(pub(crate) usize);
+use crate::{Finished, Node, NodeId, NodeRef, Run};
 
 type Work = Box<dyn Fn(&mut Run<'_>) -> Result<()> + Send + Sync>;
 type Expand = Box<dyn Fn(&Graph, &Finished) -> Result<NodeRef> + Send + Sync>;

@@ -21,9 +21,9 @@ pub struct Past {
     pub description: Description,
     /// What became of it when it last ran or changed.
     pub status: Status,
-    /// The number of that build.
+    /// The number of the build in which the node last ran or changed.
     pub build: u64,
-    /// Why it ran then; or, if a cache had it, what had changed.
+    /// Why the node last ran; or, if a cache had it, what had changed.
     pub reasons: Vec<Reason>,
     /// The nodes behind its inputs, by label.
     pub producers: Vec<(Arc<str>, NodeId)>,
@@ -73,7 +73,7 @@ impl History {
         }
     }
 
-    /// Notes a build.
+    /// Enters the visits of a build, for the builds after it.
     pub fn save(&self, store: &Store, visits: &[Visit]) -> Result<()> {
         let keys: Vec<_> = visits.iter().map(|visit| (&visit.id, visit.key())).collect();
         let summary = Digest::of_value("visits", &keys);

@@ -1,57 +1,17 @@
 //! What a piece of work declares about itself.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use anyhow::Result;
 use mlkiln_cache::{Digest, Source, TreePath};
 use mlkiln_exec::{Job, Tool};
 use mlkiln_logic::Logic;
-use serde::{Deserialize, Serialize};
 
-use crate::NodeRef;
+use crate::{NodeId, NodeRef};
 
 /// The guess for a command of which nothing is known, until a run of it has been timed.
 const UNKNOWN_COMMAND_SECONDS: f32 = 1.0;
-
-/// A node's name for people: `TARGET`, `TARGET:STEP` or `TARGET/PIECE:STEP`. It is in no key.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct NodeId(Arc<str>);
-
-impl NodeId {
-    /// The id as text.
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
-    /// The target that it starts with.
-    pub fn target(&self) -> &str {
-        self.0.split(['/', ':']).next().unwrap_or_default()
-    }
-
-    /// The piece, if it has one.
-    pub fn piece(&self) -> Option<&str> {
-        self.0.split_once('/')?.1.split(':').next()
-    }
-
-    /// The step, if it has one.
-    pub fn step(&self) -> Option<&str> {
-        Some(self.0.split_once(':')?.1)
-    }
-}
-
-impl<T: Into<Arc<str>>> From<T> for NodeId {
-    fn from(id: T) -> Self {
-        Self(id.into())
-    }
-}
-
-impl Display for NodeId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
 
 /// A file or folder that work can read.
 #[derive(Clone, Debug)]
@@ -138,7 +98,7 @@ impl Node {
         }
     }
 
-    /// Keys it on `job` as [data](Job::digest), and lets its work run that job. The work adds the
+    /// Keys the node on `job` as [data](Job::digest), and lets its work run that job. The work adds the
     /// files that the job reads, which the node must be keyed on too.
     pub fn job(mut self, job: &Job<'_>) -> Self {
         self.jobs.push(job.digest());
@@ -148,54 +108,54 @@ impl Node {
         self
     }
 
-    /// Keys it on further code of mlkiln, such as that of a node which it [needs](Self::needs).
+    /// Keys the node on further code of mlkiln, such as that of a node which it [needs](Self::needs).
     pub fn logic(self, label: impl Into<Arc<str>>, logic: Logic) -> Self {
         self.digest(label, Digest::of_value("logic", &logic))
     }
 
-    /// Keys it on a setting that the work really uses.
+    /// Keys the node on a setting that the work really uses.
     pub fn setting(mut self, name: impl Into<Arc<str>>, value: impl Display) -> Self {
         self.settings.push((name.into(), value.to_string().into()));
         self
     }
 
-    /// Keys it on a file or folder.
+    /// Keys the node on a file or folder.
     pub fn input(self, label: impl Into<Arc<str>>, input: &Input) -> Self {
         self.with(label, Dependency::Input(input.clone()))
     }
 
-    /// Keys it on a source's bytes alone, without its file's mode.
+    /// Keys the node on a source's bytes alone, without its file's mode.
     pub fn source(self, label: impl Into<Arc<str>>, source: &Source) -> Self {
         self.with(label, Dependency::Fixed(Some(source.digest()), Some(source.clone())))
     }
 
-    /// Keys it on the absence of something that it looked for.
+    /// Keys the node on the absence of something that it looked for.
     pub fn absent(self, label: impl Into<Arc<str>>) -> Self {
         self.with(label, Dependency::Fixed(None, None))
     }
 
-    /// Keys it on something that is known only by its digest.
+    /// Keys the node on something that is known only by its digest.
     pub fn digest(self, label: impl Into<Arc<str>>, digest: Digest) -> Self {
         self.with(label, Dependency::Fixed(Some(digest), None))
     }
 
-    /// Keys it on a tool's content.
+    /// Keys the node on a tool's content.
     pub fn tool(self, tool: &Tool) -> Self {
         let dependency = Dependency::Fixed(Some(tool.digest()), tool.source().cloned());
         self.with(format!("tool {}", tool.name()), dependency)
     }
 
-    /// Keys it on all outputs and facts of `node`.
+    /// Keys the node on all outputs and facts of `node`.
     pub fn result_of(self, label: impl Into<Arc<str>>, node: NodeRef) -> Self {
         self.with(label, Dependency::Result(node))
     }
 
-    /// Keys it on the facts of `node`, but not on its outputs.
+    /// Keys the node on the facts of `node`, but not on its outputs.
     pub fn facts_of(self, label: impl Into<Arc<str>>, node: NodeRef) -> Self {
         self.with(label, Dependency::Facts(node))
     }
 
-    /// Lets it read the result of `node` *without* being keyed on it. `node` is built only if this
+    /// Lets the node read the result of `node` *without* being keyed on it. `node` is built only if this
     /// one has to run. That is right only for a result that cannot change this one's.
     pub fn needs(mut self, node: NodeRef) -> Self {
         self.needs.push(node);

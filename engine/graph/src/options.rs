@@ -18,7 +18,7 @@ pub struct Options<'a> {
     pub observer: &'a dyn Observer,
     /// How many nodes may run at once.
     pub jobs: usize,
-    /// How many bytes of memory they may be expected to take together.
+    /// How many bytes of memory the running nodes may be expected to take together.
     pub memory: u64,
     /// Goes on with whatever does not depend on a failed node.
     pub keep_going: bool,
@@ -28,7 +28,7 @@ pub struct Options<'a> {
     pub visit_needs: bool,
     /// How long each node's commands may take, by target.
     pub timeouts: HashMap<String, Duration>,
-    /// The same for the other targets.
+    /// How long each node's commands may take, for targets without an entry in `timeouts`.
     pub timeout: Option<Duration>,
     /// Where to keep the folders of failed jobs.
     pub keep_failed_in: Option<PathBuf>,

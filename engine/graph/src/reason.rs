@@ -28,7 +28,7 @@ pub enum Reason {
     Job,
     /// A setting has another value. `None` is "not used".
     Setting {
-        /// Its name.
+        /// The setting's name.
         name: Arc<str>,
         /// The value before.
         old: Option<Arc<str>>,

@@ -59,26 +59,26 @@ impl Failure {
 /// One node's part in a build.
 #[derive(Debug)]
 pub struct Visit {
-    /// The node.
+    /// The name of the node.
     pub id: NodeId,
-    /// What became of it.
+    /// What became of the node.
     pub status: Status,
-    /// Its key and what went into that, once its dependencies had finished.
+    /// The node's key and what went into that, once its dependencies had finished.
     pub keyed: Option<(CacheKey, Description)>,
-    /// Its result.
+    /// The node's result, if it has one.
     pub record: Option<Arc<Record>>,
     /// The nodes that it depends on, each with the label of the input, if it is keyed on it.
     pub after: Vec<(Option<Arc<str>>, NodeId)>,
     /// Whether it was reached only because a node that had to run [needs](crate::Node::needs) or
     /// [requires](crate::Run::require) it.
     pub incidental: bool,
-    /// Why it ran or would run.
+    /// Why the node ran or would run.
     pub reasons: Vec<Reason>,
     /// Seconds from the start of the build to the start of its work or look-up.
     pub start: f32,
-    /// How long that took; in a dry run, how long the work should take.
+    /// How long the work or look-up took; in a dry run, how long the work should take.
     pub seconds: f32,
-    /// The thread that did it.
+    /// The number of the thread that ran or looked up the node.
     pub worker: usize,
     /// How the work says that it made the result, such as "linked".
     pub method: Option<&'static str>,
@@ -86,7 +86,7 @@ pub struct Visit {
     pub remote: bool,
     /// What the person should know about the run.
     pub notes: Vec<String>,
-    /// Why it failed.
+    /// Why the node failed.
     pub failure: Option<Failure>,
 }
 
