@@ -8,8 +8,9 @@ use anyhow::{Result, bail};
 use mlkiln_exec::check_interrupt;
 
 /// The milliseconds that all requests together may pause, so that a server which fails every other
-/// request is given up too. Each success earns some back.
+/// request is given up too.
 const PAUSE_BUDGET: i64 = 11_000;
+/// The milliseconds of the budget that a successful request earns back.
 const EARNED: i64 = 20;
 
 /// Why a request failed. The text ends the sentence "The server ...", and holds no secret.
@@ -17,7 +18,7 @@ const EARNED: i64 = 20;
 pub enum Fault {
     /// Trying again may help.
     Passing(String),
-    /// It will not, or would take too long.
+    /// Trying again will not help, or would take too long.
     Lasting(String),
     /// There is no such entry.
     Missing,
@@ -72,7 +73,7 @@ pub struct Tally {
     pub sent: AtomicU64,
 }
 
-/// The state of one server.
+/// The retries left for one server, and the purposes for which it has been given up.
 pub struct Link {
     pub name: String,
     pub tally: Arc<Tally>,

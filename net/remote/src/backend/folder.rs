@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::path::PathBuf;
 
-use super::Objects;
+use super::interface::Objects;
 use crate::link::Fault;
 use crate::proto::Digest;
 

@@ -8,14 +8,14 @@ use anyhow::Result;
 use ureq::http::{HeaderName, HeaderValue, Request, Response};
 use ureq::{Agent, Body};
 
-use super::Objects;
+use super::interface::Objects;
 use super::s3::Bucket;
 use crate::address::{Address, Scheme};
 use crate::link::Fault;
 use crate::proto::Digest;
 
-/// Bytes a second below which a download counts as hanging.
-const CRAWL: u64 = 16 << 10;
+/// A download that is slower than this counts as hanging.
+const MIN_BYTES_PER_SECOND: u64 = 16 << 10;
 
 pub struct Http {
     /// The URL that `/ac/HASH` is added to.
@@ -125,7 +125,9 @@ impl Objects for Http {
                 0 => return Ok(()),
                 count => buffer.extend_from_slice(&piece[..count]),
             }
-            if began.elapsed() > self.patience + Duration::from_secs(buffer.len() as u64 / CRAWL) {
+            if began.elapsed()
+                > self.patience + Duration::from_secs(buffer.len() as u64 / MIN_BYTES_PER_SECOND)
+            {
                 return Err(Fault::silent());
             }
         }

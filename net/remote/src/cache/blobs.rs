@@ -1,17 +1,19 @@
 //! Blobs up and down, several chunks at a time, in the memory of a few chunks.
 
+use std::collections::{BTreeMap, HashSet};
 use std::io::{Read, Write};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use anyhow::Result;
-use mlkiln_cache::{Blob, BlobWriter, Size, Store};
+use mlkiln_cache::{Blob, BlobWriter, CacheKey, Record, Size, Store};
 use mlkiln_exec::Meter;
+use prost::Message;
 
-use super::Session;
-use super::entry::{CHUNK, Chunks};
-use crate::link::{Fault, Purpose};
-use crate::proto::Digest;
+use super::entry::{self, CHUNK, Chunks};
+use super::session::Session;
+use crate::link::Purpose;
+use crate::proto::{ActionResult, Digest};
 use crate::workers::{TRANSFERS, for_each, lock, on_threads};
 
 /// Smaller downloads are over before a progress bar could be read.
@@ -28,7 +30,7 @@ impl Session {
     pub(super) fn download(&self, store: &Store, blobs: &[Blob]) -> Result<()> {
         let mut blobs = blobs.to_vec();
         let knowledge = lock(&self.knowledge);
-        blobs.retain(|blob| !knowledge.bad.contains(blob));
+        blobs.retain(|blob| !knowledge.unusable.contains(blob));
         drop(knowledge);
         if !self.link.serves(Purpose::Read)? {
             return Ok(());
@@ -44,9 +46,9 @@ impl Session {
         });
         for_each(&blobs, |&blob| {
             let Some(chunks) = self.chunks_of(blob)? else { return Ok(()) };
-            let turn = self.turn(blob);
+            let turn = self.transfer_lock(blob);
             let _turn = lock(&turn);
-            if store.has(blob) || lock(&self.knowledge).bad.contains(&blob) {
+            if store.has(blob) || lock(&self.knowledge).unusable.contains(&blob) {
                 return Ok(());
             }
             let writer = self.assemble(store.writer()?, &chunks, meter.as_ref())?;
@@ -56,7 +58,7 @@ impl Session {
                 None if self.link.serves(Purpose::Read)? => "has lost",
                 None => return Ok(()),
             };
-            lock(&self.knowledge).bad.insert(blob);
+            lock(&self.knowledge).unusable.insert(blob);
             self.link.complain(
                 format_args!("{fault} the blob {}", blob.digest.short()),
                 "it is made again",
@@ -102,23 +104,59 @@ impl Session {
         Ok((!assembly.abandoned).then_some(assembly.writer))
     }
 
+    /// Uploads a result, its blobs first. One with a blob that nobody has is left out.
+    pub(super) fn send(&self, store: &Store, key: CacheKey, record: &Record) -> Result<()> {
+        if !self.link.serves(Purpose::Write)? {
+            return Ok(());
+        }
+        let blobs = Vec::from_iter(HashSet::<Blob>::from_iter(record.blobs()));
+        let sent = Mutex::new(BTreeMap::new());
+        for_each(&blobs, |&blob| {
+            let chunks = self.upload(store, blob)?;
+            lock(&sent).extend(chunks.map(|chunks| (blob, chunks)));
+            Ok(())
+        })?;
+        let sent = lock(&sent);
+        if sent.len() < blobs.len() {
+            return Ok(());
+        }
+        let mut result = ActionResult {
+            files: entry::files(&sent),
+            stdout_raw: record.encode(key),
+            ..ActionResult::default()
+        };
+        if result.stdout_raw.len() > entry::MAX_INLINE {
+            result.stdout = self.put(&std::mem::take(&mut result.stdout_raw), false)?;
+        }
+        let action = entry::action(key);
+        if self
+            .link
+            .attempt(Purpose::Write, || self.backend.put_result(&action, &result))?
+            .is_some()
+        {
+            self.link.tally.sent.fetch_add(result.encoded_len() as u64, Relaxed);
+            lock(&self.ledger).insert(key);
+        }
+        Ok(())
+    }
+
     /// Makes sure that the remote has `blob`. Gives `None` if it does not.
-    pub(super) fn upload(&self, store: &Store, blob: Blob) -> Result<Option<Chunks>> {
-        let is_bad = || lock(&self.knowledge).bad.contains(&blob);
+    fn upload(&self, store: &Store, blob: Blob) -> Result<Option<Chunks>> {
+        let is_unusable = || lock(&self.knowledge).unusable.contains(&blob);
         if !store.has(blob) {
             // A result may be made of sections that never left the remote.
-            return if is_bad() { Ok(None) } else { self.chunks_of(blob) };
+            return if is_unusable() { Ok(None) } else { self.chunks_of(blob) };
         }
         let Ok(reader) = store.reader(blob) else { return Ok(None) };
-        let turn = self.turn(blob);
+        let turn = self.transfer_lock(blob);
         let mut turn = lock(&turn);
         if turn.is_none() {
-            *turn = self.split(reader, blob.size, is_bad())?;
+            *turn = self.upload_chunks(reader, blob.size, is_unusable())?;
         }
         Ok(turn.clone())
     }
 
-    fn split(
+    fn upload_chunks(
         &self,
         reader: impl Read + Send,
         size: u64,
@@ -146,35 +184,11 @@ impl Session {
         Ok(chunks.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().collect())
     }
 
-    /// Fills `buffer` with an entry, unchecked. Gives whether it exists, if the remote answers.
-    pub(super) fn get(&self, digest: &Digest, buffer: &mut Vec<u8>) -> Result<Option<bool>> {
-        self.link.attempt(Purpose::Read, || {
-            buffer.clear();
-            buffer.reserve_exact(digest.size as usize);
-            let found = Fault::optional(self.backend.get(digest, buffer));
-            self.link.tally.received.fetch_add(buffer.len() as u64, Relaxed);
-            Ok(found?.is_some())
-        })
-    }
-
-    /// Stores an entry, unless the remote has it and is believed.
-    pub(super) fn put(&self, bytes: &[u8], overwrite: bool) -> Result<Option<Digest>> {
-        let digest = Digest::of(bytes);
-        let stored = self.link.attempt(Purpose::Write, || {
-            if overwrite || !self.backend.has(&digest)? {
-                self.backend.put(&digest, bytes)?;
-                self.link.tally.sent.fetch_add(digest.size, Relaxed);
-            }
-            Ok(())
-        })?;
-        Ok(stored.map(|()| digest))
-    }
-
     /// How the remote stores `blob`, if any result there names it.
     fn chunks_of(&self, blob: Blob) -> Result<Option<Chunks>> {
         let known = || lock(&self.knowledge).chunks.get(&blob).cloned();
-        let leads = lock(&self.knowledge).leads.get(&blob).cloned().unwrap_or_default();
-        for key in leads {
+        let named_by = lock(&self.knowledge).named_by.get(&blob).cloned().unwrap_or_default();
+        for key in named_by {
             if known().is_none() {
                 self.fetch(key)?;
             }
@@ -182,7 +196,8 @@ impl Session {
         Ok(known())
     }
 
-    fn turn(&self, blob: Blob) -> Arc<Mutex<Option<Chunks>>> {
-        lock(&self.knowledge).turns.entry(blob).or_default().clone()
+    /// The lock that a thread holds while it sends or fetches `blob`.
+    fn transfer_lock(&self, blob: Blob) -> Arc<Mutex<Option<Chunks>>> {
+        lock(&self.knowledge).transfer_locks.entry(blob).or_default().clone()
     }
 }

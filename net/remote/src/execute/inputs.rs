@@ -2,43 +2,17 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use mlkiln_cache::TreePath;
 use mlkiln_exec::Tool;
 use prost::Message;
-use serde::{Deserialize, Serialize};
 
+use super::listing::Listing;
 use crate::proto::{Digest, Directory, File, Subdirectory};
 
-/// What a folder holds: each file, and each folder as `None`.
-#[derive(Serialize, Deserialize)]
-pub struct Listing(Vec<(TreePath, Option<(Digest, bool)>)>);
-
-impl Listing {
-    /// Hashes all below `root`, following links.
-    pub fn of(root: &Path) -> Result<Self> {
-        let walk = walkdir::WalkDir::new(root).follow_links(true).min_depth(1).sort_by_file_name();
-        let mut entries = Vec::new();
-        for entry in walk {
-            mlkiln_exec::check_interrupt()?;
-            let path = entry?.into_path();
-            let file = if path.is_dir() { None } else { Some(describe(&path)?) };
-            entries.push((TreePath::below(root, &path)?, file));
-        }
-        Ok(Self(entries))
-    }
-}
-
-/// A file's digest, and whether it can be run.
-pub fn describe(path: &Path) -> Result<(Digest, bool)> {
-    let file = fs_err::File::open(path)?;
-    let executable = file.metadata()?.permissions().mode() & 0o100 != 0;
-    Ok((Digest::of_reader(file)?, executable))
-}
-
+/// Where the bytes of an input are on this machine.
 #[derive(Clone)]
 pub enum Place {
     Bytes(Vec<u8>),
@@ -63,6 +37,7 @@ struct Folder {
     folders: BTreeMap<String, Folder>,
 }
 
+/// The tree that an action starts in, and the place of every blob that the action names.
 #[derive(Default)]
 pub struct Inputs {
     root: Folder,

@@ -5,44 +5,41 @@
 //! run again on purpose must really run.
 
 mod inputs;
+mod listing;
 mod outputs;
 mod script;
+mod transfers;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io::Write;
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use fs_err::os::unix::fs::OpenOptionsExt;
-use mlkiln_cache::{CacheKey, Scratch, Size, Store, TreePath};
-use mlkiln_exec::{Attempt, CommandFailed, Ending, Executor, Job, Meter, Part, Tool};
+use mlkiln_cache::{CacheKey, Store, TreePath};
+use mlkiln_exec::{Attempt, CommandFailed, Ending, Executor, Job, Part, Tool};
 
-use self::inputs::{Inputs, Listing, Place};
-use self::outputs::Outputs;
+use self::inputs::{Inputs, Place};
+use self::listing::Listing;
 use self::script::{FAILED, INPUTS, SCRIPT, TOOLS, WORK};
-use crate::backend::MAX_RESULT;
-use crate::grpc::{Grpc, local};
-use crate::link::{Fault, Link, Purpose};
-use crate::proto::{self, Action, ActionResult, Digest, Platform};
-use crate::sha::Hashing;
-use crate::workers::{for_each, lock};
+use self::transfers::Transfers;
+use crate::grpc::Grpc;
+use crate::link::{Link, Purpose};
+use crate::proto::{self, Action, Digest, Platform};
+use crate::workers::lock;
 
 /// The shell's statuses for a program, or a library of it, that is missing or cannot be run.
 const CANNOT_RUN: [i32; 2] = [126, 127];
 
-const WORTH_SHOWING: u64 = 64 << 20;
-
+/// A Remote Execution API server, as an executor of jobs.
 pub struct Farm {
     server: Arc<Grpc>,
     link: Arc<Link>,
     store: Store,
     platform: Platform,
     tools: Mutex<HashMap<mlkiln_cache::Digest, Arc<Listing>>>,
-    /// Held while a blob is sent, so that jobs which start together send a toolchain once.
-    turns: Mutex<HashMap<Digest, Arc<Mutex<Option<Instant>>>>>,
+    transfers: Transfers,
 }
 
 impl Executor for Farm {
@@ -57,17 +54,21 @@ impl Executor for Farm {
         wanted.sort();
         wanted.dedup();
         let (action, inputs) = self.describe(job, folder, &wanted, attempt.deadline)?;
-        if !self.send(&inputs)? {
+        if !self.transfers.send(&inputs)? {
             return Ok(false);
         }
-        let Some(result) = self.request(|| self.server.execute(&action, attempt.deadline))? else {
+        let Some(result) =
+            self.transfers.request(|| self.server.execute(&action, attempt.deadline))?
+        else {
             return Ok(false);
         };
         mlkiln_exec::check_interrupt()?;
         let Some(result) = result else { bail!(failure(job, 0, Ending::TimedOut)) };
-        let Some(log) = self.request(|| self.log(&result))? else { return Ok(false) };
+        let Some(log) = self.transfers.request(|| self.transfers.log(&result))? else {
+            return Ok(false);
+        };
         if result.exit_code == 0 {
-            let received = self.receive(&result, &wanted, folder)?;
+            let received = self.transfers.receive(&result, &wanted, folder)?;
             attempt.log.write_all(if received { &log } else { &[] })?;
             return Ok(received);
         }
@@ -77,7 +78,7 @@ impl Executor for Farm {
             .find(|file| file.name == FAILED)
             .and_then(|file| file.digest.as_ref());
         let index = marker.and_then(|marker| {
-            String::from_utf8(self.read(marker).ok()?).ok()?.trim().parse().ok()
+            String::from_utf8(self.transfers.read(marker).ok()?).ok()?.trim().parse().ok()
         });
         let Some(index) = index.filter(|_| !CANNOT_RUN.contains(&result.exit_code)) else {
             let log = String::from_utf8_lossy(&log);
@@ -100,7 +101,8 @@ impl Executor for Farm {
 
 impl Farm {
     pub fn new(server: Arc<Grpc>, link: Arc<Link>, store: Store, platform: Platform) -> Self {
-        Self { server, link, store, platform, tools: Mutex::default(), turns: Mutex::default() }
+        let transfers = Transfers::new(server.clone(), link.clone());
+        Self { server, link, store, platform, tools: Mutex::default(), transfers }
     }
 
     /// Runs a job that does nothing.
@@ -121,6 +123,7 @@ impl Farm {
         self.execute(&job, &folder, &mut attempt).map(|_| "runs commands")
     }
 
+    /// The digest of the action that runs `job`, and all that the farm needs to have for it.
     fn describe(
         &self,
         job: &Job<'_>,
@@ -140,7 +143,7 @@ impl Farm {
             let path = program.root()?;
             inputs.add_file(
                 &format!("{TOOLS}/{}", program.name()),
-                inputs::describe(&path)?,
+                listing::describe(&path)?,
                 Place::File(path),
             );
         }
@@ -182,116 +185,6 @@ impl Farm {
                 Listing::of(&tool.root()?)
             })?;
         Ok(tools.entry(tool.digest()).or_insert(Arc::new(listing)).clone())
-    }
-
-    /// Uploads the inputs that the server lacks. Gives whether it has them all.
-    fn send(&self, inputs: &Inputs) -> Result<bool> {
-        let asked = Instant::now();
-        let digests: Vec<_> =
-            inputs.places.keys().filter(|digest| digest.size > 0).cloned().collect();
-        let Some(missing) = self.request(|| self.server.missing(&digests))? else {
-            return Ok(false);
-        };
-        let missing = HashSet::<Digest>::from_iter(missing);
-        let mut due: Vec<_> =
-            inputs.places.iter().filter(|(digest, _)| missing.contains(digest)).collect();
-        due.sort_by_key(|(digest, _)| std::cmp::Reverse(digest.size));
-        let total = due.iter().map(|(digest, _)| digest.size).sum();
-        let meter = (total >= WORTH_SHOWING).then(|| {
-            mlkiln_exec::detail("Uploading", format_args!("{} to {}", Size(total), self.link.name));
-            Meter::new(&format!("to {}", self.link.name), Some(total))
-        });
-        for_each(&due, |(digest, place)| {
-            let turn = lock(&self.turns).entry((*digest).clone()).or_default().clone();
-            let mut sent = lock(&turn);
-            if sent.is_none_or(|sent| sent < asked) && self.link.serves(Purpose::Execute)? {
-                // A tool that cannot be installed is no fault of the server's.
-                place.open()?;
-                if self
-                    .request(|| self.server.write(digest, &mut place.open().map_err(local)?))?
-                    .is_some()
-                {
-                    self.link.tally.sent.fetch_add(digest.size, Relaxed);
-                    *sent = Some(Instant::now());
-                }
-            }
-            meter.iter().for_each(|meter| meter.advance(digest.size));
-            Ok(())
-        })?;
-        self.link.serves(Purpose::Execute)
-    }
-
-    /// Downloads the outputs beside `folder`, and moves them in only when all are there.
-    fn receive(&self, result: &ActionResult, wanted: &[&TreePath], folder: &Path) -> Result<bool> {
-        let outputs = self.request(|| Outputs::of(result, wanted, |digest| self.read(digest)))?;
-        let Some(outputs) = outputs.filter(|outputs| !outputs.has_links) else { return Ok(false) };
-        let aside = folder.with_extension("received");
-        for_each(&Vec::from_iter(&outputs.entries), |(path, file)| {
-            let path = aside.join(path);
-            let Some((digest, executable)) = file else { return Ok(fs_err::create_dir_all(path)?) };
-            fs_err::create_dir_all(path.parent().unwrap_or(&aside))?;
-            let mut options = fs_err::File::options();
-            options.write(true).create(true).truncate(true).mode(if *executable {
-                0o777
-            } else {
-                0o666
-            });
-            self.request(|| self.download(digest, options.open(&path).map_err(local)?)).map(drop)
-        })?;
-        if !self.link.serves(Purpose::Execute)? {
-            return Ok(false);
-        }
-        for path in wanted {
-            let (from, to) = (aside.join(path), folder.join(path));
-            if fs_err::remove_file(&to).is_err() {
-                Scratch::remove(&to);
-            }
-            if from.exists() {
-                fs_err::rename(from, to)?;
-            }
-        }
-        Ok(true)
-    }
-
-    fn log(&self, result: &ActionResult) -> Result<Vec<u8>, Fault> {
-        let stream = |raw: &[u8], stored: &Option<Digest>| match stored {
-            Some(digest) if digest.size > MAX_RESULT => {
-                Ok(b"mlkiln: the log is too long to fetch\n".to_vec())
-            }
-            Some(digest) if raw.is_empty() && digest.size > 0 => self.read(digest),
-            _ => Ok(raw.to_vec()),
-        };
-        Ok([
-            stream(&result.stdout_raw, &result.stdout)?,
-            stream(&result.stderr_raw, &result.stderr)?,
-        ]
-        .concat())
-    }
-
-    fn read(&self, digest: &Digest) -> Result<Vec<u8>, Fault> {
-        let mut bytes = Vec::new();
-        if !digest.is_valid() || digest.size > MAX_RESULT {
-            return Err(Fault::garbled());
-        }
-        self.download(digest, &mut bytes).map(|()| bytes)
-    }
-
-    fn download(&self, digest: &Digest, sink: impl Write) -> Result<(), Fault> {
-        let mut hashing = Hashing::new(sink);
-        let found = Fault::optional(self.server.read(digest, &mut hashing))?;
-        let got = hashing.finish();
-        self.link.tally.received.fetch_add(got.size, Relaxed);
-        match found {
-            None => Err(Fault::Lasting("has lost a job's output".to_owned())),
-            Some(()) if got != *digest => {
-                Err(Fault::Lasting("returned wrong bytes for a job's output".to_owned()))
-            }
-            Some(()) => Ok(()),
-        }
-    }
-
-    fn request<T>(&self, request: impl FnMut() -> Result<T, Fault>) -> Result<Option<T>> {
-        self.link.attempt(Purpose::Execute, request)
     }
 }
 

@@ -1,0 +1,99 @@
+//! One build's dealings with a shared cache: what it has learnt, and the reading and writing of
+//! single entries.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use mlkiln_cache::{Blob, CacheKey, Record, Store};
+use prost::Message;
+
+use super::entry::{self, Chunks};
+use super::ledger::Ledger;
+use super::queue::Queue;
+use crate::backend::Backend;
+use crate::link::{Fault, Link, Purpose};
+use crate::proto::{ActionResult, Digest};
+use crate::workers::{Buffers, lock};
+
+pub struct Session {
+    pub backend: Arc<dyn Backend>,
+    pub link: Arc<Link>,
+    pub writable: AtomicBool,
+    pub buffers: Buffers,
+    pub uploads: Queue,
+    pub knowledge: Mutex<Knowledge>,
+    pub ledger: Mutex<Ledger>,
+}
+
+/// What this build has learnt.
+#[derive(Default)]
+pub struct Knowledge {
+    /// How the remote stores each blob, by its own account.
+    pub chunks: HashMap<Blob, Chunks>,
+    /// Local results that name each blob. The remote's copies of them list its chunks.
+    pub named_by: HashMap<Blob, Vec<CacheKey>>,
+    /// Blobs that the remote has lost or spoilt. They are not asked for again, and are uploaded
+    /// whatever it claims to have.
+    pub unusable: HashSet<Blob>,
+    /// Held while a blob travels, so that it does so once; afterwards, its chunks if it was sent.
+    pub transfer_locks: HashMap<Blob, Arc<Mutex<Option<Chunks>>>>,
+    /// Local results that the ledger says the remote has.
+    pub in_ledger: Vec<(Store, CacheKey)>,
+    /// Results whose upload has been queued, or found unnecessary.
+    pub offered: HashSet<CacheKey>,
+}
+
+impl Session {
+    /// The record under `key`. It also tells how the record's blobs are stored.
+    pub fn fetch(&self, key: CacheKey) -> Result<Option<Record>> {
+        let action = Digest::of(&entry::action(key)[0]);
+        let ask = || Fault::optional(self.backend.result(&action));
+        let Some(Some(bytes)) = self.link.attempt(Purpose::Read, ask)? else { return Ok(None) };
+        self.link.tally.received.fetch_add(bytes.len() as u64, Relaxed);
+        let mut result = ActionResult::decode(&*bytes).unwrap_or_default();
+        // A server may also move a small record out of its result.
+        if let Some(stored) = result.stdout.as_ref().filter(|_| result.stdout_raw.is_empty())
+            && stored.is_valid()
+            && stored.size <= Record::MAX_SIZE
+            && self.get(stored, &mut result.stdout_raw)?.is_none()
+        {
+            return Ok(None);
+        }
+        let record = Record::decode(key, &result.stdout_raw).ok();
+        let Some((chunks, record)) =
+            record.and_then(|record| Some((entry::chunks(&result, &record)?, record)))
+        else {
+            let fault = "holds a result that is damaged, or names a path outside its folder";
+            return self.link.complain(fault, "it is rejected, and made here").map(|()| None);
+        };
+        lock(&self.knowledge).chunks.extend(chunks);
+        lock(&self.ledger).insert(key);
+        Ok(Some(record))
+    }
+
+    /// Fills `buffer` with an entry, unchecked. Gives whether it exists, if the remote answers.
+    pub fn get(&self, digest: &Digest, buffer: &mut Vec<u8>) -> Result<Option<bool>> {
+        self.link.attempt(Purpose::Read, || {
+            buffer.clear();
+            buffer.reserve_exact(digest.size as usize);
+            let found = Fault::optional(self.backend.get(digest, buffer));
+            self.link.tally.received.fetch_add(buffer.len() as u64, Relaxed);
+            Ok(found?.is_some())
+        })
+    }
+
+    /// Stores an entry, unless the remote has it and is believed.
+    pub fn put(&self, bytes: &[u8], overwrite: bool) -> Result<Option<Digest>> {
+        let digest = Digest::of(bytes);
+        let stored = self.link.attempt(Purpose::Write, || {
+            if overwrite || !self.backend.has(&digest)? {
+                self.backend.put(&digest, bytes)?;
+                self.link.tally.sent.fetch_add(digest.size, Relaxed);
+            }
+            Ok(())
+        })?;
+        Ok(stored.map(|()| digest))
+    }
+}
