@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use super::interface::Objects;
 use crate::link::Fault;
-use crate::proto::Digest;
 
 pub struct Folder(pub PathBuf);
 
@@ -25,7 +24,7 @@ impl Objects for Folder {
         self.path(area, hash).try_exists().map_err(unreadable)
     }
 
-    fn write(&self, area: &str, hash: &str, bytes: &[u8], _: &Digest) -> Result<(), Fault> {
+    fn write(&self, area: &str, hash: &str, bytes: &[u8]) -> Result<(), Fault> {
         mlkiln_cache::write_atomically(&self.path(area, hash), bytes).map_err(|error| {
             Fault::Lasting(format!("cannot be written to ({})", error.root_cause()))
         })

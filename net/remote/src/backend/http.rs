@@ -12,47 +12,51 @@ use super::interface::Objects;
 use super::s3::Bucket;
 use crate::address::{Address, Scheme};
 use crate::link::Fault;
-use crate::proto::Digest;
 
 /// A download that is slower than this counts as hanging.
 const MIN_BYTES_PER_SECOND: u64 = 16 << 10;
 
 pub struct Http {
-    /// The URL that `/ac/HASH` is added to.
-    base: String,
     access: Access,
-    patience: Duration,
+    timeout: Duration,
     agent: OnceLock<Agent>,
 }
 
 enum Access {
-    Headers(Vec<(HeaderName, HeaderValue)>),
-    S3(Bucket),
+    /// A server that takes `BASE/ac/HASH`, with credentials in headers.
+    Plain {
+        base: String,
+        headers: Vec<(HeaderName, HeaderValue)>,
+    },
+    S3(Box<Bucket>),
 }
 
 impl Http {
-    pub fn new(address: &Address, patience: Duration) -> Result<Self> {
-        let (origin, access) = if address.scheme == Scheme::S3 {
-            let bucket = Bucket::from_env(&address.authority)?;
-            (bucket.url.clone(), Access::S3(bucket))
+    pub fn new(address: &Address, timeout: Duration) -> Result<Self> {
+        let path = mlkiln_http::unescape(&address.path);
+        let access = if address.scheme == Scheme::S3 {
+            Access::S3(Bucket::from_env(&address.authority, path)?.into())
         } else {
             let scheme =
                 if address.scheme == (Scheme::Http { tls: true }) { "https" } else { "http" };
-            (format!("{scheme}://{}", address.authority), Access::Headers(address.headers.clone()))
+            let base =
+                format!("{scheme}://{}/{}", address.authority, mlkiln_http::escape_path(&path));
+            let base = base.trim_end_matches('/').to_owned();
+            Access::Plain { base, headers: address.headers.clone() }
         };
-        let path = mlkiln_http::escape_path(&mlkiln_http::unescape(&address.path));
-        let base = format!("{origin}/{path}").trim_end_matches('/').to_owned();
-        Ok(Self { base, access, patience, agent: OnceLock::new() })
+        Ok(Self { access, timeout, agent: OnceLock::new() })
     }
 
-    fn send(
-        &self,
-        method: &str,
-        url: &str,
-        body: Option<(&[u8], &Digest)>,
-    ) -> Result<Response<Body>, Fault> {
+    /// Makes one request for `name`, a path below the cache's URL.
+    fn send(&self, method: &str, name: &str, body: Option<&[u8]>) -> Result<Response<Body>, Fault> {
+        let (url, headers, uses_tls) = match &self.access {
+            Access::Plain { base, headers } => {
+                (format!("{base}/{name}"), &headers[..], base.starts_with("https"))
+            }
+            Access::S3(bucket) => (bucket.signed_url(method, name), &[][..], bucket.uses_tls()),
+        };
         let agent = self.agent.get_or_init(|| {
-            mlkiln_http::client(self.patience, self.base.starts_with("https"))
+            mlkiln_http::client(self.patience, uses_tls)
                 .timeout_recv_response(Some(self.patience * 2))
                 .allow_non_standard_methods(true)
                 // A redirect would carry MLKILN_REMOTE_HEADER to another host.
@@ -67,12 +71,9 @@ impl Http {
             .uri(url)
             .body(())
             .map_err(|_| Fault::Lasting("has a URL that is not valid".to_owned()))?;
-        match &self.access {
-            Access::Headers(headers) => request.headers_mut().extend(headers.iter().cloned()),
-            Access::S3(bucket) => bucket.sign(&mut request, body.map(|(_, content)| content))?,
-        }
+        request.headers_mut().extend(headers.iter().cloned());
         let response = match body {
-            Some((bytes, _)) => {
+            Some(bytes) => {
                 request
                     .headers_mut()
                     .insert("content-type", HeaderValue::from_static("application/octet-stream"));
@@ -87,7 +88,7 @@ impl Http {
         let status = response.status();
         let answered = format!("answered {method} with {status}");
         let credentials = match self.access {
-            Access::Headers(_) => "check MLKILN_REMOTE_TOKEN",
+            Access::Plain { .. } => "check MLKILN_REMOTE_TOKEN",
             Access::S3(_) => "check the AWS_ variables",
         };
         Err(match (status.as_u16(), method) {
@@ -109,15 +110,11 @@ impl Http {
             _ => Fault::Lasting(answered),
         })
     }
-
-    fn url(&self, area: &str, hash: &str) -> String {
-        format!("{}/{area}/{hash}", self.base)
-    }
 }
 
 impl Objects for Http {
     fn read(&self, area: &str, hash: &str, limit: u64, buffer: &mut Vec<u8>) -> Result<(), Fault> {
-        let response = self.check("GET", self.send("GET", &self.url(area, hash), None)?)?;
+        let response = self.check("GET", self.send("GET", &format!("{area}/{hash}"), None)?)?;
         let (began, mut body) = (Instant::now(), response.into_body().into_reader().take(limit));
         let mut piece = [0; 1 << 16];
         loop {
@@ -134,21 +131,21 @@ impl Objects for Http {
     }
 
     fn exists(&self, area: &str, hash: &str) -> Result<bool, Fault> {
-        let response = self.send("HEAD", &self.url(area, hash), None)?;
+        let response = self.send("HEAD", &format!("{area}/{hash}"), None)?;
         // Sending it again is harmless, so a server without HEAD is no fault.
         let unknown = matches!(response.status().as_u16(), 405 | 501);
         Ok(!unknown && Fault::optional(self.check("HEAD", response))?.is_some())
     }
 
-    fn write(&self, area: &str, hash: &str, bytes: &[u8], content: &Digest) -> Result<(), Fault> {
-        let put = || self.send("PUT", &self.url(area, hash), Some((bytes, content)));
+    fn write(&self, area: &str, hash: &str, bytes: &[u8]) -> Result<(), Fault> {
+        let put = || self.send("PUT", &format!("{area}/{hash}"), Some(bytes));
         let mut response = put()?;
         // WebDAV wants folders made first; servers differ in how they say so.
         if matches!(
             (response.status().as_u16(), &self.access),
-            (404 | 409 | 500, Access::Headers(_))
+            (404 | 409 | 500, Access::Plain { .. })
         ) {
-            for folder in [format!("{}/", self.base), self.url(area, "")] {
+            for folder in [String::new(), format!("{area}/")] {
                 self.send("MKCOL", &folder, None)?;
             }
             response = put()?;

@@ -34,8 +34,7 @@ pub trait Objects: Send + Sync {
 
     fn exists(&self, area: &str, hash: &str) -> Result<bool, Fault>;
 
-    /// `content` is the digest of `bytes`.
-    fn write(&self, area: &str, hash: &str, bytes: &[u8], content: &Digest) -> Result<(), Fault>;
+    fn write(&self, area: &str, hash: &str, bytes: &[u8]) -> Result<(), Fault>;
 }
 
 impl<T: Objects> Backend for T {
@@ -46,7 +45,7 @@ impl<T: Objects> Backend for T {
 
     fn put_result(&self, action: &[Vec<u8>; 2], result: &ActionResult) -> Result<(), Fault> {
         let bytes = result.encode_to_vec();
-        self.write("ac", &Digest::of(&action[0]).hash, &bytes, &Digest::of(&bytes))
+        self.write("ac", &Digest::of(&action[0]).hash, &bytes)
     }
 
     fn has(&self, digest: &Digest) -> Result<bool, Fault> {
@@ -58,6 +57,6 @@ impl<T: Objects> Backend for T {
     }
 
     fn put(&self, digest: &Digest, bytes: &[u8]) -> Result<(), Fault> {
-        self.write("cas", &digest.hash, bytes, digest)
+        self.write("cas", &digest.hash, bytes)
     }
 }
