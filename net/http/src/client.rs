@@ -7,12 +7,12 @@ use ureq::config::ConfigBuilder;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 
-/// Settings for a client that gives up after `patience` without progress.
+/// Settings for a client that gives up after `timeout` without progress.
 ///
 /// Every status is a response, not an error. `Authorization` follows a redirect only to the same
 /// host. Proxies come from the usual variables. Certificates take some milliseconds to load, and
 /// are left out unless `tls` is set.
-pub fn client(patience: Duration, tls: bool) -> ConfigBuilder<AgentScope> {
+pub fn client(timeout: Duration, tls: bool) -> ConfigBuilder<AgentScope> {
     let roots = if tls { trusted_roots() } else { Vec::new() };
     let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
     let tls = TlsConfig::builder()
@@ -24,10 +24,10 @@ pub fn client(patience: Duration, tls: bool) -> ConfigBuilder<AgentScope> {
         .user_agent(concat!("mlkiln/", env!("CARGO_PKG_VERSION")))
         .http_status_as_error(false)
         .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
-        .timeout_resolve(Some(patience))
-        .timeout_connect(Some(patience))
-        .timeout_per_read(Some(patience))
-        .timeout_per_write(Some(patience))
+        .timeout_resolve(Some(timeout))
+        .timeout_connect(Some(timeout))
+        .timeout_per_read(Some(timeout))
+        .timeout_per_write(Some(timeout))
 }
 
 /// The system's certificates, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name instead.

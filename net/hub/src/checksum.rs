@@ -17,7 +17,7 @@ pub(crate) enum Checksum {
 }
 
 impl Checksum {
-    /// The two kinds are told apart by their length.
+    /// Reads a hash of either kind; its length tells which.
     pub fn from_hex(hex: &str) -> Option<Checksum> {
         if is_hex(hex, 64) {
             Some(Checksum::Sha256(hex.to_owned()))

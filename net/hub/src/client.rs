@@ -14,7 +14,7 @@ use ureq::{Agent, Body};
 
 use crate::checksum::Checksum;
 use crate::environment::Environment;
-use crate::listing::{Entry, MAX_FILES};
+use crate::listing::{ListedFile, MAX_FILES};
 use crate::spec::is_hex;
 
 /// The largest real answers, a page of 1,000 files, are under 1 MB.
@@ -48,7 +48,7 @@ impl Client {
     }
 
     /// The files at `commit`.
-    pub fn list(&self, repo: &str, commit: &str) -> Result<Vec<Entry>> {
+    pub fn list(&self, repo: &str, commit: &str) -> Result<Vec<ListedFile>> {
         #[derive(Deserialize)]
         struct Item {
             r#type: String,
@@ -80,7 +80,7 @@ impl Client {
                 let checksum = Checksum::from_hex(&oid).with_context(|| {
                     format!("the hub withholds the hash of {}: {}", item.path, self.access(repo))
                 })?;
-                entries.push(Entry::new(item.path, size, checksum)?);
+                entries.push(ListedFile::new(item.path, size, checksum)?);
             }
             // Mirrors pass on the hub's own address in this link, so only its query is taken.
             match next.as_deref().and_then(|next| next.split_once('?')) {
@@ -133,7 +133,7 @@ impl Client {
             "it is not in the Hugging Face cache, and HF_HUB_OFFLINE is set"
         );
         let agent = self.agent.get_or_init(|| {
-            mlkiln_http::client(self.env.patience, true)
+            mlkiln_http::client(self.env.timeout, true)
                 .input_buffer_size(1 << 18)
                 .build()
                 .new_agent()

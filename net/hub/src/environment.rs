@@ -10,7 +10,7 @@ pub(crate) struct Environment {
     pub endpoint: String,
     pub cache: PathBuf,
     pub offline: bool,
-    pub patience: Duration,
+    pub timeout: Duration,
     token_file: PathBuf,
 }
 
@@ -33,7 +33,7 @@ impl Environment {
             cache: std::path::absolute(cache.unwrap_or_else(|| home.join("hub")))?,
             offline: offline
                 .is_some_and(|value| matches!(&*value.to_uppercase(), "1" | "ON" | "YES" | "TRUE")),
-            patience: Duration::from_secs(seconds.unwrap_or(15).clamp(1, 3600)),
+            timeout: Duration::from_secs(seconds.unwrap_or(15).clamp(1, 3600)),
             token_file: path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token")),
         })
     }

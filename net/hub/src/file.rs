@@ -8,11 +8,11 @@ use fs_err as fs;
 use mlkiln_cache::{CacheKey, Fetch, Record, Stamp, Store, flush_mapped_writes};
 
 use crate::client::Client;
-use crate::listing::Entry;
+use crate::listing::ListedFile;
 use crate::repository::Repository;
 
 /// What the files of one snapshot have in common.
-pub(crate) struct Place {
+pub(crate) struct Origin {
     pub client: Arc<Client>,
     pub store: Store,
     pub repository: Repository,
@@ -22,26 +22,26 @@ pub(crate) struct Place {
 
 /// A file on the hub, whose content is known by its hash before it is downloaded.
 pub struct HubFile {
-    /// Its path in the repository.
+    /// The file's path in the repository.
     pub name: String,
-    /// Its length.
+    /// The length in bytes.
     pub size: u64,
-    entry: Entry,
-    place: Arc<Place>,
+    entry: ListedFile,
+    origin: Arc<Origin>,
     path: OnceLock<Result<PathBuf, String>>,
 }
 
 impl HubFile {
-    pub(crate) fn new(entry: Entry, place: Arc<Place>) -> HubFile {
-        HubFile { name: entry.name.clone(), size: entry.size, entry, place, path: OnceLock::new() }
+    pub(crate) fn new(entry: ListedFile, origin: Arc<Origin>) -> HubFile {
+        HubFile { name: entry.name.clone(), size: entry.size, entry, origin, path: OnceLock::new() }
     }
 
-    /// Identifies its bytes: `sha256:HEX` or `git:HEX`. A memo about them can be keyed on this.
+    /// Identifies the file's bytes: `sha256:HEX` or `git:HEX`. A memo about them can be keyed on this.
     pub fn id(&self) -> String {
         self.entry.checksum.to_string()
     }
 
-    /// Its path in the Hugging Face cache, once the file there is known to match [`id`](Self::id).
+    /// The file's path in the Hugging Face cache, once the file there is known to match [`id`](Self::id).
     /// Only the first call does any work, even if that fails.
     pub fn fetch(&self) -> Result<PathBuf> {
         let path = self.path.get_or_init(|| self.provide().map_err(|error| format!("{error:#}")));
@@ -49,7 +49,7 @@ impl HubFile {
     }
 
     fn provide(&self) -> Result<PathBuf> {
-        let Place { client, store, repository, commit, label } = &*self.place;
+        let Origin { client, store, repository, commit, label } = &*self.origin;
         let path = repository.snapshot(commit).join(&self.name);
         let downloaded = repository
             .ensure(client, commit, &self.entry)
@@ -82,7 +82,7 @@ impl HubFile {
             "{} is not the file that {} has at its pinned commit: it was edited or damaged\n\
              delete {} to download it again; or, to build with the edit, set `model` to its folder",
             path.display(),
-            self.place.label,
+            self.origin.label,
             fs::canonicalize(path)?.display()
         );
         Ok(())

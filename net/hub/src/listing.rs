@@ -10,29 +10,29 @@ pub(crate) const MAX_FILES: usize = 20_000;
 
 /// One file of a commit. Its name is safe to join to a folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Entry {
+pub(crate) struct ListedFile {
     pub name: String,
     pub size: u64,
     pub checksum: Checksum,
 }
 
-impl Entry {
-    pub fn new(name: String, size: u64, checksum: Checksum) -> Result<Entry> {
+impl ListedFile {
+    pub fn new(name: String, size: u64, checksum: Checksum) -> Result<ListedFile> {
         ensure!(is_relative_path(&name), "{name:?} names a file outside the model's folder");
-        Ok(Entry { name, size, checksum })
+        Ok(ListedFile { name, size, checksum })
     }
 
-    /// Reads what [`Entry::pin`] wrote.
-    pub fn from_pin(name: &str, pin: &str) -> Result<Entry> {
+    /// Reads what [`ListedFile::pin`] wrote.
+    pub fn from_pin(name: &str, pin: &str) -> Result<ListedFile> {
         let parse = || {
             let (checksum, size) = pin.split_once(' ')?;
             Some((Checksum::from_hex(checksum.split_once(':')?.1)?, size.parse().ok()?))
         };
         let (checksum, size) = parse().with_context(|| format!("{name} has no hash and size"))?;
-        Entry::new(name.to_owned(), size, checksum)
+        ListedFile::new(name.to_owned(), size, checksum)
     }
 
-    /// The hash and the size.
+    /// The file's hash and size, as Build.lock holds them.
     pub fn pin(&self) -> String {
         format!("{} {}", self.checksum, self.size)
     }

@@ -19,7 +19,7 @@ use mlkiln_http::Backoff;
 
 use crate::checksum::{Checksum, Hasher};
 use crate::client::{self, Client, Unreachable};
-use crate::listing::Entry;
+use crate::listing::ListedFile;
 use crate::spec::is_hex;
 
 pub(crate) struct Repository {
@@ -53,7 +53,7 @@ impl Repository {
     /// That client calls a ref without a snapshot corrupt, so the snapshot comes first. It gets
     /// every file that is already here from another commit, since a build that finds its results
     /// cached fetches none of them.
-    pub fn move_ref(&self, revision: &str, commit: &str, files: &[Entry]) -> Result<()> {
+    pub fn move_ref(&self, revision: &str, commit: &str, files: &[ListedFile]) -> Result<()> {
         fs::create_dir_all(self.snapshot(commit))?;
         for file in files.iter().filter(|file| self.blob(file).exists()) {
             // A link that is there already stays.
@@ -66,12 +66,12 @@ impl Repository {
         Ok(())
     }
 
-    fn blob(&self, file: &Entry) -> PathBuf {
+    fn blob(&self, file: &ListedFile) -> PathBuf {
         self.dir.join("blobs").join(file.checksum.hex())
     }
 
     /// Makes `file` appear in the snapshot of `commit`, as a link to its blob.
-    fn link(&self, commit: &str, file: &Entry) -> std::io::Result<()> {
+    fn link(&self, commit: &str, file: &ListedFile) -> std::io::Result<()> {
         let path = self.snapshot(commit).join(&file.name);
         fs::create_dir_all(path.parent().unwrap_or(&self.dir))?;
         let up = "../".repeat(file.name.split('/').count() + 1);
@@ -79,7 +79,7 @@ impl Repository {
     }
 
     /// Those files of `commit` that have been downloaded.
-    pub fn cached_files(&self, commit: &str) -> Result<Vec<Entry>> {
+    pub fn cached_files(&self, commit: &str) -> Result<Vec<ListedFile>> {
         let dir = self.snapshot(commit);
         let mut entries = Vec::new();
         for found in walkdir::WalkDir::new(&dir).sort_by_file_name() {
@@ -97,13 +97,13 @@ impl Repository {
                     hasher.finish()
                 }
             };
-            entries.push(Entry::new(name.to_owned(), fs::metadata(&path)?.len(), checksum)?);
+            entries.push(ListedFile::new(name.to_owned(), fs::metadata(&path)?.len(), checksum)?);
         }
         Ok(entries)
     }
 
     /// Puts a file in its snapshot. Returns whether it was downloaded, and so checked, just now.
-    pub fn ensure(&self, client: &Client, commit: &str, entry: &Entry) -> Result<bool> {
+    pub fn ensure(&self, client: &Client, commit: &str, entry: &ListedFile) -> Result<bool> {
         let path = self.snapshot(commit).join(&entry.name);
         if path.exists() {
             return Ok(false);
@@ -129,7 +129,13 @@ impl Repository {
         Ok(downloaded)
     }
 
-    fn download(&self, client: &Client, commit: &str, entry: &Entry, blob: &Path) -> Result<()> {
+    fn download(
+        &self,
+        client: &Client,
+        commit: &str,
+        entry: &ListedFile,
+        blob: &Path,
+    ) -> Result<()> {
         fs::create_dir_all(self.dir.join("blobs"))?;
         let partial = blob.with_extension("incomplete");
         let mut file =
@@ -174,7 +180,7 @@ impl Repository {
         &self,
         client: &Client,
         commit: &str,
-        entry: &Entry,
+        entry: &ListedFile,
         file: &mut fs::File,
         meter: &Meter,
     ) -> Result<Checksum> {

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::client::{Client, Unreachable};
 use crate::environment::Environment;
-use crate::file::{HubFile, Place};
-use crate::listing::Entry;
+use crate::file::{HubFile, Origin};
+use crate::listing::ListedFile;
 use crate::repository::Repository;
 use crate::spec::{Spec, is_hex};
 
@@ -27,7 +27,7 @@ pub struct Snapshot {
     pub repo: String,
     /// The commit.
     pub commit: String,
-    /// Its files, sorted by name.
+    /// The commit's files, sorted by name.
     pub files: Vec<Arc<HubFile>>,
     dir: PathBuf,
 }
@@ -76,7 +76,7 @@ fn open(spec: &Spec, lock: &Lock, store: &Store, client: Arc<Client>) -> Result<
         bail!(damaged("a commit is 40 hex digits".to_owned()));
     }
     let mut entries = if !pin.files.is_empty() {
-        let entries = pin.files.iter().map(|(name, pin)| Entry::from_pin(name, pin));
+        let entries = pin.files.iter().map(|(name, pin)| ListedFile::from_pin(name, pin));
         entries.collect::<Result<_>>().map_err(|error| damaged(error.to_string()))?
     } else if asked || client.env.offline {
         let cached = repository.cached_files(&pin.commit);
@@ -93,9 +93,14 @@ fn open(spec: &Spec, lock: &Lock, store: &Store, client: Arc<Client>) -> Result<
     entries.sort_by(|a, b| a.name.cmp(&b.name));
     let (commit, label) = (pin.commit, spec.to_string());
     let dir = repository.snapshot(&commit);
-    let place =
-        Arc::new(Place { client, store: store.clone(), repository, commit: commit.clone(), label });
-    let files = entries.into_iter().map(|entry| Arc::new(HubFile::new(entry, place.clone())));
+    let origin = Arc::new(Origin {
+        client,
+        store: store.clone(),
+        repository,
+        commit: commit.clone(),
+        label,
+    });
+    let files = entries.into_iter().map(|entry| Arc::new(HubFile::new(entry, origin.clone())));
     Ok(Snapshot { repo: repo.to_owned(), commit, files: files.collect(), dir })
 }
 
@@ -165,7 +170,7 @@ pub fn update(planner: &Planner, chosen: impl Fn(&str) -> bool) -> Result<Vec<St
 }
 
 impl Pin {
-    fn new(commit: String, entries: &[Entry]) -> Pin {
+    fn new(commit: String, entries: &[ListedFile]) -> Pin {
         Pin {
             commit,
             files: entries.iter().map(|entry| (entry.name.clone(), entry.pin())).collect(),

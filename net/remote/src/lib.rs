@@ -13,7 +13,7 @@ pub mod bundle;
 mod cache;
 mod execute;
 mod grpc;
-mod link;
+mod health;
 mod proto;
 mod settings;
 mod sha;

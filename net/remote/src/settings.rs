@@ -16,11 +16,12 @@ use crate::backend::{Backend, Folder, Http};
 use crate::cache::SharedCache;
 use crate::execute::Farm;
 use crate::grpc::Grpc;
-use crate::link::{Link, Tally};
+use crate::health::{Health, Totals};
 use crate::proto::{Platform, Property};
 
-/// Seconds. Reading, writing and executing may each wait this long, and must stay under 30 together.
-const PATIENCE: u64 = 8;
+/// The default timeout. A silent server may cost it three times (reading, writing and executing),
+/// which together must stay under half a minute.
+const TIMEOUT_SECONDS: u64 = 8;
 
 /// `[remote]`.
 pub const SECTION: Section = Section {
@@ -40,7 +41,7 @@ pub const SECTION: Section = Section {
             "Fail on a server's fault, instead of building without it.",
         ),
         Setting::new("timeout", Type::Duration, "How long a server may be silent.")
-            .or(Fallback::Integer(PATIENCE)),
+            .or(Fallback::Integer(TIMEOUT_SECONDS)),
         Setting::new(
             "platform",
             Type::Map(&Type::Text),
@@ -68,7 +69,7 @@ pub struct Choices {
 pub struct Remotes {
     cache: Option<(String, SharedCache)>,
     farm: Option<(String, Arc<Farm>)>,
-    tally: Arc<Tally>,
+    totals: Arc<Totals>,
 }
 
 /// What a build has moved, without the protocols' own headers.
@@ -87,14 +88,14 @@ impl Remotes {
     /// Checks the settings, and puts the shared cache, if there is one, behind `store`.
     pub fn connect(file: &BuildFile, choices: &Choices, store: &Store) -> Result<Self> {
         if choices.off {
-            return Ok(Self { cache: None, farm: None, tally: Arc::default() });
+            return Ok(Self { cache: None, farm: None, totals: Arc::default() });
         }
         let settings = file.section(SECTION.name);
         let required = choices.required || settings.flag("required");
-        let tally = Arc::new(Tally { required, ..Tally::default() });
-        let patience = settings.duration("timeout").unwrap_or(Duration::from_secs(PATIENCE));
-        let patience = patience.min(Duration::from_secs(24 * 3600));
-        let link = |name: String| Arc::new(Link::new(name, tally.clone()));
+        let totals = Arc::new(Totals { required, ..Totals::default() });
+        let timeout = settings.duration("timeout").unwrap_or(Duration::from_secs(TIMEOUT_SECONDS));
+        let timeout = timeout.min(Duration::from_secs(24 * 3600));
+        let health = |name: String| Arc::new(Health::new(name, totals.clone()));
         let cache = address(settings, "cache", choices.cache.as_deref())?;
         let executor = address(settings, "executor", choices.executor.as_deref())?;
         if required && cache.is_none() && executor.is_none() {
@@ -102,36 +103,41 @@ impl Remotes {
             bail!(problem.help("set MLKILN_REMOTE_CACHE, or `cache` in Build.toml's [remote]"));
         }
         let farm =
-            executor.map(|at| (Arc::new(Grpc::new(&at, patience)), link(at.to_string()), at));
-        let mut remotes = Self { cache: None, farm: None, tally: tally.clone() };
+            executor.map(|at| (Arc::new(Grpc::new(&at, timeout)), health(at.to_string()), at));
+        let mut remotes = Self { cache: None, farm: None, totals: totals.clone() };
         if let Some(at) = cache {
-            let (backend, link): (Arc<dyn Backend>, _) = match (&farm, at.scheme) {
+            let (backend, health): (Arc<dyn Backend>, _) = match (&farm, at.scheme) {
                 // One server in both roles is given up once.
-                (Some((server, link, same)), _) if *same == at => (server.clone(), link.clone()),
+                (Some((server, health, same)), _) if *same == at => {
+                    (server.clone(), health.clone())
+                }
                 (_, Scheme::Grpc { .. }) => {
-                    (Arc::new(Grpc::new(&at, patience)), link(at.to_string()))
+                    (Arc::new(Grpc::new(&at, timeout)), health(at.to_string()))
                 }
                 (_, Scheme::File) => {
                     let base = if choices.cache.is_some() { Path::new(".") } else { file.root() };
                     let folder = std::path::absolute(base.join(&at.path))?;
-                    (Arc::new(Folder(folder.clone())), link(format!("file://{}", folder.display())))
+                    (
+                        Arc::new(Folder(folder.clone())),
+                        health(format!("file://{}", folder.display())),
+                    )
                 }
                 _ => {
                     let unusable =
                         |error| Problem::new(format_args!("cannot use the remote {at}: {error}"));
-                    (Arc::new(Http::new(&at, patience).map_err(unusable)?), link(at.to_string()))
+                    (Arc::new(Http::new(&at, timeout).map_err(unusable)?), health(at.to_string()))
                 }
             };
             let writable = !(choices.read_only || settings.flag("read_only"));
             let (name, cache) =
-                (link.name.clone(), SharedCache::new(backend, link, writable, store));
+                (health.name.clone(), SharedCache::new(backend, health, writable, store));
             store.set_remote(Arc::new(cache.clone()));
             remotes.cache = Some((name, cache));
         }
-        if let Some((server, link, at)) = farm {
+        if let Some((server, health, at)) = farm {
             remotes.farm = Some((
                 at.to_string(),
-                Arc::new(Farm::new(server, link, store.clone(), platform(settings))),
+                Arc::new(Farm::new(server, health, store.clone(), platform(settings))),
             ));
         }
         Ok(remotes)
@@ -155,9 +161,9 @@ impl Remotes {
     /// What has been moved so far; `None` if there is no server.
     pub fn traffic(&self) -> Option<Traffic> {
         (self.cache.is_some() || self.farm.is_some()).then(|| Traffic {
-            downloaded_bytes: self.tally.received.load(Relaxed),
-            uploaded_bytes: self.tally.sent.load(Relaxed),
-            fault: self.tally.first_fault.get().cloned(),
+            downloaded_bytes: self.totals.received.load(Relaxed),
+            uploaded_bytes: self.totals.sent.load(Relaxed),
+            fault: self.totals.first_fault.get().cloned(),
         })
     }
 
@@ -188,7 +194,7 @@ impl Remotes {
                 (None, None) => unreachable!("a required remote is set"),
             };
             checked.map_err(|error| {
-                remotes.tally.first_fault.get().cloned().map_or(error, anyhow::Error::msg)
+                remotes.totals.first_fault.get().cloned().map_or(error, anyhow::Error::msg)
             })
         };
         cache.into_iter().chain(farm).map(check).collect()

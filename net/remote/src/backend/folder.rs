@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 
 use super::interface::Objects;
-use crate::link::Fault;
+use crate::health::Fault;
 
 pub struct Folder(pub PathBuf);
 
@@ -26,7 +26,7 @@ impl Objects for Folder {
 
     fn write(&self, area: &str, hash: &str, bytes: &[u8]) -> Result<(), Fault> {
         mlkiln_cache::write_atomically(&self.path(area, hash), bytes).map_err(|error| {
-            Fault::Lasting(format!("cannot be written to ({})", error.root_cause()))
+            Fault::Permanent(format!("cannot be written to ({})", error.root_cause()))
         })
     }
 }
@@ -34,6 +34,6 @@ impl Objects for Folder {
 fn unreadable(error: io::Error) -> Fault {
     match error.kind() {
         io::ErrorKind::NotFound => Fault::Missing,
-        _ => Fault::Lasting(format!("cannot be read ({error})")),
+        _ => Fault::Permanent(format!("cannot be read ({error})")),
     }
 }

@@ -11,7 +11,7 @@ use ureq::{Agent, Body};
 use super::interface::Objects;
 use super::s3::Bucket;
 use crate::address::{Address, Scheme};
-use crate::link::Fault;
+use crate::health::Fault;
 
 /// A download that is slower than this counts as hanging.
 const MIN_BYTES_PER_SECOND: u64 = 16 << 10;
@@ -56,8 +56,8 @@ impl Http {
             Access::S3(bucket) => (bucket.signed_url(method, name), &[][..], bucket.uses_tls()),
         };
         let agent = self.agent.get_or_init(|| {
-            mlkiln_http::client(self.patience, uses_tls)
-                .timeout_recv_response(Some(self.patience * 2))
+            mlkiln_http::client(self.timeout, uses_tls)
+                .timeout_recv_response(Some(self.timeout * 2))
                 .allow_non_standard_methods(true)
                 // A redirect would carry MLKILN_REMOTE_HEADER to another host.
                 .max_redirects(0)
@@ -70,7 +70,7 @@ impl Http {
             .method(method)
             .uri(url)
             .body(())
-            .map_err(|_| Fault::Lasting("has a URL that is not valid".to_owned()))?;
+            .map_err(|_| Fault::Permanent("has a URL that is not valid".to_owned()))?;
         request.headers_mut().extend(headers.iter().cloned());
         let response = match body {
             Some(bytes) => {
@@ -99,15 +99,15 @@ impl Http {
                 Fault::Missing
             }
             (401 | 403 | 405, "PUT") => {
-                Fault::Lasting(format!("{answered} ({credentials}, or pass --remote-read-only)"))
+                Fault::Permanent(format!("{answered} ({credentials}, or pass --remote-read-only)"))
             }
-            (401 | 403, _) => Fault::Lasting(format!("{answered} ({credentials})")),
+            (401 | 403, _) => Fault::Permanent(format!("{answered} ({credentials})")),
             (300..=399, _) => {
-                Fault::Lasting(format!("{answered} (check the URL, and for S3 the region)"))
+                Fault::Permanent(format!("{answered} (check the URL, and for S3 the region)"))
             }
-            (413, _) => Fault::Lasting(format!("{answered} (let it accept bodies of 16 MB)")),
-            (code, _) if mlkiln_http::is_transient(code) => Fault::Passing(answered),
-            _ => Fault::Lasting(answered),
+            (413, _) => Fault::Permanent(format!("{answered} (let it accept bodies of 16 MB)")),
+            (code, _) if mlkiln_http::is_transient(code) => Fault::Transient(answered),
+            _ => Fault::Permanent(answered),
         })
     }
 }
@@ -123,7 +123,7 @@ impl Objects for Http {
                 count => buffer.extend_from_slice(&piece[..count]),
             }
             if began.elapsed()
-                > self.patience + Duration::from_secs(buffer.len() as u64 / MIN_BYTES_PER_SECOND)
+                > self.timeout + Duration::from_secs(buffer.len() as u64 / MIN_BYTES_PER_SECOND)
             {
                 return Err(Fault::silent());
             }

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use crate::link::Fault;
+use crate::health::Fault;
 use crate::proto::{ActionResult, Digest};
 
 /// The largest `ActionResult` that is read: room for half a million chunks.

@@ -12,7 +12,7 @@ use prost::Message;
 
 use super::entry::{self, CHUNK, Chunks};
 use super::session::Session;
-use crate::link::Purpose;
+use crate::health::Purpose;
 use crate::proto::{ActionResult, Digest};
 use crate::workers::{TRANSFERS, for_each, lock, on_threads};
 
@@ -32,7 +32,7 @@ impl Session {
         let knowledge = lock(&self.knowledge);
         blobs.retain(|blob| !knowledge.unusable.contains(blob));
         drop(knowledge);
-        if !self.link.serves(Purpose::Read)? {
+        if !self.health.serves(Purpose::Read)? {
             return Ok(());
         }
         blobs.sort_by_key(|blob| std::cmp::Reverse(blob.size));
@@ -40,9 +40,9 @@ impl Session {
         let meter = (total >= WORTH_SHOWING).then(|| {
             mlkiln_exec::detail(
                 "Downloading",
-                format_args!("{} from {}", Size(total), self.link.name),
+                format_args!("{} from {}", Size(total), self.health.name),
             );
-            Meter::new(&format!("from {}", self.link.name), Some(total))
+            Meter::new(&format!("from {}", self.health.name), Some(total))
         });
         for_each(&blobs, |&blob| {
             let Some(chunks) = self.chunks_of(blob)? else { return Ok(()) };
@@ -55,11 +55,11 @@ impl Session {
             let fault = match writer {
                 Some(writer) if writer.blob() == blob => return writer.finish().map(drop),
                 Some(_) => "returned wrong bytes for",
-                None if self.link.serves(Purpose::Read)? => "has lost",
+                None if self.health.serves(Purpose::Read)? => "has lost",
                 None => return Ok(()),
             };
             lock(&self.knowledge).unusable.insert(blob);
-            self.link.complain(
+            self.health.complain(
                 format_args!("{fault} the blob {}", blob.digest.short()),
                 "it is made again",
             )
@@ -106,7 +106,7 @@ impl Session {
 
     /// Uploads a result, its blobs first. One with a blob that nobody has is left out.
     pub(super) fn send(&self, store: &Store, key: CacheKey, record: &Record) -> Result<()> {
-        if !self.link.serves(Purpose::Write)? {
+        if !self.health.serves(Purpose::Write)? {
             return Ok(());
         }
         let blobs = Vec::from_iter(HashSet::<Blob>::from_iter(record.blobs()));
@@ -130,11 +130,11 @@ impl Session {
         }
         let action = entry::action(key);
         if self
-            .link
+            .health
             .attempt(Purpose::Write, || self.backend.put_result(&action, &result))?
             .is_some()
         {
-            self.link.tally.sent.fetch_add(result.encoded_len() as u64, Relaxed);
+            self.health.totals.sent.fetch_add(result.encoded_len() as u64, Relaxed);
             lock(&self.ledger).insert(key);
         }
         Ok(())
@@ -166,7 +166,7 @@ impl Session {
         let (source, chunks) =
             (Mutex::new((reader, 0..count)), Mutex::new(vec![None; count as usize]));
         on_threads((count as usize).min(TRANSFERS / 2), || {
-            while self.link.serves(Purpose::Write)? {
+            while self.health.serves(Purpose::Write)? {
                 let mut buffer = self.buffers.take();
                 let mut guard = lock(&source);
                 let Some(index) = guard.1.next() else { break };

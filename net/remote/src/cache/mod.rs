@@ -18,7 +18,7 @@ use self::ledger::Ledger;
 use self::queue::Queue;
 use self::session::Session;
 use crate::backend::Backend;
-use crate::link::{Link, Purpose};
+use crate::health::{Health, Purpose};
 use crate::workers::{Buffers, lock};
 
 /// How many results are asked for a blob's chunks before it counts as absent.
@@ -29,11 +29,16 @@ const MAX_RESULTS_PER_BLOB: usize = 4;
 pub struct SharedCache(Arc<Session>);
 
 impl SharedCache {
-    pub fn new(backend: Arc<dyn Backend>, link: Arc<Link>, writable: bool, store: &Store) -> Self {
-        let ledger = Mutex::new(Ledger::load(store, &link.name));
+    pub fn new(
+        backend: Arc<dyn Backend>,
+        health: Arc<Health>,
+        writable: bool,
+        store: &Store,
+    ) -> Self {
+        let ledger = Mutex::new(Ledger::load(store, &health.name));
         Self(Arc::new(Session {
             backend,
-            link,
+            health,
             writable: writable.into(),
             buffers: Buffers::new(),
             uploads: Queue::default(),
@@ -61,7 +66,7 @@ impl SharedCache {
         ensure!(
             self.0.fetch(key)? == Some(record),
             "the remote {} does not keep what it is sent",
-            self.0.link.name
+            self.0.health.name
         );
         Ok("can be read and written")
     }
@@ -112,22 +117,22 @@ impl Remote for SharedCache {
     }
 
     fn has_warned(&self) -> bool {
-        self.0.link.tally.first_fault.get().is_some()
+        self.0.health.totals.first_fault.get().is_some()
     }
 
     fn finish(&self) -> Result<()> {
-        let Session { link, uploads, ledger, knowledge, .. } = &*self.0;
+        let Session { health, uploads, ledger, knowledge, .. } = &*self.0;
         // One question shows whether the remote has been emptied behind the ledger's back.
         let in_ledger = std::mem::take(&mut lock(knowledge).in_ledger);
         if let Some((_, last)) = in_ledger.last()
             && self.0.fetch(*last)?.is_none()
-            && link.serves(Purpose::Write)?
+            && health.serves(Purpose::Write)?
         {
             lock(ledger).clear();
             in_ledger.iter().for_each(|(store, key)| self.upload_if_missing(store, *key));
         }
-        let drained = uploads.drain(&link.name, &link.tally.sent);
+        let drained = uploads.drain(&health.name, &health.totals.sent);
         lock(ledger).save();
-        drained.and_then(|()| link.verdict())
+        drained.and_then(|()| health.fail_if_required())
     }
 }

@@ -13,13 +13,13 @@ use super::entry::{self, Chunks};
 use super::ledger::Ledger;
 use super::queue::Queue;
 use crate::backend::Backend;
-use crate::link::{Fault, Link, Purpose};
+use crate::health::{Fault, Health, Purpose};
 use crate::proto::{ActionResult, Digest};
 use crate::workers::{Buffers, lock};
 
 pub struct Session {
     pub backend: Arc<dyn Backend>,
-    pub link: Arc<Link>,
+    pub health: Arc<Health>,
     pub writable: AtomicBool,
     pub buffers: Buffers,
     pub uploads: Queue,
@@ -50,8 +50,8 @@ impl Session {
     pub fn fetch(&self, key: CacheKey) -> Result<Option<Record>> {
         let action = Digest::of(&entry::action(key)[0]);
         let ask = || Fault::optional(self.backend.result(&action));
-        let Some(Some(bytes)) = self.link.attempt(Purpose::Read, ask)? else { return Ok(None) };
-        self.link.tally.received.fetch_add(bytes.len() as u64, Relaxed);
+        let Some(Some(bytes)) = self.health.attempt(Purpose::Read, ask)? else { return Ok(None) };
+        self.health.totals.received.fetch_add(bytes.len() as u64, Relaxed);
         let mut result = ActionResult::decode(&*bytes).unwrap_or_default();
         // A server may also move a small record out of its result.
         if let Some(stored) = result.stdout.as_ref().filter(|_| result.stdout_raw.is_empty())
@@ -66,7 +66,7 @@ impl Session {
             record.and_then(|record| Some((entry::chunks(&result, &record)?, record)))
         else {
             let fault = "holds a result that is damaged, or names a path outside its folder";
-            return self.link.complain(fault, "it is rejected, and made here").map(|()| None);
+            return self.health.complain(fault, "it is rejected, and made here").map(|()| None);
         };
         lock(&self.knowledge).chunks.extend(chunks);
         lock(&self.ledger).insert(key);
@@ -75,11 +75,11 @@ impl Session {
 
     /// Fills `buffer` with an entry, unchecked. Gives whether it exists, if the remote answers.
     pub fn get(&self, digest: &Digest, buffer: &mut Vec<u8>) -> Result<Option<bool>> {
-        self.link.attempt(Purpose::Read, || {
+        self.health.attempt(Purpose::Read, || {
             buffer.clear();
             buffer.reserve_exact(digest.size as usize);
             let found = Fault::optional(self.backend.get(digest, buffer));
-            self.link.tally.received.fetch_add(buffer.len() as u64, Relaxed);
+            self.health.totals.received.fetch_add(buffer.len() as u64, Relaxed);
             Ok(found?.is_some())
         })
     }
@@ -87,10 +87,10 @@ impl Session {
     /// Stores an entry, unless the remote has it and is believed.
     pub fn put(&self, bytes: &[u8], overwrite: bool) -> Result<Option<Digest>> {
         let digest = Digest::of(bytes);
-        let stored = self.link.attempt(Purpose::Write, || {
+        let stored = self.health.attempt(Purpose::Write, || {
             if overwrite || !self.backend.has(&digest)? {
                 self.backend.put(&digest, bytes)?;
-                self.link.tally.sent.fetch_add(digest.size, Relaxed);
+                self.health.totals.sent.fetch_add(digest.size, Relaxed);
             }
             Ok(())
         })?;

@@ -25,7 +25,7 @@ use self::listing::Listing;
 use self::script::{FAILED, INPUTS, SCRIPT, TOOLS, WORK};
 use self::transfers::Transfers;
 use crate::grpc::Grpc;
-use crate::link::{Link, Purpose};
+use crate::health::{Health, Purpose};
 use crate::proto::{self, Action, Digest, Platform};
 use crate::workers::lock;
 
@@ -35,7 +35,7 @@ const CANNOT_RUN: [i32; 2] = [126, 127];
 /// A Remote Execution API server, as an executor of jobs.
 pub struct Farm {
     server: Arc<Grpc>,
-    link: Arc<Link>,
+    health: Arc<Health>,
     store: Store,
     platform: Platform,
     tools: Mutex<HashMap<mlkiln_cache::Digest, Arc<Listing>>>,
@@ -44,7 +44,7 @@ pub struct Farm {
 
 impl Executor for Farm {
     fn execute(&self, job: &Job<'_>, folder: &Path, attempt: &mut Attempt) -> Result<bool> {
-        if !job.tools.iter().all(Tool::is_portable) || !self.link.serves(Purpose::Execute)? {
+        if !job.tools.iter().all(Tool::is_portable) || !self.health.serves(Purpose::Execute)? {
             return Ok(false);
         }
         let all = || job.outputs.iter().chain(&job.optional_outputs);
@@ -91,7 +91,7 @@ impl Executor for Farm {
                 .take(200)
                 .collect();
             let fault = format!("has workers that cannot run a job ({cause})");
-            return self.link.complain(fault, "running it here instead").map(|()| false);
+            return self.health.complain(fault, "running it here instead").map(|()| false);
         };
         attempt.log.write_all(&log)?;
         attempt.ran_remotely = true;
@@ -100,9 +100,9 @@ impl Executor for Farm {
 }
 
 impl Farm {
-    pub fn new(server: Arc<Grpc>, link: Arc<Link>, store: Store, platform: Platform) -> Self {
-        let transfers = Transfers::new(server.clone(), link.clone());
-        Self { server, link, store, platform, tools: Mutex::default(), transfers }
+    pub fn new(server: Arc<Grpc>, health: Arc<Health>, store: Store, platform: Platform) -> Self {
+        let transfers = Transfers::new(server.clone(), health.clone());
+        Self { server, health, store, platform, tools: Mutex::default(), transfers }
     }
 
     /// Runs a job that does nothing.

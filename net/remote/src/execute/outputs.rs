@@ -6,7 +6,7 @@ use mlkiln_cache::TreePath;
 
 use super::script::{FAILED, WORK};
 use crate::grpc::decode;
-use crate::link::Fault;
+use crate::health::Fault;
 use crate::proto::{ActionResult, Digest, Directory, File, Tree};
 
 /// A tree can name one folder many times, so its own size bounds nothing.
@@ -95,7 +95,7 @@ fn child(folder: &TreePath, name: &str) -> Result<TreePath, Fault> {
 }
 
 fn outside() -> Fault {
-    Fault::Lasting("sent a result that names a path outside its folder".to_owned())
+    Fault::Permanent("sent a result that names a path outside its folder".to_owned())
 }
 
 #[cfg(test)]

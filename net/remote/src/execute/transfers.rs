@@ -16,7 +16,7 @@ use super::inputs::Inputs;
 use super::outputs::Outputs;
 use crate::backend::MAX_RESULT;
 use crate::grpc::{Grpc, local};
-use crate::link::{Fault, Link, Purpose};
+use crate::health::{Fault, Health, Purpose};
 use crate::proto::{ActionResult, Digest};
 use crate::sha::Hashing;
 use crate::workers::{for_each, lock};
@@ -26,15 +26,15 @@ const WORTH_SHOWING: u64 = 64 << 20;
 
 pub struct Transfers {
     server: Arc<Grpc>,
-    link: Arc<Link>,
+    health: Arc<Health>,
     /// When each blob was last sent. A blob's lock is held while it is sent, so that jobs which
     /// start together send a toolchain once.
     sent_at: Mutex<HashMap<Digest, Arc<Mutex<Option<Instant>>>>>,
 }
 
 impl Transfers {
-    pub fn new(server: Arc<Grpc>, link: Arc<Link>) -> Self {
-        Self { server, link, sent_at: Mutex::default() }
+    pub fn new(server: Arc<Grpc>, health: Arc<Health>) -> Self {
+        Self { server, health, sent_at: Mutex::default() }
     }
 
     /// Uploads the inputs that the server lacks. Gives whether it has them all.
@@ -51,27 +51,30 @@ impl Transfers {
         due.sort_by_key(|(digest, _)| std::cmp::Reverse(digest.size));
         let total = due.iter().map(|(digest, _)| digest.size).sum();
         let meter = (total >= WORTH_SHOWING).then(|| {
-            mlkiln_exec::detail("Uploading", format_args!("{} to {}", Size(total), self.link.name));
-            Meter::new(&format!("to {}", self.link.name), Some(total))
+            mlkiln_exec::detail(
+                "Uploading",
+                format_args!("{} to {}", Size(total), self.health.name),
+            );
+            Meter::new(&format!("to {}", self.health.name), Some(total))
         });
         for_each(&due, |(digest, place)| {
             let turn = lock(&self.sent_at).entry((*digest).clone()).or_default().clone();
             let mut sent = lock(&turn);
-            if sent.is_none_or(|sent| sent < asked) && self.link.serves(Purpose::Execute)? {
+            if sent.is_none_or(|sent| sent < asked) && self.health.serves(Purpose::Execute)? {
                 // A tool that cannot be installed is no fault of the server's.
                 place.open()?;
                 if self
                     .request(|| self.server.write(digest, &mut place.open().map_err(local)?))?
                     .is_some()
                 {
-                    self.link.tally.sent.fetch_add(digest.size, Relaxed);
+                    self.health.totals.sent.fetch_add(digest.size, Relaxed);
                     *sent = Some(Instant::now());
                 }
             }
             meter.iter().for_each(|meter| meter.advance(digest.size));
             Ok(())
         })?;
-        self.link.serves(Purpose::Execute)
+        self.health.serves(Purpose::Execute)
     }
 
     /// Downloads the outputs beside `folder`, and moves them in only when all are there.
@@ -96,7 +99,7 @@ impl Transfers {
             });
             self.request(|| self.download(digest, options.open(&path).map_err(local)?)).map(drop)
         })?;
-        if !self.link.serves(Purpose::Execute)? {
+        if !self.health.serves(Purpose::Execute)? {
             return Ok(false);
         }
         for path in wanted {
@@ -140,11 +143,11 @@ impl Transfers {
         let mut hashing = Hashing::new(sink);
         let found = Fault::optional(self.server.read(digest, &mut hashing))?;
         let got = hashing.finish();
-        self.link.tally.received.fetch_add(got.size, Relaxed);
+        self.health.totals.received.fetch_add(got.size, Relaxed);
         match found {
-            None => Err(Fault::Lasting("has lost a job's output".to_owned())),
+            None => Err(Fault::Permanent("has lost a job's output".to_owned())),
             Some(()) if got != *digest => {
-                Err(Fault::Lasting("returned wrong bytes for a job's output".to_owned()))
+                Err(Fault::Permanent("returned wrong bytes for a job's output".to_owned()))
             }
             Some(()) => Ok(()),
         }
@@ -152,6 +155,6 @@ impl Transfers {
 
     /// Makes a request, with retries. Gives `None` if the farm has been given up.
     pub fn request<T>(&self, request: impl FnMut() -> Result<T, Fault>) -> Result<Option<T>> {
-        self.link.attempt(Purpose::Execute, request)
+        self.health.attempt(Purpose::Execute, request)
     }
 }

@@ -19,7 +19,7 @@ use ureq::http::{HeaderMap, Request, Uri};
 
 use crate::address::{Address, Scheme};
 use crate::backend::MAX_RESULT;
-use crate::link::Fault;
+use crate::health::Fault;
 use crate::workers::lock;
 
 /// A flag for compression, and the length.
@@ -27,7 +27,7 @@ const PREFIX: usize = 5;
 
 pub struct Channel {
     address: Address,
-    pub patience: Duration,
+    pub timeout: Duration,
     runtime: OnceLock<std::io::Result<Runtime>>,
     /// The connection, or that the server was silent when one was last tried.
     connection: Mutex<Connection>,
@@ -57,8 +57,8 @@ pub enum Received<M> {
 }
 
 impl Channel {
-    pub fn new(address: Address, patience: Duration) -> Self {
-        Self { address, patience, runtime: OnceLock::new(), connection: Connection::Closed.into() }
+    pub fn new(address: Address, timeout: Duration) -> Self {
+        Self { address, timeout, runtime: OnceLock::new(), connection: Connection::Closed.into() }
     }
 
     /// One request, and one response as it came.
@@ -89,14 +89,14 @@ impl Channel {
             // Threads that queued behind a silent server must not each wait for it in turn.
             Connection::Silent => return Err(Fault::silent()),
             Connection::Open(sender) => {
-                if let Some(Ok(sender)) = self.wait(self.patience, sender.clone().ready())? {
+                if let Some(Ok(sender)) = self.wait(self.timeout, sender.clone().ready())? {
                     return Ok(sender);
                 }
             }
             Connection::Closed => {}
         }
         *connection = Connection::Silent;
-        let connected = self.wait(self.patience, self.connect(uri))?.ok_or_else(Fault::silent)?;
+        let connected = self.wait(self.timeout, self.connect(uri))?.ok_or_else(Fault::silent)?;
         *connection = connected
             .as_ref()
             .map_or(Connection::Closed, |sender| Connection::Open(sender.clone()));
@@ -179,7 +179,7 @@ impl Call<'_> {
             if self.sending.capacity() == 0 {
                 let room = poll_fn(|context| self.sending.poll_capacity(context));
                 let room =
-                    self.channel.wait(self.channel.patience, room)?.ok_or_else(Fault::silent)?;
+                    self.channel.wait(self.channel.timeout, room)?.ok_or_else(Fault::silent)?;
                 if !matches!(room, Some(Ok(_))) {
                     return Ok(false);
                 }
@@ -201,7 +201,7 @@ impl Call<'_> {
 
     /// The next response, which must not take long; `None` after the last.
     pub fn next(&mut self) -> Result<Option<Bytes>, Fault> {
-        match self.receive(self.channel.patience)? {
+        match self.receive(self.channel.timeout)? {
             Received::Message(message) => Ok(Some(message)),
             Received::End => Ok(None),
             Received::NothingYet => Err(Fault::silent()),
@@ -223,9 +223,9 @@ impl Call<'_> {
                 match response.status().as_u16() {
                     200 => self.body.insert(response.into_body()),
                     429 | 500.. => {
-                        return Err(Fault::Passing(format!("answered {}", response.status())));
+                        return Err(Fault::Transient(format!("answered {}", response.status())));
                     }
-                    _ => return Err(Fault::Lasting(format!("answered {}", response.status()))),
+                    _ => return Err(Fault::Permanent(format!("answered {}", response.status()))),
                 }
             }
         };
@@ -248,7 +248,7 @@ impl Call<'_> {
             self.unread.extend_from_slice(&data);
         }
         let trailers =
-            self.channel.wait(self.channel.patience, body.trailers())?.ok_or_else(Fault::silent)?;
+            self.channel.wait(self.channel.timeout, body.trailers())?.ok_or_else(Fault::silent)?;
         let status = trailers.map_err(Fault::broken)?.as_ref().and_then(status_in);
         status.unwrap_or_else(|| Err(Fault::broken("no status"))).map(|()| Received::End)
     }
@@ -268,13 +268,13 @@ pub fn check_status(code: i32, message: &str) -> Result<(), Fault> {
         0 => return Ok(()),
         5 => Fault::Missing,
         // What the server says of bad credentials may quote them.
-        7 | 16 => Fault::Lasting(
+        7 | 16 => Fault::Permanent(
             "denied access (check MLKILN_REMOTE_TOKEN, or pass --remote-read-only)".to_owned(),
         ),
-        12 => Fault::Lasting("does not offer the service that is needed".to_owned()),
-        8 => Fault::Passing(answered("RESOURCE_EXHAUSTED".to_owned())),
-        14 => Fault::Passing(answered("UNAVAILABLE".to_owned())),
-        1 | 2 | 10 | 13 => Fault::Passing(answered(format!("with gRPC status {code}"))),
-        _ => Fault::Lasting(answered(format!("with gRPC status {code}"))),
+        12 => Fault::Permanent("does not offer the service that is needed".to_owned()),
+        8 => Fault::Transient(answered("RESOURCE_EXHAUSTED".to_owned())),
+        14 => Fault::Transient(answered("UNAVAILABLE".to_owned())),
+        1 | 2 | 10 | 13 => Fault::Transient(answered(format!("with gRPC status {code}"))),
+        _ => Fault::Permanent(answered(format!("with gRPC status {code}"))),
     })
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::channel::{Received, check_status};
 use super::{API, Grpc, decode};
-use crate::link::Fault;
+use crate::health::Fault;
 use crate::proto::{self, ActionResult, Digest};
 
 /// How often a wait looks at Ctrl-C and the clocks.
@@ -67,7 +67,7 @@ impl Grpc {
                     call = self.channel.start(&format!("{API}.Execution/WaitExecution"))?;
                     call.send(&proto::Named { name: name.clone() }, true)?;
                 }
-                Received::NothingYet if heard.elapsed() < self.channel.patience => {}
+                Received::NothingYet if heard.elapsed() < self.channel.timeout => {}
                 Received::NothingYet if name.is_empty() => return Err(Fault::silent()),
                 Received::NothingYet => {
                     self.missing(&[])?;
@@ -75,7 +75,7 @@ impl Grpc {
                 }
             }
             if stage == QUEUED && began.elapsed() > QUEUE_LIMIT {
-                return Err(Fault::Lasting(
+                return Err(Fault::Permanent(
                     "found no worker in ten minutes (check `platform` in [remote])".to_owned(),
                 ));
             }

@@ -11,7 +11,7 @@ use prost::Message;
 use self::channel::Channel;
 use crate::address::Address;
 use crate::backend::Backend;
-use crate::link::Fault;
+use crate::health::Fault;
 use crate::proto::{self, ActionResult, Digest};
 
 const API: &str = "build.bazel.remote.execution.v2";
@@ -29,8 +29,8 @@ pub struct Grpc {
 }
 
 impl Grpc {
-    pub fn new(address: &Address, patience: Duration) -> Self {
-        Self { channel: Channel::new(address.clone(), patience), instance: address.path.clone() }
+    pub fn new(address: &Address, timeout: Duration) -> Self {
+        Self { channel: Channel::new(address.clone(), timeout), instance: address.path.clone() }
     }
 
     /// Those of `digests` that the server lacks. It is asked even about none.
@@ -148,5 +148,5 @@ pub fn decode<M: Message + Default>(bytes: impl bytes::Buf) -> Result<M, Fault> 
 
 /// A failure of this machine's disk during a transfer.
 pub fn local(error: impl std::fmt::Display) -> Fault {
-    Fault::Lasting(format!("cannot be used ({error})"))
+    Fault::Permanent(format!("cannot be used ({error})"))
 }

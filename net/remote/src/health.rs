@@ -17,24 +17,24 @@ const EARNED: i64 = 20;
 #[derive(Debug)]
 pub enum Fault {
     /// Trying again may help.
-    Passing(String),
+    Transient(String),
     /// Trying again will not help, or would take too long.
-    Lasting(String),
+    Permanent(String),
     /// There is no such entry.
     Missing,
 }
 
 impl Fault {
     pub fn silent() -> Self {
-        Self::Lasting("does not answer in time".to_owned())
+        Self::Permanent("does not answer in time".to_owned())
     }
 
     pub fn broken(cause: impl Display) -> Self {
-        Self::Passing(format!("cannot be reached, or broke off ({cause})"))
+        Self::Transient(format!("cannot be reached, or broke off ({cause})"))
     }
 
     pub fn garbled() -> Self {
-        Self::Lasting("gave an answer that makes no sense".to_owned())
+        Self::Permanent("gave an answer that makes no sense".to_owned())
     }
 
     /// `None` for an entry that is missing.
@@ -49,7 +49,7 @@ impl Fault {
 impl Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Passing(text) | Self::Lasting(text) => f.write_str(text),
+            Self::Transient(text) | Self::Permanent(text) => f.write_str(text),
             Self::Missing => f.write_str("answered \"not found\""),
         }
     }
@@ -65,7 +65,7 @@ pub enum Purpose {
 
 /// What all servers of a build have in common.
 #[derive(Default)]
-pub struct Tally {
+pub struct Totals {
     /// Whether a fault fails the build.
     pub required: bool,
     pub first_fault: OnceLock<String>,
@@ -74,16 +74,16 @@ pub struct Tally {
 }
 
 /// The retries left for one server, and the purposes for which it has been given up.
-pub struct Link {
+pub struct Health {
     pub name: String,
-    pub tally: Arc<Tally>,
+    pub totals: Arc<Totals>,
     given_up: [AtomicBool; 3],
     budget: AtomicI64,
 }
 
-impl Link {
-    pub fn new(name: String, tally: Arc<Tally>) -> Self {
-        Self { name, tally, given_up: Default::default(), budget: PAUSE_BUDGET.into() }
+impl Health {
+    pub fn new(name: String, totals: Arc<Totals>) -> Self {
+        Self { name, totals, given_up: Default::default(), budget: PAUSE_BUDGET.into() }
     }
 
     /// Whether requests for `purpose` are still made. Fails if they are not, but are required.
@@ -91,7 +91,7 @@ impl Link {
         check_interrupt()?;
         let gone =
             [Purpose::Read, purpose].iter().any(|&p| self.given_up[p as usize].load(Relaxed));
-        if gone { self.verdict().map(|()| false) } else { Ok(true) }
+        if gone { self.fail_if_required().map(|()| false) } else { Ok(true) }
     }
 
     /// Makes a request. Gives `None` if the server has been given up, now or before.
@@ -112,7 +112,7 @@ impl Link {
             };
             check_interrupt()?;
             match (&fault, pauses.next()) {
-                (Fault::Passing(_), Some(pause))
+                (Fault::Transient(_), Some(pause))
                     if self.budget.fetch_sub(pause.as_millis() as i64, Relaxed) > 0 =>
                 {
                     std::thread::sleep(pause);
@@ -136,20 +136,20 @@ impl Link {
     /// Reports a fault that concerns one entry or job, and is no reason to give the server up.
     pub fn complain(&self, fault: impl Display, consequence: &str) -> Result<()> {
         self.note(fault, consequence);
-        self.verdict()
+        self.fail_if_required()
     }
 
     /// Fails if there has been a fault, and none is allowed.
-    pub fn verdict(&self) -> Result<()> {
-        match self.tally.first_fault.get() {
-            Some(fault) if self.tally.required => bail!("{fault}, and the remote is required"),
+    pub fn fail_if_required(&self) -> Result<()> {
+        match self.totals.first_fault.get() {
+            Some(fault) if self.totals.required => bail!("{fault}, and the remote is required"),
             _ => Ok(()),
         }
     }
 
     fn note(&self, fault: impl Display, consequence: &str) {
         let fault = format!("the remote {} {fault}", self.name);
-        if self.tally.first_fault.set(fault.clone()).is_ok() && !self.tally.required {
+        if self.totals.first_fault.set(fault.clone()).is_ok() && !self.totals.required {
             mlkiln_exec::warn(format_args!("{fault}; {consequence}"));
         } else {
             mlkiln_exec::detail("Remote", fault);
