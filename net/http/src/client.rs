@@ -37,6 +37,6 @@ pub fn trusted_roots() -> Vec<rustls::pki_types::CertificateDer<'static>> {
 
 /// The one TLS implementation in mlkiln.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
-pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -5,6 +5,6 @@ mod client;
 mod retry;
 mod url;
 
-pub use client::{client, crypto, trusted_roots};
+pub use client::{client, trusted_roots};
 pub use retry::{Backoff, is_transient};
 pub use url::{escape, escape_path, redact, unescape};

@@ -33,6 +33,11 @@ impl Fault {
         Self::Transient(format!("cannot be reached, or broke off ({cause})"))
     }
 
+    /// A failure of this machine, such as of its disk, during a transfer.
+    pub fn local(cause: impl Display) -> Self {
+        Self::Permanent(format!("cannot be used ({cause})"))
+    }
+
     pub fn garbled() -> Self {
         Self::Permanent("gave an answer that makes no sense".to_owned())
     }

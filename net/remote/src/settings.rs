@@ -17,7 +17,8 @@ use crate::cache::SharedCache;
 use crate::execute::Farm;
 use crate::grpc::Grpc;
 use crate::health::{Health, Totals};
-use crate::proto::{Platform, Property};
+use crate::proto::api::Platform;
+use crate::proto::api::platform::Property;
 
 /// The default timeout. A silent server may cost it three times (reading, writing and executing),
 /// which together must stay under half a minute.

@@ -16,11 +16,6 @@ impl Digest {
         io::copy(&mut io::BufReader::with_capacity(1 << 18, reader), &mut hashing)?;
         Ok(hashing.finish())
     }
-
-    /// Whether the hash is safe in a path or a URL. Those from a server must be checked.
-    pub fn is_valid(&self) -> bool {
-        self.hash.len() == 64 && self.hash.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
-    }
 }
 
 /// Hashes what is written through it.

@@ -121,12 +121,13 @@ impl Session {
             return Ok(());
         }
         let mut result = ActionResult {
-            files: entry::files(&sent),
+            output_files: entry::files(&sent),
             stdout_raw: record.encode(key),
             ..ActionResult::default()
         };
         if result.stdout_raw.len() > entry::MAX_INLINE {
-            result.stdout = self.put(&std::mem::take(&mut result.stdout_raw), false)?;
+            let stored = self.put(&std::mem::take(&mut result.stdout_raw), false)?;
+            result.stdout_digest = stored.map(|digest| digest.to_api());
         }
         let action = entry::action(key);
         if self

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use mlkiln_cache::{Blob, CacheKey, Record};
 use prost::Message;
 
-use crate::proto::{Action, ActionResult, Command, Digest, File};
+use crate::proto::api::{Action, Command, OutputFile};
+use crate::proto::{ActionResult, Digest};
 
 /// Blobs travel in chunks of this size. A chunk is held in memory, tried again as a whole, and well
 /// below any server's limit.
@@ -27,8 +28,8 @@ pub fn action(key: CacheKey) -> [Vec<u8>; 2] {
     let command = Command { arguments: vec!["mlkiln-result-1".to_owned()], ..Command::default() };
     let command = command.encode_to_vec();
     let action = Action {
-        command: Some(Digest::of(&command)),
-        input_root: Some(Digest::of(b"")),
+        command_digest: Some(Digest::of(&command).to_api()),
+        input_root_digest: Some(Digest::of(b"").to_api()),
         salt: key.0.as_bytes().to_vec(),
         ..Action::default()
     };
@@ -36,11 +37,11 @@ pub fn action(key: CacheKey) -> [Vec<u8>; 2] {
 }
 
 /// The output files for these blobs.
-pub fn files(blobs: &BTreeMap<Blob, Chunks>) -> Vec<File> {
-    let file = |blob, index, chunk: &Digest| File {
-        name: name(blob, index),
-        digest: Some(chunk.clone()),
-        is_executable: false,
+pub fn files(blobs: &BTreeMap<Blob, Chunks>) -> Vec<OutputFile> {
+    let file = |blob, index, chunk: &Digest| OutputFile {
+        path: name(blob, index),
+        digest: Some(chunk.to_api()),
+        ..OutputFile::default()
     };
     let of_blob = |(&blob, chunks): (&Blob, &Chunks)| -> Vec<_> {
         chunks.iter().enumerate().map(|(index, chunk)| file(blob, index, chunk)).collect()
@@ -51,12 +52,11 @@ pub fn files(blobs: &BTreeMap<Blob, Chunks>) -> Vec<File> {
 /// The chunks of each blob of `record`, or `None` if `result` does not list them properly.
 pub fn chunks(result: &ActionResult, record: &Record) -> Option<BTreeMap<Blob, Chunks>> {
     let listed: HashMap<_, _> =
-        result.files.iter().map(|file| (&file.name, file.digest.as_ref())).collect();
+        result.output_files.iter().map(|file| (&file.path, &file.digest)).collect();
     let of_blob = |blob: Blob| {
         let chunk = |index: u64| {
-            let chunk = (*listed.get(&name(blob, index as usize))?)?;
-            (chunk.is_valid() && chunk.size == CHUNK.min(blob.size - index * CHUNK))
-                .then(|| chunk.clone())
+            let chunk = Digest::from_field(listed.get(&name(blob, index as usize))?)?;
+            (chunk.size == CHUNK.min(blob.size - index * CHUNK)).then_some(chunk)
         };
         Some((blob, (0..blob.size.div_ceil(CHUNK)).map(chunk).collect::<Option<_>>()?))
     };

@@ -54,10 +54,10 @@ impl Session {
         self.health.totals.received.fetch_add(bytes.len() as u64, Relaxed);
         let mut result = ActionResult::decode(&*bytes).unwrap_or_default();
         // A server may also move a small record out of its result.
-        if let Some(stored) = result.stdout.as_ref().filter(|_| result.stdout_raw.is_empty())
-            && stored.is_valid()
+        if let Some(stored) =
+            Digest::from_field(&result.stdout_digest).filter(|_| result.stdout_raw.is_empty())
             && stored.size <= Record::MAX_SIZE
-            && self.get(stored, &mut result.stdout_raw)?.is_none()
+            && self.get(&stored, &mut result.stdout_raw)?.is_none()
         {
             return Ok(None);
         }

@@ -10,7 +10,8 @@ use mlkiln_exec::Tool;
 use prost::Message;
 
 use super::listing::Listing;
-use crate::proto::{Digest, Directory, File, Subdirectory};
+use crate::proto::Digest;
+use crate::proto::api::{Directory, DirectoryNode, FileNode};
 
 /// Where the bytes of an input are on this machine.
 #[derive(Clone)]
@@ -80,12 +81,17 @@ impl Inputs {
     }
 
     fn encode(&mut self, folder: Folder) -> Digest {
-        let file =
-            |(name, (digest, is_executable))| File { name, digest: Some(digest), is_executable };
-        let subfolder = |(name, inner)| Subdirectory { name, digest: Some(self.encode(inner)) };
+        let file = |(name, (digest, is_executable)): (_, (Digest, _))| FileNode {
+            name,
+            digest: Some(digest.to_api()),
+            is_executable,
+            node_properties: None,
+        };
+        let subfolder =
+            |(name, inner)| DirectoryNode { name, digest: Some(self.encode(inner).to_api()) };
         let directories = folder.folders.into_iter().map(subfolder).collect();
         let files = folder.files.into_iter().map(file).collect();
-        self.add_message(&Directory { files, directories, symlinks: Vec::new() })
+        self.add_message(&Directory { files, directories, ..Directory::default() })
     }
 
     fn folder(&mut self, path: &str) -> &mut Folder {

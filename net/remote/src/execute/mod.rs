@@ -26,7 +26,8 @@ use self::script::{FAILED, INPUTS, SCRIPT, TOOLS, WORK};
 use self::transfers::Transfers;
 use crate::grpc::Grpc;
 use crate::health::{Health, Purpose};
-use crate::proto::{self, Action, Digest, Platform};
+use crate::proto::api::{self, Action, Platform};
+use crate::proto::{Digest, google};
 use crate::workers::lock;
 
 /// The shell's statuses for a program, or a library of it, that is missing or cannot be run.
@@ -73,12 +74,12 @@ impl Executor for Farm {
             return Ok(received);
         }
         let marker = result
-            .files
+            .output_files
             .iter()
-            .find(|file| file.name == FAILED)
-            .and_then(|file| file.digest.as_ref());
+            .find(|file| file.path == FAILED)
+            .and_then(|file| Digest::from_field(&file.digest));
         let index = marker.and_then(|marker| {
-            String::from_utf8(self.transfers.read(marker).ok()?).ok()?.trim().parse().ok()
+            String::from_utf8(self.transfers.read(&marker).ok()?).ok()?.trim().parse().ok()
         });
         let Some(index) = index.filter(|_| !CANNOT_RUN.contains(&result.exit_code)) else {
             let log = String::from_utf8_lossy(&log);
@@ -151,10 +152,15 @@ impl Farm {
         inputs.add_file(SCRIPT, (Digest::of(&script), false), Place::Bytes(script));
 
         let outputs = wanted.iter().map(|path| format!("{WORK}/{path}"));
-        let command = proto::Command {
+        #[allow(
+            deprecated,
+            reason = "servers before version 2.2 of the API read the platform here"
+        )]
+        let command = api::Command {
             arguments: vec!["/bin/sh".to_owned(), SCRIPT.to_owned()],
             output_paths: [FAILED.to_owned()].into_iter().chain(outputs).collect(),
             platform: Some(self.platform.clone()),
+            ..api::Command::default()
         };
         let tools = job
             .tools
@@ -163,12 +169,15 @@ impl Farm {
             .map(|tool| format!("{} {}\n", tool.name(), tool.digest()));
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let action = Action {
-            command: Some(inputs.add_message(&command)),
-            input_root: Some(inputs.seal()),
-            timeout: left.map(|left| proto::Duration { seconds: left.as_secs() + 1 }),
+            command_digest: Some(inputs.add_message(&command).to_api()),
+            input_root_digest: Some(inputs.seal().to_api()),
+            timeout: left.map(|left| google::protobuf::Duration {
+                seconds: left.as_secs() as i64 + 1,
+                nanos: 0,
+            }),
             do_not_cache: true,
             salt: tools.collect::<String>().into_bytes(),
-            platform: command.platform,
+            platform: Some(self.platform.clone()),
         };
         Ok((inputs.add_message(&action), inputs))
     }

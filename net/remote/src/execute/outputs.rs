@@ -7,7 +7,18 @@ use mlkiln_cache::TreePath;
 use super::script::{FAILED, WORK};
 use crate::grpc::decode;
 use crate::health::Fault;
-use crate::proto::{ActionResult, Digest, Directory, File, Tree};
+use crate::proto::api::{self, Directory};
+use crate::proto::{ActionResult, Digest};
+
+/// The API's `Tree`, with its children left encoded. They are named by the hashes of the worker's
+/// own bytes, which decoding and encoding again would lose if they hold a field that is new to us.
+#[derive(prost::Message)]
+struct Tree {
+    #[prost(message, tag = "1")]
+    root: Option<Directory>,
+    #[prost(bytes, repeated, tag = "2")]
+    children: Vec<Vec<u8>>,
+}
 
 /// A tree can name one folder many times, so its own size bounds nothing.
 const MAX_ENTRIES: usize = 1_000_000;
@@ -35,15 +46,15 @@ impl Outputs {
                 .map(|&path| path.clone())
                 .ok_or_else(outside)
         };
-        let mut outputs = Self { has_links: !result.symlinks.is_empty(), ..Self::default() };
-        for file in result.files.iter().filter(|file| file.name != FAILED) {
-            outputs.add_file(requested(&file.name)?, file)?;
+        let mut outputs = Self { has_links: !result.output_symlinks.is_empty(), ..Self::default() };
+        for file in result.output_files.iter().filter(|file| file.path != FAILED) {
+            outputs.add_file(requested(&file.path)?, &file.digest, file.is_executable)?;
         }
-        for folder in &result.directories {
+        for folder in &result.output_directories {
             let path = requested(&folder.path)?;
-            let tree: Tree = decode(&*read(folder.tree.as_ref().ok_or_else(Fault::garbled)?)?)?;
+            let tree: Tree = decode(&read(&required(&folder.tree_digest)?)?)?;
             let children =
-                tree.children.iter().map(|bytes| Ok((Digest::of(bytes), decode(&**bytes)?)));
+                tree.children.iter().map(|bytes| Ok((Digest::of(bytes), decode(bytes)?)));
             outputs.add_tree(
                 path,
                 &tree.root.unwrap_or_default(),
@@ -64,11 +75,11 @@ impl Outputs {
         while let Some((path, folder)) = open.pop() {
             self.has_links |= !folder.symlinks.is_empty();
             for file in &folder.files {
-                self.add_file(child(&path, &file.name)?, file)?;
+                self.add_file(child(&path, &file.name)?, &file.digest, file.is_executable)?;
             }
             for inner in &folder.directories {
-                let digest = inner.digest.as_ref().ok_or_else(Fault::garbled)?;
-                let found = children.get(digest).or((digest.size == 0).then_some(&empty));
+                let digest = required(&inner.digest)?;
+                let found = children.get(&digest).or((digest.size == 0).then_some(&empty));
                 open.push((child(&path, &inner.name)?, found.ok_or_else(Fault::garbled)?));
             }
             self.add(path, None)?;
@@ -76,15 +87,23 @@ impl Outputs {
         Ok(())
     }
 
-    fn add_file(&mut self, path: TreePath, file: &File) -> Result<(), Fault> {
-        let digest = file.digest.clone().filter(Digest::is_valid).ok_or_else(Fault::garbled)?;
-        self.add(path, Some((digest, file.is_executable)))
+    fn add_file(
+        &mut self,
+        path: TreePath,
+        digest: &Option<api::Digest>,
+        executable: bool,
+    ) -> Result<(), Fault> {
+        self.add(path, Some((required(digest)?, executable)))
     }
 
     fn add(&mut self, path: TreePath, entry: Option<(Digest, bool)>) -> Result<(), Fault> {
         let is_new = self.entries.insert(path, entry).is_none();
         if is_new && self.entries.len() <= MAX_ENTRIES { Ok(()) } else { Err(Fault::garbled()) }
     }
+}
+
+fn required(digest: &Option<api::Digest>) -> Result<Digest, Fault> {
+    Digest::from_field(digest).ok_or_else(Fault::garbled)
 }
 
 fn child(folder: &TreePath, name: &str) -> Result<TreePath, Fault> {
@@ -103,22 +122,25 @@ mod tests {
     use prost::Message;
 
     use super::*;
-    use crate::proto::OutputDirectory;
-
-    fn file(name: &str) -> File {
-        File { name: name.to_owned(), digest: Some(Digest::of(b"x")), is_executable: false }
-    }
+    use crate::proto::api::{FileNode, OutputDirectory, OutputFile};
 
     /// The outputs of a result with the file `name`, and the file `inner` in the folder `d`.
     fn list(name: &str, inner: &str) -> Result<Vec<String>, Fault> {
-        let tree = Tree {
-            root: Some(Directory { files: vec![file(inner)], ..Directory::default() }),
+        let digest = || Some(Digest::of(b"x").to_api());
+        let inner = FileNode { name: inner.to_owned(), digest: digest(), ..Default::default() };
+        let tree = api::Tree {
+            root: Some(Directory { files: vec![inner], ..Directory::default() }),
             children: Vec::new(),
         };
-        let folder = OutputDirectory { path: format!("{WORK}/d"), tree: Some(Digest::default()) };
+        let folder = OutputDirectory {
+            path: format!("{WORK}/d"),
+            tree_digest: digest(),
+            ..Default::default()
+        };
+        let file = OutputFile { path: name.to_owned(), digest: digest(), ..Default::default() };
         let result = ActionResult {
-            files: vec![file(name)],
-            directories: vec![folder],
+            output_files: vec![file],
+            output_directories: vec![folder],
             ..ActionResult::default()
         };
         let wanted = ["o", "d"].map(|path| TreePath::new(path).unwrap());

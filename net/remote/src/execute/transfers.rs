@@ -15,7 +15,7 @@ use mlkiln_exec::Meter;
 use super::inputs::Inputs;
 use super::outputs::Outputs;
 use crate::backend::MAX_RESULT;
-use crate::grpc::{Grpc, local};
+use crate::grpc::Grpc;
 use crate::health::{Fault, Health, Purpose};
 use crate::proto::{ActionResult, Digest};
 use crate::sha::Hashing;
@@ -64,7 +64,9 @@ impl Transfers {
                 // A tool that cannot be installed is no fault of the server's.
                 place.open()?;
                 if self
-                    .request(|| self.server.write(digest, &mut place.open().map_err(local)?))?
+                    .request(|| {
+                        self.server.write(digest, &mut place.open().map_err(Fault::local)?)
+                    })?
                     .is_some()
                 {
                     self.health.totals.sent.fetch_add(digest.size, Relaxed);
@@ -97,7 +99,8 @@ impl Transfers {
             } else {
                 0o666
             });
-            self.request(|| self.download(digest, options.open(&path).map_err(local)?)).map(drop)
+            self.request(|| self.download(digest, options.open(&path).map_err(Fault::local)?))
+                .map(drop)
         })?;
         if !self.health.serves(Purpose::Execute)? {
             return Ok(false);
@@ -116,16 +119,16 @@ impl Transfers {
 
     /// What the job printed.
     pub fn log(&self, result: &ActionResult) -> Result<Vec<u8>, Fault> {
-        let stream = |raw: &[u8], stored: &Option<Digest>| match stored {
+        let stream = |raw: &[u8], stored| match Digest::from_field(stored) {
             Some(digest) if digest.size > MAX_RESULT => {
                 Ok(b"mlkiln: the log is too long to fetch\n".to_vec())
             }
-            Some(digest) if raw.is_empty() && digest.size > 0 => self.read(digest),
+            Some(digest) if raw.is_empty() && digest.size > 0 => self.read(&digest),
             _ => Ok(raw.to_vec()),
         };
         Ok([
-            stream(&result.stdout_raw, &result.stdout)?,
-            stream(&result.stderr_raw, &result.stderr)?,
+            stream(&result.stdout_raw, &result.stdout_digest)?,
+            stream(&result.stderr_raw, &result.stderr_digest)?,
         ]
         .concat())
     }
@@ -133,7 +136,7 @@ impl Transfers {
     /// A small blob, checked.
     pub fn read(&self, digest: &Digest) -> Result<Vec<u8>, Fault> {
         let mut bytes = Vec::new();
-        if !digest.is_valid() || digest.size > MAX_RESULT {
+        if digest.size > MAX_RESULT {
             return Err(Fault::garbled());
         }
         self.download(digest, &mut bytes).map(|()| bytes)

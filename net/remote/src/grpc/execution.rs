@@ -5,19 +5,22 @@
 
 use std::time::{Duration, Instant};
 
-use super::channel::{Received, check_status};
-use super::{API, Grpc, decode};
+use tonic::{Code, Status};
+
+use super::status::{decode, fault_of};
+use super::storage::{Grpc, MAX_MESSAGE};
 use crate::health::Fault;
-use crate::proto::{self, ActionResult, Digest};
+use crate::proto::api::execution_client::ExecutionClient;
+use crate::proto::api::execution_stage::Value as Stage;
+use crate::proto::google::longrunning::operations_client::OperationsClient;
+use crate::proto::google::longrunning::{CancelOperationRequest, operation};
+use crate::proto::{ActionResult, Digest, api};
 
 /// How often a wait looks at Ctrl-C and the clocks.
 const TICK: Duration = Duration::from_millis(250);
 
 /// How long an action may wait for a worker.
 const QUEUE_LIMIT: Duration = Duration::from_secs(600);
-
-const QUEUED: i32 = 2;
-const DEADLINE_EXCEEDED: i32 = 4;
 
 impl Grpc {
     /// Runs `action`. Gives `None` if it was not done by `deadline`.
@@ -31,50 +34,62 @@ impl Grpc {
         let abandoned = matches!(result, Ok(None)) || mlkiln_exec::check_interrupt().is_err();
         if abandoned && !name.is_empty() {
             // Not every server can cancel.
-            self.channel
-                .unary("google.longrunning.Operations/CancelOperation", &proto::Named { name })
-                .ok();
+            let call = self.connection.call()?;
+            let mut client = OperationsClient::new(call.transport());
+            call.wait(client.cancel_operation(CancelOperationRequest { name })).ok();
         }
         result
     }
 
+    /// Starts `action` and waits for it. `name` gets the server's name for the operation.
     fn follow(
         &self,
         action: &Digest,
         deadline: Option<Instant>,
         name: &mut String,
     ) -> Result<Option<ActionResult>, Fault> {
-        let (instance, action) = (self.instance.clone(), Some(action.clone()));
-        let mut call = self.channel.start(&format!("{API}.Execution/Execute"))?;
-        call.send(&proto::Execute { instance, skip_cache_lookup: true, action }, true)?;
-        let (began, mut heard, mut stage) = (Instant::now(), Instant::now(), 0);
+        let request = api::ExecuteRequest {
+            instance_name: self.instance.clone(),
+            skip_cache_lookup: true,
+            action_digest: Some(action.to_api()),
+            ..Default::default()
+        };
+        let call = self.connection.call()?;
+        let mut client =
+            ExecutionClient::new(call.transport()).max_decoding_message_size(MAX_MESSAGE);
+        let mut updates = call.wait(client.execute(request))?.into_inner();
+        let began = Instant::now();
+        let mut heard = began;
+        let mut stage = Stage::Unknown;
         while mlkiln_exec::check_interrupt().is_ok()
             && deadline.is_none_or(|end| Instant::now() < end)
         {
-            match call.receive(TICK)? {
-                Received::Message(message) => {
-                    let operation: proto::Operation = decode(message)?;
-                    if operation.done {
-                        return outcome(operation);
-                    }
-                    let progress =
-                        decode::<proto::Progress>(&*operation.metadata.unwrap_or_default().value)?;
-                    (*name, heard, stage) = (operation.name, Instant::now(), progress.stage);
+            match call.wait_at_most(TICK, updates.message())? {
+                Some(Some(update)) if update.done => {
+                    return outcome(update.result.ok_or_else(Fault::garbled)?);
                 }
-                Received::End if name.is_empty() => return Err(Fault::garbled()),
-                Received::End => {
+                Some(Some(update)) => {
+                    let metadata = update.metadata.unwrap_or_default().value;
+                    stage = decode::<api::ExecuteOperationMetadata>(&metadata)?.stage();
+                    *name = update.name;
+                    heard = Instant::now();
+                }
+                // The stream has ended, but the action has not.
+                Some(None) if name.is_empty() => return Err(Fault::garbled()),
+                Some(None) => {
                     std::thread::sleep(TICK);
-                    call = self.channel.start(&format!("{API}.Execution/WaitExecution"))?;
-                    call.send(&proto::Named { name: name.clone() }, true)?;
+                    let request = api::WaitExecutionRequest { name: name.clone() };
+                    updates = call.wait(client.wait_execution(request))?.into_inner();
                 }
-                Received::NothingYet if heard.elapsed() < self.channel.timeout => {}
-                Received::NothingYet if name.is_empty() => return Err(Fault::silent()),
-                Received::NothingYet => {
+                // There is no news.
+                None if heard.elapsed() < self.connection.timeout => {}
+                None if name.is_empty() => return Err(Fault::silent()),
+                None => {
                     self.missing(&[])?;
                     heard = Instant::now();
                 }
             }
-            if stage == QUEUED && began.elapsed() > QUEUE_LIMIT {
+            if stage == Stage::Queued && began.elapsed() > QUEUE_LIMIT {
                 return Err(Fault::Permanent(
                     "found no worker in ten minutes (check `platform` in [remote])".to_owned(),
                 ));
@@ -84,12 +99,18 @@ impl Grpc {
     }
 }
 
-fn outcome(operation: proto::Operation) -> Result<Option<ActionResult>, Fault> {
-    let response: proto::ExecuteResponse = decode(&*operation.response.unwrap_or_default().value)?;
-    let status = operation.error.or(response.status).unwrap_or_default();
-    if status.code == DEADLINE_EXCEEDED {
-        return Ok(None);
+/// The result of a finished operation, or `None` if the action ran out of time.
+fn outcome(result: operation::Result) -> Result<Option<ActionResult>, Fault> {
+    let (status, result) = match result {
+        operation::Result::Error(status) => (status, None),
+        operation::Result::Response(response) => {
+            let response: api::ExecuteResponse = decode(&response.value)?;
+            (response.status.unwrap_or_default(), response.result)
+        }
+    };
+    match Code::from(status.code) {
+        Code::Ok => result.map(Some).ok_or_else(Fault::garbled),
+        Code::DeadlineExceeded => Ok(None),
+        code => Err(fault_of(Status::new(code, status.message))),
     }
-    check_status(status.code, &status.message)?;
-    response.result.map(Some).ok_or_else(Fault::garbled)
 }
