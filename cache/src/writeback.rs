@@ -6,6 +6,15 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+/// Flushing a clean file takes a few microseconds. One that takes this long waited for the disk.
+const DISK_WAIT: Duration = Duration::from_micros(100);
+
+/// After this many waits, the whole file system is flushed once, since thousands of new files
+/// would otherwise wait for the disk one by one.
+const WAITS_BEFORE_FULL_FLUSH: u32 = 256;
 
 /// `statfs` types on which a flush proves nothing: tmpfs, ramfs, hugetlbfs, and overlayfs, which
 /// gets as far as this test only if the layer below it may be one of the others.
@@ -33,7 +42,16 @@ pub fn flush_mapped_writes(file: &File) -> bool {
         rustix::fs::fstatfs(file)
             .is_ok_and(|found| !WITHOUT_WRITEBACK.contains(&(found.f_type as u32)))
     };
-    write_dirty_pages(file) || (has_writeback() && file.sync_data().is_ok())
+    let began = Instant::now();
+    let flushed = write_dirty_pages(file) || (has_writeback() && file.sync_data().is_ok());
+    static WAITS: AtomicU32 = AtomicU32::new(0);
+    if began.elapsed() > DISK_WAIT
+        && WAITS.fetch_add(1, Ordering::Relaxed) == WAITS_BEFORE_FULL_FLUSH
+    {
+        // This only saves time: each later file is still flushed by itself.
+        let _ = rustix::fs::syncfs(file);
+    }
+    flushed
 }
 
 /// Asks where the file lies on disk, which ext4, XFS and Btrfs answer after writing its pages.
