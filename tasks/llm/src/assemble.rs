@@ -45,6 +45,17 @@ pub fn main_output(target: &str, options: &Options) -> (String, &'static str) {
     }
 }
 
+/// The step in the id of the node that [`Assembly::add`] returns.
+pub fn last_step(options: &Options) -> &'static str {
+    match (options.only_mlir, options.is_pipeline()) {
+        (true, _) => "modules",
+        (_, true) => "tar",
+        _ => "combine",
+    }
+}
+
+/// The output of a `TARGET/PIECE:mlir` node.
+pub const MLIR: &str = "top.mlir";
 const MLIR_FOLDER: &str = "mlir";
 const PIPELINE: &str = "pipeline.tar";
 

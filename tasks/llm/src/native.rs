@@ -8,7 +8,7 @@ use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef};
 use mlkiln_plan::{Planner, Settings};
 use mlkiln_tpu::Quantize;
 
-use crate::assemble::Member;
+use crate::assemble::{MLIR, Member};
 use crate::checkpoint::{Checkpoint, Dtype, Tensor};
 use crate::config::Config;
 use crate::contract::{Contract, Sizes};
@@ -18,9 +18,6 @@ use crate::options::Options;
 use crate::pieces::Piece;
 use crate::unread::is_copy;
 use crate::values::{Tables, Values};
-
-/// The output of a `TARGET/PIECE:mlir` node.
-pub const MLIR: &str = "top.mlir";
 
 /// A model as the Rust front end has planned it.
 pub struct Converted {

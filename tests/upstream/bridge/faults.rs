@@ -32,7 +32,7 @@ fn an_untied_phi3_keeps_its_final_norm() {
     edit_config(&project, "phi3", |config| {
         config["rope_parameters"]["partial_rotary_factor"] = json!(0.75)
     });
-    project.try_build(&["untied"]).exits(2).says("partial_rotary_factor of 0.75");
+    project.try_build(&["untied"]).exits(1).says("partial_rotary_factor of 0.75");
     let history = project.try_build(&["tied", "--set", "use_history_kv=true"]);
     history.exits(1).says("cannot make block_").says("`use_history_kv`");
 }
@@ -55,7 +55,7 @@ fn an_untied_quantised_gguf_file_has_an_lm_head_of_its_own() {
     project.build(&["tied/embedding:mlir", "tied/lm_head:mlir"]);
     let run = project.build(&["untied/embedding:mlir", "untied/lm_head:mlir", "untied:tensors"]);
     assert_eq!(ran(&run, "untied", "mlir"), ["lm_head"]);
-    project.try_build(&["tied", "--set", "quantize=auto"]).exits(2).says("set `quantize`");
+    project.try_build(&["tied", "--set", "quantize=auto"]).exits(1).says("set `quantize`");
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn gemma3_builds_with_the_rope_base_of_its_local_layers() {
     upstream::assert_same_model(&bmodel(&project, "m"), &reference.file("bmodel"));
 
     edit_config(&project, "gemma3", |config| config["text_config"]["sliding_window"] = json!(64));
-    project.try_build(&[]).exits(2).says("seq_length of at most 64");
+    project.try_build(&[]).exits(1).says("seq_length of at most 64");
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn gptq_that_upstream_would_unpack_wrongly_is_refused() {
     edit_config(&project, "model", |config| {
         config["quantization_config"]["checkpoint_format"] = json!("gptq_v2")
     });
-    project.try_build(&[]).exits(2).says("gptq_v2");
+    project.try_build(&[]).exits(1).says("gptq_v2");
 }
 
 #[test]
@@ -129,7 +129,7 @@ torch.save({**torch.load(sys.argv[1]), 'extra': MakesFolder()}, sys.argv[1])";
     let project = project(&["pickled"], &table("m", "pickled", &json!({"quantize": "bf16"})));
     let (weights, mark) = (project.path("pickled/pytorch_model.bin"), project.path("mark"));
     upstream::succeed(upstream::command("python").args(["-c", ADD_CALL]).arg(weights).arg(&mark));
-    project.try_build(&["m/lm_head:mlir"]).exits(2).says("trust_remote_code = true");
+    project.try_build(&["m/lm_head:mlir"]).exits(1).says("trust_remote_code = true");
     assert!(!mark.exists());
     project.build(&["m/lm_head:mlir", "--set", "trust_remote_code=true"]);
     assert!(mark.exists());

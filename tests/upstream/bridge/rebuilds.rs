@@ -1,12 +1,13 @@
 //! A bridged model rebuilds only what a change reaches, and starts Python only for that.
 
 use std::fs;
+use std::process::Command;
 
-use mlkiln_testkit::checkpoint::edit_tensor;
-use mlkiln_testkit::files_below;
+use mlkiln_testkit::checkpoint::{Model, edit_tensor};
+use mlkiln_testkit::{files_below, upstream};
 use serde_json::json;
 
-use super::{PYTHON, assert_as_upstream, bmodel, project, ran, table};
+use super::{PYTHON, assert_as_upstream, bmodel, edit_config, project, ran, table};
 
 const WEIGHTS: &str = "qwen3_vl/model.safetensors";
 
@@ -36,12 +37,60 @@ fn the_vision_tower_and_the_layers_leave_each_other_alone() {
 
     project.edit("Build.toml", "128,128", "128,256");
     let run = project.build(&[]);
-    assert_eq!([ran(&run, "m", "convert"), ran(&run, "m", "bmodel")], [["vit"], ["vit"]]);
+    assert_eq!([ran(&run, "m", "mlir"), ran(&run, "m", "bmodel")], [["vit"], ["vit"]]);
 
-    // A setting that a generator sees only through the converter's state.
     project.edit("qwen3_vl/config.json", "\"rms_norm_eps\": 1e-06", "\"rms_norm_eps\": 1e-05");
     let run = project.build(&["m/block_1:mlir"]);
     assert_eq!([ran(&run, "m", "convert"), ran(&run, "m", "mlir")], [["block_1"], ["block_1"]]);
+}
+
+/// Makes the blocks take their epsilon from config.json and the command line themselves, past every
+/// attribute of the converter.
+const READS_BY_ANOTHER_PATH: &str = r#"
+def _gen_block_mlir(self, layer, generate=LlmConverter.gen_block_mlir):
+    import json, sys
+    with open(self.model_path + "/config.json") as file:
+        self.rms_norm_eps = json.load(file)["own_eps"] * (2 if "--audio_length=7" in sys.argv else 1)
+    generate(self, layer)
+LlmConverter.gen_block_mlir = _gen_block_mlir
+"#;
+
+#[test]
+fn a_group_follows_config_json_and_the_flags_however_the_converter_reads_them() {
+    let keys = json!({"quantize": "bf16", "frontend": "upstream"});
+    let toolchain = "[toolchain]\ntpu_mlir = '../tpu_mlir'\n";
+    let project = project(&[], &(toolchain.to_owned() + &table("m", "model", &keys)));
+    let copy = project.outside("tpu_mlir");
+    upstream::succeed(Command::new("cp").arg("-r").arg(upstream::package()).arg(&copy));
+    let converter = copy.join("python/llm/LlmConverter.py");
+    fs::write(&converter, fs::read_to_string(&converter).unwrap() + READS_BY_ANOTHER_PATH).unwrap();
+    Model::tiny("llama").write(project.path("model"));
+
+    let remade = |eps: f64, flags: &[&str]| {
+        edit_config(&project, "model", |config| config["own_eps"] = json!(eps));
+        let run = project.build(&[&["m/block_0:mlir", "m/lm_head:mlir"], flags].concat());
+        ran(&run, "m", "mlir").join(" ")
+    };
+    assert_eq!(remade(1e-3, &[]), "block_0 lm_head");
+    assert_eq!(remade(3e-3, &[]), "block_0");
+    assert_eq!(remade(3e-3, &["--set", "audio_length=7"]), "block_0");
+}
+
+#[test]
+fn queries_start_no_python_and_a_piece_can_be_named_on_a_cold_cache() {
+    let keys = json!({"quantize": "bf16", "frontend": "upstream"});
+    let project = project(&[], &table("m", "model", &keys));
+    Model::tiny("llama").write(project.path("model"));
+    for query in ["plan", "list", "explain", "graph"] {
+        let run = project.run(&[query]).ok();
+        assert!(!run.stderr.contains(PYTHON), "{query}: {}", run.stderr);
+    }
+    project.run(&["plan"]).ok().says("not known");
+
+    let run = project.build(&["m/lm_head:mlir"]).says(PYTHON);
+    run.ran_only(&["m/ends:convert", "m/lm_head:mlir", "m:pieces", "m:survey"]);
+    let plan = project.run(&["plan", "--json"]).ok();
+    assert!(plan.stdout.contains("m/block_1:convert") && !plan.stderr.contains(PYTHON));
 }
 
 #[test]

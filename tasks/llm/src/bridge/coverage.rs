@@ -38,7 +38,8 @@ pub fn add(
     let id = format!("{target}:tensors");
     graph.then(id.clone(), groups.clone(), move |graph, done| {
         allowed.check(&model.name, unread(done, &groups, &model, &survey)?)?;
-        Ok(graph.add(Node::new(id.clone(), "llm tensors checked", crate::logic::ALL), |_| Ok(())))
+        Ok(graph
+            .add(Node::new(id.clone(), "llm tensors checked", crate::logic::BRIDGE), |_| Ok(())))
     })
 }
 

@@ -1,6 +1,7 @@
 //! `TARGET/GROUP:convert`: one run of one of a converter's generators.
 //!
-//! It is keyed on the tensors and on the attributes of the converter that it really read.
+//! A group is keyed on every flag, on config.json, and on the tensors that were read for it. A change
+//! that leaves its modules and weights as they were goes no further than the group.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -8,23 +9,19 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use fs_err as fs;
-use mlkiln_cache::{Blob, Digest, Fetch, Source, Store};
-use mlkiln_graph::{Estimate, Graph, Node, NodeRef, Run};
+use mlkiln_cache::Source;
+use mlkiln_graph::{Estimate, Graph, NodeRef, Run};
 use mlkiln_tpu::{StoredWeight, import_npz};
 use serde::{Deserialize, Serialize};
 
-use super::Conversion;
-use super::server::Server;
+use super::conversion::{Conversion, note_reads};
 use super::survey::Survey;
 use crate::config_folder::CONFIG_FOLDER;
-
-const TENSOR: &str = "tensor ";
-const STATE: &str = "the converter's ";
 
 /// The facts of a group.
 #[derive(Serialize, Deserialize)]
 pub struct Generated {
-    /// By piece. The module itself is the output [`module_path`].
+    /// What each piece needs besides its MLIR, which is the output [`module_path`].
     pub modules: BTreeMap<String, Module>,
     /// The tensors whose values it read.
     pub reads: Vec<String>,
@@ -33,20 +30,19 @@ pub struct Generated {
 /// What a piece needs besides its MLIR.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Module {
-    /// Each is also the output [`weight_path`].
+    /// The piece's weights. Each is also the output [`weight_path`].
     pub weights: Vec<StoredWeight>,
     /// Its flags for `model_deploy.py`, if they may not be the survey's.
     pub flags: Option<Vec<String>>,
 }
 
-/// The driver's answer.
+/// What Python answers to a request for a group.
 #[derive(Deserialize)]
 struct Answer {
     /// The `.npz` of each piece.
     modules: BTreeMap<String, Option<PathBuf>>,
     flags: HashMap<String, Vec<String>>,
     reads: Vec<String>,
-    state: Vec<String>,
 }
 
 pub fn module_path(piece: &str) -> String {
@@ -65,56 +61,24 @@ pub fn add(
     survey: &Arc<Survey>,
     group: &str,
 ) -> NodeRef {
-    let model = &conversion.model;
-    let mut node = Node::new(format!("{target}/{group}:convert"), "llm bridge", crate::logic::ALL)
-        .setting("converter", &survey.converter)
+    let node = conversion
+        .node(format!("{target}/{group}:convert"), "llm bridge")
         .setting("group", group)
-        .setting("trust_remote_code", conversion.trust_remote_code)
-        .digest("mlkiln's driver", Server::driver())
-        .digest("the names and shapes of the tensors", model.shapes)
         .estimate(estimate(conversion, survey, group));
-    node = conversion.server.tools().into_iter().fold(node, Node::tool);
-    node = model.layout.iter().fold(node, |node, (label, file)| node.source(&**label, file));
-    let (model, known, store) = (model.clone(), survey.clone(), conversion.store.clone());
-    node = node.discovers(move |label| {
-        Ok(match label.strip_prefix(TENSOR) {
-            Some(name) => model.tensors.get(name).cloned(),
-            None => label
-                .strip_prefix(STATE)
-                .and_then(|name| known.state.get(name))
-                .map(|text| Fingerprint(store.clone(), text.clone()).into_source()),
-        })
-    });
-    let (conversion, group) = (conversion.clone(), group.to_owned());
-    graph.add(node, move |run| generate(run, &conversion, &group))
-}
-
-/// An attribute's fingerprint as an input. It becomes a file only if a run has to be checked against it.
-struct Fingerprint(Store, String);
-
-impl Fingerprint {
-    fn into_source(self) -> Source {
-        let blob = Blob { digest: Digest::of(&self.1), size: self.1.len() as u64 };
-        Source::pinned(Arc::new(self), 0, blob)
-    }
-}
-
-impl Fetch for Fingerprint {
-    fn fetch(&self) -> Result<PathBuf> {
-        let path = self.0.scratch().path().join(format!("fingerprint-{}", Digest::of(&self.1)));
-        if !path.exists() {
-            let new = self.0.scratch().fresh_path();
-            fs::write(&new, &self.1)?;
-            fs::rename(new, &path)?;
-        }
-        Ok(path)
-    }
+    let conversion = conversion.clone();
+    let survey = survey.clone();
+    let group = group.to_owned();
+    graph.add(node, move |run| {
+        // What was read while the converter was set up can reach every generator.
+        note_reads(run, &survey.reads)?;
+        generate(run, &conversion, &group)
+    })
 }
 
 /// A generator holds its tensors in float32 a few times over, and writes them once.
 fn estimate(conversion: &Conversion, survey: &Survey, group: &str) -> Estimate {
     let tensors = conversion.model.tensors.values().map(Source::size);
-    let pickles = conversion.model.layout.values().map(Source::size);
+    let pickles = conversion.model.common_inputs.values().map(Source::size);
     let bytes = match group {
         "ends" => 4 * survey.vocab * survey.hidden,
         "sampling" | CONFIG_FOLDER => 0,
@@ -131,14 +95,10 @@ fn generate(run: &mut Run, conversion: &Conversion, group: &str) -> Result<()> {
     let reply = conversion.ask(Some(group), run.deadline())?;
     run.log(reply.log())?;
     let mut answer: Answer = reply.result()?;
-    for name in &answer.reads {
-        run.depend_on(&format!("{TENSOR}{name}"))?;
-    }
-    for name in &answer.state {
-        run.depend_on(&format!("{STATE}{name}"))?;
-    }
+    note_reads(run, &answer.reads)?;
 
-    let (mut modules, mut archives) = (BTreeMap::new(), HashMap::new());
+    let mut modules = BTreeMap::new();
+    let mut archives = HashMap::new();
     for (piece, archive) in answer.modules {
         let text = fs::read_to_string(reply.folder.0.join(format!("pieces/{piece}/{piece}.mlir")))?;
         let mut weights = Vec::new();

@@ -26,12 +26,11 @@ pub struct Model {
     pub name: String,
     /// The tensors that are slices of a file. Pickled ones are not.
     pub tensors: BTreeMap<String, Source>,
-    /// What any group may depend on, by label: names, types and shapes, pickles and shipped code.
-    pub layout: BTreeMap<String, Source>,
-    /// The same, of what is no file.
+    /// What every run of the converter is keyed on, by label: config.json or the GGUF headers, and
+    /// any pickles and shipped code.
+    pub common_inputs: BTreeMap<String, Source>,
+    /// The digest of the tensors' names, types and shapes, unless a GGUF header holds them.
     pub shapes: Digest,
-    /// What only the making of a converter reads. Groups see it as the converter's state.
-    pub config: Option<Source>,
     /// The folder's files, each by any slice of it.
     files: BTreeMap<String, Source>,
     folder: Mutex<Option<Folder>>,
@@ -48,20 +47,20 @@ impl Model {
         let is_pickle = |name: &str| {
             checkpoint.tensors.is_empty() && name.ends_with(".bin") && name != "training_args.bin"
         };
-        let mut layout = BTreeMap::new();
+        let mut common_inputs = BTreeMap::new();
         for name in &checkpoint.file_names {
             if is_pickle(name) || (trust_remote_code && name.ends_with(".py")) {
-                layout.insert(name.clone(), whole_file(planner, location, name)?);
+                common_inputs.insert(name.clone(), whole_file(planner, location, name)?);
             }
         }
         ensure!(
-            !checkpoint.tensors.is_empty() || layout.keys().any(|name| is_pickle(name)),
+            !checkpoint.tensors.is_empty() || common_inputs.keys().any(|name| is_pickle(name)),
             "{} has no .safetensors or .bin file with weights",
             checkpoint.name
         );
         let config = checkpoint.config_files.get(CONFIG).context("config.json is not a file")?;
-        let mut files = layout.clone();
-        files.insert(CONFIG.to_owned(), config.clone());
+        common_inputs.insert(CONFIG.to_owned(), config.clone());
+        let mut files = common_inputs.clone();
         for tensor in checkpoint.tensors.values() {
             let shard = tensor.file.rsplit('/').next().unwrap_or_default();
             files.entry(shard.to_owned()).or_insert_with(|| tensor.source.clone());
@@ -71,9 +70,8 @@ impl Model {
         Ok(Self {
             name: checkpoint.name.clone(),
             tensors: tensors().map(|(name, t)| (name.clone(), t.source.clone())).collect(),
-            layout,
+            common_inputs,
             shapes: Digest::of_value("tensor shapes", &shapes),
-            config: Some(config.clone()),
             files,
             folder: Mutex::default(),
         })
@@ -106,9 +104,8 @@ impl Model {
         Ok(Self {
             name: options.model.clone(),
             tensors: tensors.map(|tensor| (tensor.name, tensor.source)).collect(),
-            layout: files.iter().map(header).collect(),
+            common_inputs: files.iter().map(header).collect(),
             shapes: Digest::of(""),
-            config: None,
             files,
             folder: Mutex::default(),
         })
@@ -122,7 +119,7 @@ impl Model {
             none => none.insert(self.lay_out(store)?),
         };
         let path = |name: &str| folder.0.join(name).to_string_lossy().into_owned();
-        let model = if self.config.is_some() { path("") } else { path(GGUF) };
+        let model = if self.files.contains_key(GGUF) { path(GGUF) } else { path("") };
         let mut arguments = vec!["--model_path".to_owned(), model];
         if self.files.contains_key(MMPROJ) {
             arguments.extend(["--mmproj".to_owned(), path(MMPROJ)]);
@@ -156,7 +153,7 @@ fn whole_file(planner: &Planner, location: &Location, name: &str) -> Result<Sour
         }
         Location::Hub(snapshot) => {
             let file = snapshot.file(name).with_context(|| format!("the hub has no {name}"))?;
-            let key = mlkiln_cache::CacheKey::of("hub file 1", &file.id());
+            let key = mlkiln_cache::CacheKey::of("hub file", &(crate::logic::BRIDGE, file.id()));
             let hash = || Ok(planner.files().file(&file.fetch()?)?.blob());
             Ok(Source::pinned(file.clone(), 0, planner.store().memo(key, hash)?))
         }

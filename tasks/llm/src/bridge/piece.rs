@@ -11,9 +11,8 @@ use mlkiln_tpu::{Compiler, Deploy, Piece, Weight};
 
 use super::group::{Generated, Module, module_path, weight_path};
 use super::survey::Listed;
-use crate::assemble::layer_of;
+use crate::assemble::{MLIR, layer_of};
 use crate::config_folder::CONFIG_FOLDER;
-use crate::native::MLIR;
 
 /// A piece whose module and weights are known once `mlir` has finished.
 #[derive(Clone)]
@@ -125,7 +124,7 @@ fn add_mlir(
 ) -> Result<NodeRef> {
     let path = module_path(piece);
     let text = done.content(group, &path)?.clone();
-    let mut node = Node::new(id, "llm bridged mlir", crate::logic::ALL)
+    let mut node = Node::new(id, "llm bridged mlir", crate::logic::BRIDGE)
         .input("the structure of the net", &Input::Output(group, TreePath::new(path)?))
         .setting("flags", module.flags.as_deref().unwrap_or_default().join(" "))
         .estimate(Estimate { seconds: 0.001, ..Estimate::default() });

@@ -19,7 +19,7 @@ use mlkiln_toolchain::{Python, TPU_MLIR_ENV};
 use serde::de::DeserializeOwned;
 
 const PACKAGE: &str = "mlkiln_bridge";
-const DRIVER: &[(&str, &str)] = &[
+const SCRIPTS: &[(&str, &str)] = &[
     ("__init__.py", include_str!("mlkiln_bridge/__init__.py")),
     ("__main__.py", include_str!("mlkiln_bridge/__main__.py")),
     ("conversion.py", include_str!("mlkiln_bridge/conversion.py")),
@@ -82,9 +82,9 @@ impl Server {
         [&self.python.tool, &self.tpu_mlir]
     }
 
-    /// The driver's identity, which every result depends on too.
-    pub fn driver() -> Digest {
-        Digest::of_value("bridge driver", &DRIVER)
+    /// The digest of mlkiln's own Python, which every result depends on.
+    pub fn scripts() -> Digest {
+        Digest::of_value("bridge scripts", &SCRIPTS)
     }
 
     /// Sends a request and waits for its end. Requests of several threads run at once.
@@ -135,7 +135,7 @@ impl Server {
         let interpreter = self.python.tool.root()?.join(&self.python.interpreter);
         let (root, folder) = (self.tpu_mlir.root()?, Folder::new(&self.store)?);
         fs::create_dir(folder.0.join(PACKAGE))?;
-        for (name, text) in DRIVER {
+        for (name, text) in SCRIPTS {
             fs::write(folder.0.join(PACKAGE).join(name), text)?;
         }
         let mut command = Command::new(interpreter);

@@ -1,15 +1,17 @@
-//! What a converter would do with a model, learnt at planning time and remembered.
+//! `TARGET:survey`: sets upstream's converter up, and lists what it would make of a model.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use mlkiln_cache::{CacheKey, Digest, Source};
+use mlkiln_graph::{Estimate, Graph, NodeRef};
 use mlkiln_plan::Settings;
 use serde::{Deserialize, Serialize};
 
-use super::Conversion;
-use super::server::{Refusal, Server};
-use crate::options::{Options, Strategy};
+use super::conversion::{Conversion, note_reads};
+use super::server::Refusal;
+
+/// Nearly all of a survey is the start of Python with PyTorch.
+const ESTIMATE: Estimate = Estimate { seconds: 6.0, memory: 600 << 20, disk: 0 };
 
 /// Words of a converter's complaint, and the key that it is about.
 const CULPRITS: &[(&str, &str)] = &[
@@ -23,7 +25,7 @@ const CULPRITS: &[(&str, &str)] = &[
     ("GGUF architecture", "model"),
 ];
 
-/// The driver's answer.
+/// The facts of `TARGET:survey`.
 #[derive(Serialize, Deserialize)]
 pub struct Survey {
     /// The converter's class.
@@ -34,7 +36,7 @@ pub struct Survey {
     pub vocab: u64,
     /// The mode of the blocks, which a pre-quantised checkpoint decides.
     pub quantize: String,
-    /// Some families always are.
+    /// Whether the blocks take prompts of any length. Some families always do.
     pub dynamic: bool,
     /// Whether the family shapes its embedding and lm_head in a way of its own.
     pub own_ends: bool,
@@ -46,13 +48,11 @@ pub struct Survey {
     pub copies: Vec<String>,
     /// Tensors that the model itself would not use.
     pub unneeded: Vec<String>,
-    /// Those whose values went into the converter's state.
+    /// The tensors whose values were read while the converter was set up.
     pub reads: Vec<String>,
-    /// A fingerprint of each attribute of the converter.
-    pub state: BTreeMap<String, String>,
     /// The generators. Each can run alone.
     pub groups: Vec<String>,
-    /// In upstream's order.
+    /// The pieces, in the order in which upstream combines them.
     pub pieces: Vec<Listed>,
 }
 
@@ -60,55 +60,28 @@ pub struct Survey {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Listed {
     pub name: String,
-    /// For `model_deploy.py`.
+    /// The piece's flags for `model_deploy.py`.
     pub flags: Vec<String>,
     /// False if another piece holds the same weights.
     pub counts: bool,
 }
 
-impl Conversion {
-    /// The survey, from the cache if it is there. It is found in two steps, like a group's result.
-    pub fn survey(&self, settings: &Settings) -> Result<Survey> {
-        let model = &self.model;
-        let layout: Vec<_> =
-            model.layout.iter().map(|(name, file)| (name, file.digest())).collect();
-        let tools = self.server.tools().map(|tool| tool.digest());
-        let config = model.config.as_ref().map(Source::digest);
-        let asked = (&self.flags, self.trust_remote_code);
-        let declared = Digest::of_value(
-            "survey",
-            &(Server::driver(), tools, asked, layout, model.shapes, config),
-        );
-        let reads_key = CacheKey::of("bridge survey reads 1", &declared);
-        let key = |reads: &[String]| {
-            let digest = |name| model.tensors.get(name).map(Source::digest);
-            CacheKey::of(
-                "bridge survey 1",
-                &(declared, reads.iter().map(digest).collect::<Vec<_>>()),
-            )
-        };
-        if let Some(reads) = self.store.recall::<Vec<String>>(reads_key)?
-            && let Some(survey) = self.store.recall(key(&reads))?
-        {
-            return Ok(survey);
-        }
-
-        let reply = self.ask(None, None)?;
-        let survey: Survey = match reply.result() {
-            Ok(survey) => survey,
-            Err(error) => {
-                mlkiln_exec::detail("Printed", reply.log());
-                return Err(blame(settings, error));
-            }
-        };
-        let read = survey.reads.iter().filter_map(|name| model.tensors.get(name));
-        read.chain(model.layout.values()).try_for_each(Source::check_unchanged)?;
-        self.store.remember(key(&survey.reads), &survey)?;
-        self.store.remember(reads_key, &survey.reads)?;
-        Ok(survey)
-    }
+/// Adds the node. `settings` lets a refusal point at the key to change.
+pub fn add(graph: &Graph, conversion: &Arc<Conversion>, settings: &Arc<Settings>) -> NodeRef {
+    let node = conversion.node(format!("{}:survey", settings.name()), "llm survey");
+    let conversion = conversion.clone();
+    let settings = settings.clone();
+    graph.add(node.estimate(ESTIMATE), move |run| {
+        let reply = conversion.ask(None, run.deadline())?;
+        run.log(reply.log())?;
+        let survey: Survey = reply.result().map_err(|error| blame(&settings, error))?;
+        survey.check_flags(&settings)?;
+        note_reads(run, &survey.reads)?;
+        run.set_facts(&survey)
+    })
 }
 
+/// Turns the converter's refusal into a problem at the key that caused it, if that is known.
 fn blame(settings: &Settings, error: anyhow::Error) -> anyhow::Error {
     let Some(Refusal(message)) = error.downcast_ref() else { return error };
     if message.contains("Weights only load failed") {
@@ -125,45 +98,14 @@ fn blame(settings: &Settings, error: anyhow::Error) -> anyhow::Error {
         }
         Some((_, key)) => settings.problem(key, &error).into(),
         None => {
-            anyhow::anyhow!("{error}\ncheck the model's configuration; -v shows where it stopped")
+            anyhow::anyhow!("{error}\ncheck the model's configuration")
         }
     }
 }
 
-/// The command line of `llm_convert.py` for `options`, without the model and the output folder.
-pub fn flags(options: &Options) -> Vec<String> {
-    let pipeline = options.distribute_strategy == Strategy::Pipeline;
-    // With a history, upstream derives the length of a prompt and refuses to be told it.
-    let prompt = if options.use_history_kv { 0 } else { options.max_input_length };
-    let mut flags = vec![
-        format!("--seq_length={}", options.seq_length),
-        format!("--q_group_size={}", options.q_group_size),
-        format!("--chip={}", options.chip),
-        format!("--num_core={}", options.num_core),
-        format!("--num_device={}", options.num_device),
-        format!("--distribute_strategy={}", if pipeline { "pp" } else { "tp" }),
-        format!("--max_input_length={prompt}"),
-        format!("--chunk_length={}", options.chunk_length),
-        format!("--lora_max_rank={}", options.lora_max_rank),
-        format!("--audio_length={}", options.audio_length),
-    ];
-    flags.extend(options.quantize.map(|mode| format!("--quantize={mode}")));
-    flags
-        .extend(options.max_pixels.map(|[width, height]| format!("--max_pixels={width},{height}")));
-    let switches = [
-        ("--symmetric", options.symmetric),
-        ("--dynamic", options.dynamic),
-        ("--use_history_kv", options.use_history_kv),
-        ("--do_sample", options.do_sample),
-        ("--embedding_disk", options.embedding_disk),
-    ];
-    flags.extend(switches.into_iter().filter(|switch| switch.1).map(|switch| switch.0.to_owned()));
-    flags
-}
-
 impl Survey {
     /// Fails if a piece would be compiled in a way that mlkiln cannot reproduce.
-    pub fn check_flags(&self, settings: &Settings) -> Result<()> {
+    fn check_flags(&self, settings: &Settings) -> Result<()> {
         if self.pieces.iter().any(|piece| piece.flags.iter().any(|word| word == "auto")) {
             let problem =
                 settings.problem("quantize", "this model does not say how it is to be quantised");

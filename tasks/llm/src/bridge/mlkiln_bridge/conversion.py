@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from . import corrections
-from .tracing import Trace, fingerprints
+from .tracing import Trace
 
 ROOT = Path(os.environ["TPUC_ROOT"])
 CONFIG = "config"
@@ -37,7 +37,6 @@ class Conversion:
         base.run = lambda converter: made.append(converter)
         corrections.accept_loaders(base)
         self.trace = Trace()
-        self.arguments = list(arguments)
         script = str(ROOT / "python/tools/llm_convert.py")
         sys.argv = [script, *arguments]
         with self.trace.new_loaders():
@@ -73,7 +72,6 @@ class Conversion:
             "copies": self.trace.copies(),
             "unneeded": corrections.unneeded(converter, self.trace.names()),
             "reads": sorted(self.trace.reads),
-            "state": fingerprints(converter, self.arguments),
             "groups": list(self.groups()),
             "pieces": self.pieces(),
         }
@@ -127,13 +125,14 @@ class Conversion:
         return sorted(pieces, key=lambda piece: order[piece["name"]])
 
     def generate(self, group: str) -> dict[str, Any]:
-        """Runs one generator. Gives its modules, and all that it looked at."""
+        """Runs one generator. Gives its modules, and the tensors that it read."""
         converter, trace = self.converter, self.trace
         generate = self.groups()[group]
         # The check that upstream makes here comes below, after the corrections.
         converter.save_mlir_module = save_module
-        trace.restart(converter)
+        trace.restart()
         corrections.check_packed_reads(converter, self.is_gguf)
+        before = dict(vars(converter))
         generate()
         if group == "ends":
             corrections.complete_lm_head(converter, base_class())
@@ -142,13 +141,13 @@ class Conversion:
             for path in sorted(Path().glob("*/*.mlir"))
             if path.stem == path.parent.name
         }
-        # Such a generator may decide how its pieces are compiled, which no survey can know.
-        pieces = self.pieces() if trace.changed_state or self.is_gguf else []
+        # A generator that changes the converter may decide how its pieces are compiled.
+        changed = any(name not in before or before[name] is not now for name, now in vars(converter).items())
+        pieces = self.pieces() if changed or self.is_gguf else []
         return {
             "modules": modules,
             "flags": {p["name"]: p["flags"] for p in pieces if p["name"] in modules},
             "reads": sorted(trace.reads),
-            "state": sorted(trace.state),
         }
 
 

@@ -1,34 +1,17 @@
-"""Records what a generator looks at: the checkpoint's tensors, and the converter's own state.
-
-mlkiln keys the generator's result on exactly those. The state is all that the command line and
-config.json amount to, so a block that never looks at the image size does not depend on it.
-"""
+"""Records which tensors of the checkpoint are read, so that a result is keyed on those alone."""
 
 import contextlib
-import dataclasses
-import enum
-import hashlib
 import importlib
-import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
-
-#: Attributes that only say where files are.
-PLACES = {"model_path", "model_name", "out_dir", "out_bmodel", "bmodel_dir", "config_dir"}
-#: Attributes that depend on the machine, and only say how much runs at once.
-LOCAL = {"max_workers"}
 
 
 class Trace:
-    """The names that were looked up, whether or not they were found."""
+    """The tensors that were asked for, whether or not they were found."""
 
     def __init__(self) -> None:
         #: Tensors whose values were read. Names, types and shapes are in every key anyway.
         self.reads: set[str] = set()
-        self.state: set[str] = set()
-        self.changed_state = False
         self._loader: Any = None
 
     @contextlib.contextmanager
@@ -75,22 +58,10 @@ class Trace:
             and first.setdefault((tensor.data_ptr(), tensor.shape), name) != name
         ]
 
-    def restart(self, converter: Any) -> None:
-        """Forgets what was read so far, and traces the attributes of `converter` too."""
+    def restart(self) -> None:
+        """Forgets what was read so far."""
         self.reads.clear()
         getattr(self._loader, "tensor_cache", {}).clear()
-        family: Any = type(converter)
-
-        def get(instance: Any, name: str) -> Any:
-            if name in object.__getattribute__(instance, "__dict__") or not hasattr(family, name):
-                self.state.add(name)
-            return object.__getattribute__(instance, name)
-
-        def set_(instance: Any, name: str, value: Any) -> None:
-            self.changed_state = True
-            object.__setattr__(instance, name, value)
-
-        family.__getattribute__, family.__setattr__ = get, set_
 
 
 class TensorMap(dict[str, Any]):
@@ -109,6 +80,8 @@ class TensorMap(dict[str, Any]):
 
 
 class TracedTensor:
+    """A tensor of a GGUF file that adds its name to `reads` when its data is used."""
+
     def __init__(self, tensor: Any, reads: set[str]) -> None:
         self._tensor, self._reads = tensor, reads
 
@@ -116,38 +89,3 @@ class TracedTensor:
         if name == "data":
             self._reads.add(self._tensor.name)
         return getattr(self._tensor, name)
-
-
-def fingerprints(converter: Any, arguments: Sequence[str]) -> dict[str, str]:
-    """A digest of each attribute. A value of an unknown kind stands for the whole command line."""
-    options = [word for word in arguments if not word.startswith("/")]
-    # config.json is no argument, but the converter holds all of it.
-    everything = repr((options, converter.config))
-
-    def plain(value: Any) -> Any:
-        if value is None or isinstance(value, str | bytes | int | float | enum.Enum | np.generic):
-            return repr(value)
-        if isinstance(value, type | np.dtype) or type(value).__name__ == "dtype":
-            return repr(value)
-        if isinstance(value, dict):
-            return [(plain(key), plain(item)) for key, item in value.items()]
-        if isinstance(value, list | tuple):
-            return [plain(item) for item in value]
-        if isinstance(value, set | frozenset):
-            return sorted(repr(plain(item)) for item in value)
-        if hasattr(value, "__array__"):
-            array = np.asarray(value)
-            return str(array.dtype), array.shape, hashlib.sha256(array.tobytes()).hexdigest()
-        if inspect.ismethod(value) and value.__self__ is converter:
-            return value.__name__
-        if value is converter.loader:
-            # Its tensors are traced one by one, and it uses its `args` only while it is made.
-            skipped = {"model", "model_path", "args"}
-            return plain({key: item for key, item in vars(value).items() if key not in skipped})
-        ours = type(value).__module__.split(".")[0] in ("llm", "tpu_mlir")
-        if hasattr(value, "__dict__") and (ours or dataclasses.is_dataclass(value)):
-            return type(value).__name__, plain(vars(value))
-        return everything
-
-    state = {name: value for name, value in vars(converter).items() if name not in PLACES | LOCAL}
-    return {name: hashlib.sha256(repr(plain(value)).encode()).hexdigest() for name, value in state.items()}
