@@ -49,8 +49,6 @@ pub struct Config {
     pub attention_bias: bool,
     pub mlp_bias: bool,
     pub rotary: Rotary,
-    /// Stands for `rotary` on every machine.
-    pub portable_rotary: Rotary,
 }
 
 /// Parses config.json, with or without a byte order mark.
@@ -110,7 +108,6 @@ impl Config {
             attention_bias: json.flag("attention_bias")?.unwrap_or(false),
             mlp_bias: json.flag("mlp_bias")?.unwrap_or(false),
             rotary: Rotary::read(json, head_dim, seq_length).context("in its rope settings")?,
-            portable_rotary: Rotary::portable(json, head_dim, seq_length)?,
         })
     }
 }

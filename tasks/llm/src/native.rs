@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
-use mlkiln_cache::{CacheKey, Digest, TreePath};
+use mlkiln_cache::{Digest, TreePath};
 use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef};
 use mlkiln_plan::{Planner, Settings};
 use mlkiln_tpu::Quantize;
@@ -72,10 +72,7 @@ pub fn convert(
         ));
     }
 
-    // The last bit of a frequency depends on the processor. Machines that share a cache use the
-    // frequencies of the first, so that they share their blocks too.
-    let key = CacheKey::of("rotary frequencies 1", &config.portable_rotary);
-    let tables = Tables::new(planner.store().memo(key, || Ok(config.rotary.clone()))?);
+    let tables = Tables::new(config.rotary.clone());
     let member = |Piece { name, mut net, deploy, shares_weights, stage_of }| {
         let mlir = add_mlir(
             planner.graph(),

@@ -10,6 +10,13 @@ use std::sync::OnceLock;
 
 use crate::{dev_dir, repository, toolchain_dir};
 
+/// Makes upstream's rotary frequencies the correctly rounded ones, which numpy's and PyTorch's vector
+/// routines do not give.
+const EXACT_POWERS: [(&str, &str); 2] = [
+    ("NPY_DISABLE_CPU_FEATURES", "AVX512F AVX512CD AVX512_SKX AVX512_CLX AVX512_CNL AVX512_ICL"),
+    ("ATEN_CPU_CAPABILITY", "default"),
+];
+
 fn tool(name: &str) -> PathBuf {
     repository().join("tools").join(name)
 }
@@ -63,6 +70,7 @@ pub fn command(program: &str) -> Command {
     command.env("PATH", path.expect("a PATH"));
     // Past its limit of entries, the compiler's kernel cache miscompiles silently.
     command.env("PPL_CACHE_PATH", dev_dir().join("upstream-kernels")).env("CACHE_ITEMS", "100000");
+    command.envs(EXACT_POWERS);
     command
 }
 
@@ -103,10 +111,7 @@ impl Reference {
     ) -> Self {
         let flags: Vec<&str> = flags.iter().map(AsRef::as_ref).collect();
         let mut key = blake3::Hasher::new();
-        // numpy's rotary tables depend on the processor.
-        let avx512 =
-            fs::read_to_string("/proc/cpuinfo").is_ok_and(|info| info.contains("avx512bw"));
-        key.update(format!("tpu_mlir 1.30.2 {flags:?} {recipe:?} {avx512}").as_bytes());
+        key.update(format!("tpu_mlir 1.30.2 {flags:?} {recipe:?} {EXACT_POWERS:?}").as_bytes());
         hash_files(
             if model.is_dir() { model } else { model.parent().expect("a folder") },
             &mut key,

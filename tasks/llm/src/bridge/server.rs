@@ -27,6 +27,12 @@ const SCRIPTS: &[(&str, &str)] = &[
     ("gguf_corrections.py", include_str!("mlkiln_bridge/gguf_corrections.py")),
     ("tracing.py", include_str!("mlkiln_bridge/tracing.py")),
 ];
+/// Keeps numpy and PyTorch from their vector routines for powers, whose last bit depends on the
+/// processor. Rotary frequencies are then the correctly rounded ones.
+const EXACT_POWERS: [(&str, &str); 2] = [
+    ("NPY_DISABLE_CPU_FEATURES", "AVX512F AVX512CD AVX512_SKX AVX512_CLX AVX512_CNL AVX512_ICL"),
+    ("ATEN_CPU_CAPABILITY", "default"),
+];
 const LOG: &str = "log.txt";
 /// The signal that ends a request whose time is up.
 const SIGALRM: i32 = 14;
@@ -152,6 +158,7 @@ impl Server {
         // Threads do not survive a fork, and the scheduler already fills the processors.
         command.envs(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"].map(|name| (name, "1")));
         command.envs([("PYTHONHASHSEED", "0"), ("PYTHONUTF8", "1"), ("HF_HUB_OFFLINE", "1")]);
+        command.envs(EXACT_POWERS);
         let log = fs::File::create(folder.0.join(LOG))?.into_file();
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log);
         mlkiln_exec::status("Starting", "Python for upstream's converters");

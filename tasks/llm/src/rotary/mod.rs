@@ -7,14 +7,14 @@ mod real;
 use std::f64::consts::TAU;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Map;
 
 use crate::json::Object;
-use real::{Power, Real};
+use real::Real;
 
 /// All that the tables depend on.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Rotary {
     positions: u64,
     /// Radians per position, for each pair of a head's values.
@@ -28,15 +28,6 @@ pub struct Rotary {
 impl Rotary {
     /// Reads `rope_parameters`, or `rope_theta` and `rope_scaling` as they were before transformers 5.
     pub fn read(config: Object, head_dim: u64, positions: u64) -> Result<Self> {
-        Self::compute(config, head_dim, positions, Power::of_host())
-    }
-
-    /// The same with powers rounded to nearest, which is equal on every machine.
-    pub fn portable(config: Object, head_dim: u64, positions: u64) -> Result<Self> {
-        Self::compute(config, head_dim, positions, Power::Nearest)
-    }
-
-    fn compute(config: Object, head_dim: u64, positions: u64, power: Power) -> Result<Self> {
         let none = Map::new();
         let rope = config.object("rope_parameters")?.or(config.object("rope_scaling")?);
         let rope = rope.unwrap_or(Object(&none));
@@ -56,7 +47,7 @@ impl Rotary {
             rope,
             theta,
             periods: (0..head_dim / 2)
-                .map(|i| theta.pow(Real::from(2.0 * i as f64) / head_dim as f64, power))
+                .map(|i| theta.pow(Real::from(2.0 * i as f64) / head_dim as f64))
                 .collect(),
             trained: trained.map_or((positions as f64).into(), Real::from_json),
             positions: positions as f64,
