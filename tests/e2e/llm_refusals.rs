@@ -49,6 +49,32 @@ fn a_cut_short_file() {
     }
 }
 
+/// Each file is sparse, and so large that reading it would not end within a test's time.
+#[test]
+fn a_terabyte_of_junk_named_as_a_model() {
+    let gguf = |tensors: u64| [&b"GGUF\x03\0\0\0"[..], &tensors.to_le_bytes()].concat();
+    for (file, start, cause) in [
+        (WEIGHTS, Vec::new(), "not a safetensors file"),
+        (WEIGHTS, vec![0xab; 8], "not a safetensors file"),
+        ("model/config.json", b"{".to_vec(), "larger than 100 MB"),
+        ("model/model.safetensors.index.json", Vec::new(), "larger than 100 MB"),
+        ("model/pytorch_model.bin", Vec::new(), "not a file of PyTorch weights"),
+        ("model.gguf", Vec::new(), "not a GGUF file"),
+        ("model.gguf", gguf(0), "holds no tensors"),
+        ("model.gguf", gguf(1 << 40), "claims 1099511627776 tensors"),
+    ] {
+        let project = with_mode(&llama());
+        if file.ends_with(".gguf") {
+            project.edit("Build.toml", "'model'", "'model.gguf'");
+        } else if file.ends_with(".bin") {
+            fs::remove_file(project.path(WEIGHTS)).unwrap();
+        }
+        project.write(file, start);
+        fs::File::options().write(true).open(project.path(file)).unwrap().set_len(1 << 40).unwrap();
+        refused(&project, 1).says(file).says(cause);
+    }
+}
+
 #[test]
 fn a_git_lfs_pointer() {
     let project = with_mode(&llama());

@@ -51,16 +51,6 @@ pub struct Config {
     pub rotary: Rotary,
 }
 
-/// Parses config.json, with or without a byte order mark.
-pub fn parse(bytes: &[u8]) -> Result<Map<String, Value>> {
-    ensure!(
-        !bytes.starts_with(b"version https://git-lfs"),
-        "it is a Git LFS pointer; run `git lfs pull` in its folder"
-    );
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    serde_json::from_slice(bytes).context("it is not a JSON object")
-}
-
 impl Config {
     /// Reads the configuration of a model that will run on up to `seq_length` tokens.
     pub fn read(json: &Map<String, Value>, seq_length: u64) -> Result<Self> {
@@ -137,9 +127,9 @@ mod tests {
     use super::*;
 
     fn read(changes: Value) -> Result<Config> {
-        let text = "\u{feff}{\"model_type\": \"qwen2\", \"hidden_size\": 256, \"intermediate_size\": 512,
+        let text = "{\"model_type\": \"qwen2\", \"hidden_size\": 256, \"intermediate_size\": 512,
             \"num_attention_heads\": 4, \"num_hidden_layers\": 2, \"vocab_size\": 99, \"rms_norm_eps\": 1e-6}";
-        let mut config = parse(text.as_bytes())?;
+        let mut config: Map<_, _> = serde_json::from_str(text)?;
         config.extend(changes.as_object().unwrap().clone());
         Config::read(&config, 128)
     }

@@ -4,17 +4,16 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use mlkiln_checkpoint::json::{self, CONFIG};
+use mlkiln_gguf::Header;
 use mlkiln_plan::Planner;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::family::Family;
-use crate::gguf::Gguf;
+use crate::gguf;
 use crate::location::Location;
 
-const CONFIG: &str = "config.json";
-/// Far above any real config.json.
-const MAX_CONFIG_BYTES: u64 = 100 << 20;
 /// Where families keep the settings of their language model, if not at the top.
 const NESTS: &[&str] = &["thinker_config", "text_config", "llm_config", "language_config"];
 /// The GGUF architectures that are not spelled as their `model_type`.
@@ -64,19 +63,16 @@ impl Summary {
     pub fn read(planner: &Planner, location: &Location, name: &str) -> Result<Self> {
         let missing = || format!("{name} has no {CONFIG}, so it is not a Hugging Face model");
         let path = match location {
-            Location::Gguf(path) => return Ok(Self::of_gguf(&Gguf::open(path, planner.files())?)),
+            Location::Gguf(path) => {
+                return Ok(Self::of_gguf(&gguf::read_header(&planner.files().open(path)?, path)?));
+            }
             Location::Hub(snapshot) => snapshot.file(CONFIG).with_context(missing)?.fetch()?,
             Location::Folder(folder) => folder.join(CONFIG),
         };
         ensure!(path.exists(), missing());
         let read = |path: &Path| {
             let file = planner.files().open(path)?;
-            ensure!(
-                file.size() <= MAX_CONFIG_BYTES,
-                "it is larger than {} MB",
-                MAX_CONFIG_BYTES >> 20
-            );
-            Self::of_config(&crate::config::parse(&file.read(0..file.size())?)?)
+            Self::of_config(&json::parse(|range| file.read(range), file.size())?)
         };
         read(&path).with_context(|| format!("cannot use {}/{CONFIG}", name.trim_end_matches('/')))
     }
@@ -114,12 +110,12 @@ impl Summary {
         })
     }
 
-    fn of_gguf(gguf: &Gguf) -> Self {
-        let architecture = gguf.architecture();
+    fn of_gguf(header: &Header) -> Self {
+        let architecture = header.architecture();
         let spelled = ARCHITECTURES.iter().find(|row| row.0 == architecture).map(|row| row.1);
-        let number = |key| gguf.get(&format!("{architecture}.{key}"))?.parse().ok();
+        let number = |key| header.get(&format!("{architecture}.{key}"))?.parse().ok();
         let mut elements = BTreeMap::<&str, u64>::new();
-        for tensor in gguf.tensors.iter().filter(|tensor| tensor.name.starts_with("blk.")) {
+        for tensor in header.tensors.iter().filter(|tensor| tensor.name.starts_with("blk.")) {
             let sum = elements.entry(&tensor.dtype).or_default();
             *sum = sum.saturating_add(tensor.elements);
         }
@@ -127,7 +123,7 @@ impl Summary {
             elements.into_iter().max_by_key(|entry| entry.1).map_or("F16", |entry| entry.0);
         let bits = commonest.split_once('Q').and_then(|(_, rest)| rest.get(..1)?.parse().ok());
         Self {
-            family: if gguf.is_internvl() {
+            family: if gguf::is_internvl(header) {
                 "internvl_chat"
             } else {
                 spelled.unwrap_or(architecture)

@@ -8,6 +8,8 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, bail, ensure};
 use fs_err as fs;
 use mlkiln_cache::{Digest, Source, Store};
+use mlkiln_checkpoint::json::CONFIG;
+use mlkiln_checkpoint::pickle;
 use mlkiln_plan::{Planner, Settings};
 
 use super::server::Folder;
@@ -16,7 +18,6 @@ use crate::gguf::Gguf;
 use crate::location::Location;
 use crate::options::Options;
 
-const CONFIG: &str = "config.json";
 const GGUF: &str = "model.gguf";
 const MMPROJ: &str = "mmproj.gguf";
 
@@ -49,6 +50,11 @@ impl Model {
         };
         let mut common_inputs = BTreeMap::new();
         for name in &checkpoint.file_names {
+            if let (true, Location::Folder(folder)) = (is_pickle(name), location) {
+                let file = planner.files().open(&folder.join(name))?;
+                pickle::check_start(|range| file.read(range), file.size())
+                    .with_context(|| format!("cannot use {}/{name}", checkpoint.name))?;
+            }
             if is_pickle(name) || (trust_remote_code && name.ends_with(".py")) {
                 common_inputs.insert(name.clone(), whole_file(planner, location, name)?);
             }
@@ -86,7 +92,7 @@ impl Model {
     ) -> Result<Self> {
         let open = |path: &Path| Gguf::open(path, planner.files());
         let mut parts = vec![(GGUF, open(path)?)];
-        if parts[0].1.has_vision() || options.mmproj.is_some() {
+        if parts[0].1.has_vision || options.mmproj.is_some() {
             let mmproj = match &options.mmproj {
                 Some(written) => planner.path(settings, "mmproj", written)?,
                 None => find_mmproj(settings, path)?,

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use mlkiln_cache::Files;
+use mlkiln_checkpoint::shards;
 use mlkiln_plan::MANIFEST;
 
-use super::{Checkpoint, shards};
+use super::Checkpoint;
 
 /// A folder that holds one of these is a project, a target's outputs or a cache.
 const FOREIGN_MARKS: &[&str] = &["Build.toml", MANIFEST, "CACHEDIR.TAG"];

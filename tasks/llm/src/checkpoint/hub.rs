@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use mlkiln_cache::{Blob, CacheKey, Files, Source, Store, TreePath};
+use mlkiln_checkpoint::shards;
 use mlkiln_hub::{HubFile, Snapshot};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Checkpoint, Dtype, Tensor, shards};
+use super::{Checkpoint, Dtype, Tensor};
 
 #[derive(Serialize, Deserialize)]
 struct Index {

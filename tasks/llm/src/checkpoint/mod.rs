@@ -6,8 +6,6 @@
 
 mod folder;
 mod hub;
-mod safetensors;
-mod shards;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -15,13 +13,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use mlkiln_cache::{Files, Source, TreePath};
+use mlkiln_checkpoint::json::{self, CONFIG};
+use mlkiln_checkpoint::{safetensors, shards};
 use serde_json::{Map, Value};
 
-pub use safetensors::Dtype;
-
-const CONFIG: &str = "config.json";
-/// Far above the index of the largest model.
-const MAX_JSON_BYTES: u64 = 100 << 20;
+pub use mlkiln_checkpoint::safetensors::Dtype;
 
 /// A model in the Hugging Face layout.
 pub struct Checkpoint {
@@ -40,13 +36,13 @@ pub struct Checkpoint {
 /// One tensor of a checkpoint.
 #[derive(Clone, Debug)]
 pub struct Tensor {
-    /// The name that it is stored under.
+    /// The name that the tensor is stored under.
     pub name: Arc<str>,
-    /// The type of its elements.
+    /// The type of the tensor's elements.
     pub dtype: Dtype,
-    /// Its dimensions.
+    /// The tensor's dimensions.
     pub shape: Vec<u64>,
-    /// Its bytes.
+    /// The tensor's bytes.
     pub source: Source,
     /// The file that holds it, for messages.
     pub file: Arc<str>,
@@ -93,15 +89,13 @@ impl Checkpoint {
         let unusable = |file: &str| format!("cannot use {name}/{file}");
         let read_json = |file: &str| {
             let file = files.open(&locate(file)?)?;
-            ensure!(file.size() <= MAX_JSON_BYTES, "it is larger than {} MB", MAX_JSON_BYTES >> 20);
-            file.read(0..file.size())
+            json::parse(|range| file.read(range), file.size())
         };
-        let config = read_json(CONFIG).and_then(|bytes| crate::config::parse(&bytes));
-        let config = config.with_context(|| unusable(CONFIG))?;
+        let config = read_json(CONFIG).with_context(|| unusable(CONFIG))?;
         let index = file_names.contains(shards::INDEX).then(|| read_json(shards::INDEX));
         let index = index.transpose().with_context(|| unusable(shards::INDEX))?;
-        let shards = shards::choose(&file_names, index.as_deref())
-            .with_context(|| format!("cannot use {name}"))?;
+        let shards =
+            shards::choose(&file_names, index).with_context(|| format!("cannot use {name}"))?;
 
         // Every header is checked before any tensor is hashed.
         let mut opened = Vec::new();

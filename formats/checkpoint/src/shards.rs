@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 /// The file that lists a sharded checkpoint's tensors.
 pub const INDEX: &str = "model.safetensors.index.json";
@@ -36,7 +37,7 @@ pub fn is_config(name: &str) -> bool {
 }
 
 /// Whether a file of this name holds tensors.
-pub fn is_shard(name: &str) -> bool {
+fn is_shard(name: &str) -> bool {
     !name.starts_with('.') && name.to_ascii_lowercase().ends_with(".safetensors")
 }
 
@@ -47,11 +48,13 @@ struct Index {
 
 /// The weight files among `present`: those that the index names, or all if there is no index or if
 /// it was left behind when the shards were merged.
-pub fn choose(present: &BTreeSet<String>, index: Option<&[u8]>) -> Result<BTreeSet<String>> {
+pub fn choose(
+    present: &BTreeSet<String>,
+    index: Option<Map<String, Value>>,
+) -> Result<BTreeSet<String>> {
     if let Some(index) = index {
-        let index = index.strip_prefix("\u{feff}".as_bytes()).unwrap_or(index);
         let index: Index =
-            serde_json::from_slice(index).with_context(|| format!("{INDEX} is damaged"))?;
+            serde_json::from_value(index.into()).with_context(|| format!("{INDEX} is damaged"))?;
         let named: BTreeSet<_> = index.weight_map.into_values().collect();
         if named.contains(SINGLE) || !present.contains(SINGLE) {
             if let Some(missing) = named.difference(present).next() {
@@ -86,7 +89,7 @@ mod tests {
 
     fn chosen(present: &[&str], index: Option<&str>) -> Result<Vec<String>> {
         let present = present.iter().map(|&name| name.to_owned()).collect();
-        Ok(choose(&present, index.map(str::as_bytes))?.into_iter().collect())
+        Ok(choose(&present, index.map(serde_json::from_str).transpose()?)?.into_iter().collect())
     }
 
     const LISTS_A: Option<&str> = Some(r#"{"weight_map": {"x": "a.safetensors"}}"#);

@@ -60,14 +60,19 @@ impl fmt::Display for Dtype {
 /// Where a tensor lies in its file.
 #[derive(Debug)]
 pub struct Entry {
+    /// The name that the tensor is stored under.
     pub name: String,
+    /// The type of the tensor's elements.
     pub dtype: Dtype,
+    /// The tensor's dimensions.
     pub shape: Vec<u64>,
-    /// From the start of the file.
+    /// Where the tensor's bytes start, from the start of the file.
     pub offset: u64,
+    /// The length of the tensor's bytes.
     pub size: u64,
 }
 
+/// A tensor as the header's JSON describes it.
 #[derive(Deserialize)]
 struct Described {
     dtype: Dtype,
