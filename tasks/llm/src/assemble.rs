@@ -15,7 +15,7 @@ use crate::options::Options;
 
 /// A piece and its place in the model.
 pub struct Member {
-    /// Its `io_config` is filled in from `stage_of`.
+    /// The piece. Its `io_config` is filled in from `stage_of`.
     pub piece: Piece,
     /// Whether its weights are those of another piece, so that it adds little to the bmodel.
     pub shares_weights: bool,
@@ -25,13 +25,13 @@ pub struct Member {
 
 /// Adds the nodes that follow a target's MLIR.
 pub struct Assembly<'a> {
-    /// Where they go.
+    /// The graph that the nodes are added to.
     pub graph: &'a Graph,
     /// The toolchain's compiler.
     pub compiler: &'a Arc<Compiler>,
     /// The target's name.
     pub target: &'a str,
-    /// Its settings.
+    /// The target's settings.
     pub options: &'a Options,
 }
 
@@ -65,7 +65,8 @@ impl Assembly<'_> {
         if self.options.only_mlir {
             return self.mlir(members);
         }
-        let (mut parts, mut nodes) = (Vec::new(), HashMap::new());
+        let mut parts = Vec::new();
+        let mut nodes = HashMap::new();
         for Member { mut piece, shares_weights, stage_of } in members {
             let first_stage =
                 |name| nodes.get(&name).copied().context("a decode stage comes before its block");
@@ -188,7 +189,8 @@ pub fn layer_of(piece: &str) -> Option<u64> {
 /// A tar of bmodels. Only its headers are new bytes.
 fn tar(done: &Finished, files: &[(String, NodeRef)]) -> Result<Content> {
     const BLOCK: u64 = 512;
-    let (mut sections, mut padding) = (Vec::new(), 0);
+    let mut sections = Vec::new();
+    let mut padding = 0;
     for (path, node) in files {
         let bmodel = done.content(*node, BMODEL)?;
         let mut header = tar::Header::new_ustar();

@@ -10,8 +10,10 @@ use anyhow::{Context, Result, bail, ensure};
 use mlkiln_tpu::bmodel::{Net, Port};
 use serde::Serialize;
 
-use crate::nets::CANDIDATES;
 use crate::options::Options;
+
+/// The most candidates that `sample_head` gives.
+pub const CANDIDATES: u64 = 50;
 
 /// The sizes of a model that show in its nets.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +40,7 @@ struct Shapes {
 pub struct Contract {
     nets: BTreeMap<String, Vec<Shapes>>,
     devices: u32,
-    /// Whether it lists every net, input and output.
+    /// Whether the contract lists every net, input and output.
     complete: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The converters of tpu_mlir [`PROVEN_VERSION`](crate::PROVEN_VERSION), as a table, so that much can be
+//! The converters of tpu_mlir [`PROVEN_VERSION`](crate::route::PROVEN_VERSION), as a table, so that much can be
 //! said of a model before any Python is installed. A test holds it to upstream's own.
 
 /// A class of upstream's that converts some families.
@@ -6,7 +6,7 @@
 pub struct Converter {
     /// The values of `model_type` that it takes.
     pub model_types: &'static [&'static str],
-    /// Its name, which is also its module's.
+    /// The name of the class, and of its module.
     pub class: &'static str,
     /// The pieces that it can make besides those of a language model.
     pub towers: &'static [&'static str],
@@ -35,7 +35,7 @@ const fn row(
     }
 }
 
-/// In the order of upstream's table.
+/// Every converter, in the order of upstream's table.
 #[rustfmt::skip]
 pub const CONVERTERS: &[Converter] = &[
     row(&["qwen3", "qwen2", "llama", "minicpm", "qwen2_moe"], "LlmConverter", &[]),
@@ -64,7 +64,7 @@ pub const CONVERTERS: &[Converter] = &[
 ];
 
 impl Converter {
-    /// The one for a `model_type`.
+    /// The converter for a `model_type`.
     pub fn find(model_type: &str) -> Option<&'static Self> {
         CONVERTERS.iter().find(|converter| converter.model_types.contains(&model_type))
     }

@@ -27,17 +27,16 @@ pub enum Strategy {
 /// Which converter writes the MLIR.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Frontend {
-    /// The Rust one where it can, else upstream's.
+    /// The Rust front end where it can, else upstream's converter.
     Auto,
-    /// The Rust one.
+    /// The Rust front end.
     Native,
-    /// Upstream's.
+    /// Upstream's converter.
     Upstream,
 }
 
 /// The keys of a target, under their own names. Those that upstream derives hold the derived value.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub struct Options {
     pub model: String,
     pub seq_length: u64,
@@ -69,7 +68,8 @@ pub struct Options {
 }
 
 impl Options {
-    /// Upstream's defaults.
+    /// The options with upstream's defaults.
+    #[cfg(test)]
     pub fn new(model: &str, seq_length: u64) -> Self {
         Self {
             model: model.to_owned(),

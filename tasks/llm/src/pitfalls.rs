@@ -6,10 +6,10 @@ use mlkiln_plan::Settings;
 use mlkiln_tpu::Quantize;
 use serde_json::{Map, Value};
 
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, Tensor};
 use crate::options::Options;
 
-/// Refuses or warns of each. `checkpoint` is none for a GGUF file.
+/// Refuses or warns of each such setting. `checkpoint` is none for a GGUF file.
 pub fn check(
     settings: &Settings,
     options: &Options,
@@ -71,7 +71,7 @@ fn warn_of_unquantised(target: &str, options: &Options, checkpoint: &Checkpoint)
     let is_of_a_block = |name: &str| {
         name.ends_with("_proj.weight") && !name.contains("vis") && !name.contains("audio")
     };
-    let width = |(name, tensor): (_, &crate::Tensor)| match tensor.shape[..] {
+    let width = |(name, tensor): (_, &Tensor)| match tensor.shape[..] {
         [_, width] if is_of_a_block(String::as_str(name)) => Some((name, width)),
         _ => None,
     };

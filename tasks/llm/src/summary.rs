@@ -10,9 +10,9 @@ use mlkiln_plan::Planner;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::family::Family;
 use crate::gguf;
 use crate::location::Location;
+use crate::native::Family;
 
 /// Where families keep the settings of their language model, if not at the top.
 const NESTS: &[&str] = &["thinker_config", "text_config", "llm_config", "language_config"];
@@ -77,7 +77,7 @@ impl Summary {
         read(&path).with_context(|| format!("cannot use {}/{CONFIG}", name.trim_end_matches('/')))
     }
 
-    pub(crate) fn of_config(config: &Map<String, Value>) -> Result<Self> {
+    pub fn of_config(config: &Map<String, Value>) -> Result<Self> {
         let mut levels = vec![config];
         for nest in NESTS {
             levels.extend(levels[levels.len() - 1].get(*nest).and_then(Value::as_object));
@@ -155,7 +155,7 @@ impl Summary {
     }
 
     /// The mode that a pre-quantised checkpoint is built in, whatever `quantize` says.
-    pub(crate) fn own_mode(&self) -> Option<String> {
+    pub fn own_mode(&self) -> Option<String> {
         let stated = self.quantisation.as_ref()?;
         let half = if self.dtype.as_deref() == Some("bfloat16") { "bf16" } else { "f16" };
         Some(match stated.method.as_str() {

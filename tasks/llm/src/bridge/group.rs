@@ -23,7 +23,7 @@ use crate::config_folder::CONFIG_FOLDER;
 pub struct Generated {
     /// What each piece needs besides its MLIR, which is the output [`module_path`].
     pub modules: BTreeMap<String, Module>,
-    /// The tensors whose values it read.
+    /// The tensors whose values the generator read.
     pub reads: Vec<String>,
 }
 
@@ -32,7 +32,7 @@ pub struct Generated {
 pub struct Module {
     /// The piece's weights. Each is also the output [`weight_path`].
     pub weights: Vec<StoredWeight>,
-    /// Its flags for `model_deploy.py`, if they may not be the survey's.
+    /// The piece's flags for `model_deploy.py`, if they may not be the survey's.
     pub flags: Option<Vec<String>>,
 }
 
@@ -45,10 +45,12 @@ struct Answer {
     reads: Vec<String>,
 }
 
+/// The path of a piece's MLIR among a group's outputs.
 pub fn module_path(piece: &str) -> String {
     format!("{piece}.mlir")
 }
 
+/// The path of a weight among a node's outputs.
 pub fn weight_path(weight: &StoredWeight) -> String {
     format!("weights/{}", weight.blob.digest)
 }

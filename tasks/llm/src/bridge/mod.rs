@@ -30,10 +30,7 @@ use self::server::Server;
 use crate::assemble::{Assembly, last_step, main_output};
 use crate::checkpoint::Checkpoint;
 use crate::config_folder::{CONFIG_FOLDER, add_config};
-use crate::converters::Converter;
 use crate::location::Location;
-use crate::options::Options;
-use crate::summary::Summary;
 
 /// Plans a target. `checkpoint` is none for a GGUF file.
 pub fn plan(
@@ -69,7 +66,7 @@ pub fn plan(
         })
     };
     let (to, from) = main_output(target, options);
-    let planned = with_provenance(Planned::new(), options, checkpoint)
+    let planned = Planned::new()
         .add(&to, later(last_step(options), |roots| roots.model), from)?
         .add(CONFIG_FOLDER, later("config-folder", |roots| roots.config), CONFIG_FOLDER)?
         .after(pieces)
@@ -78,26 +75,6 @@ pub fn plan(
         true => planned,
         false => planned.after(later("tensors", |roots| roots.coverage)),
     })
-}
-
-/// Adds what the settings and config.json tell of the conversion. The converter's own answer comes
-/// too late for a plan; it is in the settings of `TARGET:pieces`.
-fn with_provenance(
-    planned: Planned,
-    options: &Options,
-    checkpoint: Option<&Checkpoint>,
-) -> Planned {
-    let summary = checkpoint.and_then(|checkpoint| Summary::of_config(&checkpoint.config).ok());
-    let converter = summary.as_ref().and_then(|summary| Converter::find(&summary.family));
-    let asked = options.quantize.map_or("auto".to_owned(), |mode| mode.to_string());
-    let is_dynamic = options.dynamic || converter.is_some_and(|row| row.always_dynamic);
-    let planned = planned
-        .provenance("quantize", summary.and_then(|summary| summary.own_mode()).unwrap_or(asked))
-        .provenance("dynamic", is_dynamic);
-    match converter {
-        Some(converter) => planned.provenance("converter", converter.class),
-        None => planned,
-    }
 }
 
 /// Adds `TARGET:pieces`, which fills `roots` once the survey is known. A command may go over the

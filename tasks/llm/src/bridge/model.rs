@@ -23,7 +23,7 @@ const MMPROJ: &str = "mmproj.gguf";
 
 /// What a converter can read.
 pub struct Model {
-    /// What messages call it.
+    /// What messages call the model.
     pub name: String,
     /// The tensors that are slices of a file. Pickled ones are not.
     pub tensors: BTreeMap<String, Source>,
@@ -117,7 +117,7 @@ impl Model {
         })
     }
 
-    /// The arguments that name it, after making its folder and downloading its files if need be.
+    /// The converter's arguments that name the model, after making its folder and downloading its files if need be.
     pub fn arguments(&self, store: &Store) -> Result<Vec<String>> {
         let mut slot = self.folder.lock().expect("no panic holds the lock");
         let folder = match &mut *slot {

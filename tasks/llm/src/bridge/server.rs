@@ -45,7 +45,7 @@ pub struct Server {
     process: Mutex<Option<Process>>,
 }
 
-/// Who waits for which reply. None once the process has ended.
+/// The threads that wait for a reply, by the request's id. None once the process has ended.
 type Waiting = Mutex<Option<HashMap<u64, Sender<i32>>>>;
 
 struct Process {
@@ -55,7 +55,7 @@ struct Process {
     waiting: Arc<Waiting>,
 }
 
-/// What to ask for.
+/// A survey, or the generation of one group.
 pub struct Request<'a> {
     /// The command line of `llm_convert.py`.
     pub arguments: &'a [String],
@@ -74,7 +74,7 @@ pub struct Reply {
     ending: Ending,
 }
 
-/// The converter raised an exception with this message.
+/// The message of an exception that the converter raised.
 #[derive(Debug)]
 pub struct Refusal(pub String);
 

@@ -60,9 +60,11 @@ impl Checkpoint {
             Ok(index)
         })?;
 
-        let (mut tensors, mut config_files) = (BTreeMap::new(), BTreeMap::new());
+        let mut tensors = BTreeMap::new();
+        let mut config_files = BTreeMap::new();
         for (shard, stored) in index.shards {
-            let (remote, file) = (file(&shard)?, Arc::<str>::from(format!("{name}/{shard}")));
+            let remote = file(&shard)?;
+            let file = Arc::<str>::from(format!("{name}/{shard}"));
             for Stored(name, dtype, shape, offset, blob) in stored {
                 let source = Source::pinned(remote.clone(), offset, blob);
                 tensors.insert(

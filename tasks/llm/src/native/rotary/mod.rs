@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde::Serialize;
 use serde_json::Map;
 
-use crate::json::Object;
+use crate::native::json::Object;
 use real::Real;
 
 /// All that the tables depend on.

@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use mlkiln_tpu::Chip;
 
+use super::builder::{Builder, Model, Net};
 use super::linear::Bias;
-use super::{Builder, Model, Net};
-use crate::mlir::{self, NONE, Value};
-use crate::packing::{Format, Packing};
-use crate::values::Values;
+use crate::native::mlir::{self, NONE, Value};
+use crate::native::packing::{Format, Packing};
+use crate::native::values::Values;
 
 /// What a block is run on.
 #[derive(Clone, Copy, Debug, PartialEq)]

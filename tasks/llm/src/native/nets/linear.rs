@@ -4,11 +4,11 @@
 use anyhow::{Result, bail, ensure};
 use mlkiln_cache::Digest;
 
-use super::{Builder, FLOATS};
+use super::builder::{Builder, FLOATS};
 use crate::checkpoint::{Dtype, Tensor};
-use crate::mlir::{NONE, Value};
-use crate::packing::{Packing, Stored};
-use crate::values::{Arrangement, Order, Packed, Part, Values};
+use crate::native::mlir::{NONE, Value};
+use crate::native::packing::{Packing, Stored};
+use crate::native::values::{Arrangement, Order, Packed, QuantizedArray, Values};
 
 /// Whether a matrix must have a bias. One that is there is always used.
 #[derive(Clone, Copy, PartialEq)]
@@ -150,7 +150,7 @@ impl Builder<'_> {
         self.module.op("MatMul", &name, &[x, &weight, NONE], attributes, &x.with_width(rank))
     }
 
-    /// The second half, added to `base`.
+    /// The second half of a LoRA branch, added to `base`.
     pub(super) fn lora_up(
         &mut self,
         narrow: &Value,
@@ -218,9 +218,9 @@ impl Builder<'_> {
             .transpose()?;
         let order = self.order_of(path, packing, inputs)?.map(|tensor| Order { tensor, packing });
         let parts = [
-            ("qweight", Part::Values(values, order.clone())),
-            ("scales", Part::Scales(scales)),
-            ("qzeros", Part::Zeros(zeros)),
+            ("qweight", QuantizedArray::Values(values, order.clone())),
+            ("scales", QuantizedArray::Scales(scales)),
+            ("qzeros", QuantizedArray::Zeros(zeros)),
         ];
         let weights = parts.map(|(name, part)| {
             let packed = Packed { packing, outputs, inputs, arrangement: how, part };

@@ -10,14 +10,14 @@ use mlkiln_tpu::Quantize;
 
 use crate::assemble::{MLIR, Member};
 use crate::checkpoint::{Checkpoint, Dtype, Tensor};
-use crate::config::Config;
 use crate::contract::{Contract, Sizes};
-use crate::family::Family;
-use crate::nets::{Model, Net};
+use crate::native::config::Config;
+use crate::native::family::Family;
+use crate::native::nets::{Model, Net};
+use crate::native::pieces::Piece;
+use crate::native::values::{Tables, Values};
 use crate::options::Options;
-use crate::pieces::Piece;
 use crate::unread::is_copy;
-use crate::values::{Tables, Values};
 
 /// A model as the Rust front end has planned it.
 pub struct Converted {

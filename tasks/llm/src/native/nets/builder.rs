@@ -1,12 +1,4 @@
-//! The nets of a language model, each as a module and a list of where its weights come from.
-//!
-//! Building a net checks the name, type and shape of every tensor that it uses, and reads none of
-//! their bytes. Operations and weights carry upstream's names, because the compiler lays weights out in
-//! the order of their names.
-
-mod block;
-mod ends;
-mod linear;
+//! What all nets are built with: inputs, weights and norms, and the checks of the tensors they use.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,13 +6,10 @@ use anyhow::{Result, ensure};
 use mlkiln_cache::Digest;
 
 use crate::checkpoint::{Checkpoint, Dtype, Tensor};
-use crate::config::Config;
-use crate::mlir::{self, Element, Module, Value};
+use crate::native::config::Config;
+use crate::native::mlir::{self, Element, Module, Value};
+use crate::native::values::Values;
 use crate::options::Options;
-use crate::values::Values;
-
-pub use block::Phase;
-pub use ends::CANDIDATES;
 
 /// What every net of a target is made from.
 #[derive(Clone, Copy)]
@@ -33,15 +22,15 @@ pub struct Model<'a> {
 /// A finished module.
 #[derive(Default)]
 pub struct Net {
-    /// Its name in the bmodel.
+    /// The net's name in the bmodel.
     pub name: String,
     pub text: String,
     pub weights: Vec<Weight>,
-    /// The keys that shaped it.
+    /// The settings that shaped the net.
     pub settings: Vec<(&'static str, u64)>,
-    /// The tensors that it depends on.
+    /// The tensors that the net depends on.
     pub tensors: BTreeMap<String, Tensor>,
-    /// Those that it would have used, had they been there.
+    /// The tensors that the net would have used, had they been there.
     pub absent: BTreeSet<String>,
 }
 
@@ -52,18 +41,20 @@ pub struct Weight {
     pub values: Values,
 }
 
-const FLOATS: &[Dtype] = &[Dtype::BF16, Dtype::F16, Dtype::F32];
+/// The types in which a checkpoint may store a tensor that is not quantised.
+pub const FLOATS: &[Dtype] = &[Dtype::BF16, Dtype::F16, Dtype::F32];
 
-struct Builder<'a> {
-    model: Model<'a>,
-    module: Module,
-    net: Net,
+/// A net under construction.
+pub struct Builder<'a> {
+    pub model: Model<'a>,
+    pub module: Module,
+    pub net: Net,
     /// Values that have been sorted by an order with this digest, and the results.
-    sorted: Vec<((Value, Digest), Value)>,
+    pub sorted: Vec<((Value, Digest), Value)>,
 }
 
 impl<'a> Builder<'a> {
-    fn new(model: Model<'a>, name: &str) -> Self {
+    pub fn new(model: Model<'a>, name: &str) -> Self {
         Self {
             model,
             module: Module::default(),
@@ -73,20 +64,20 @@ impl<'a> Builder<'a> {
     }
 
     /// Notes a key that shapes the net, so that a rebuild can be explained by it.
-    fn shaped_by(&mut self, key: &'static str, value: u64) {
+    pub fn shaped_by(&mut self, key: &'static str, value: u64) {
         self.net.settings.push((key, value));
     }
 
-    fn input(&mut self, name: &str, shape: &[u64]) -> Value {
+    pub fn input(&mut self, name: &str, shape: &[u64]) -> Value {
         self.module.input(name, shape, Element::F32, "")
     }
 
-    fn index_input(&mut self, name: &str, shape: &[u64]) -> Value {
+    pub fn index_input(&mut self, name: &str, shape: &[u64]) -> Value {
         self.module.input(name, shape, Element::I32, "")
     }
 
     /// Whether the checkpoint has a tensor. The net depends on the answer.
-    fn has(&mut self, name: &str) -> bool {
+    pub fn has(&mut self, name: &str) -> bool {
         let found = self.model.checkpoint.tensors.contains_key(name);
         if !found {
             self.net.absent.insert(name.to_owned());
@@ -95,7 +86,7 @@ impl<'a> Builder<'a> {
     }
 
     /// A tensor that must be there, with this shape and one of these types.
-    fn tensor(&mut self, name: &str, shape: &[u64], dtypes: &[Dtype]) -> Result<Tensor> {
+    pub fn tensor(&mut self, name: &str, shape: &[u64], dtypes: &[Dtype]) -> Result<Tensor> {
         let tensor = self.model.checkpoint.tensor(name)?;
         ensure!(
             tensor.shape == shape,
@@ -115,28 +106,28 @@ impl<'a> Builder<'a> {
         Ok(tensor.clone())
     }
 
-    fn weight(&mut self, name: &str, shape: &[u64], values: Values, attributes: &str) -> Value {
+    pub fn weight(&mut self, name: &str, shape: &[u64], values: Values, attributes: &str) -> Value {
         let value = self.module.weight(name, shape, values.element(), attributes);
         self.net.weights.push(Weight { name: name.to_owned(), shape: shape.to_vec(), values });
         value
     }
 
     /// A vector of the checkpoint, shaped to broadcast along the last axis of `shape`.
-    fn vector(&mut self, name: &str, shape: &[u64]) -> Result<Value> {
+    pub fn vector(&mut self, name: &str, shape: &[u64]) -> Result<Value> {
         let (outer, width) = shape.split_at(shape.len() - 1);
         let tensor = self.tensor(name, width, FLOATS)?;
         Ok(self.weight(name, &[&vec![1; outer.len()], width].concat(), Values::Tensor(tensor), ""))
     }
 
     /// An RMS norm with the weight at `path`, whose result is called `name`.
-    fn norm(&mut self, x: &Value, path: &str, name: &str) -> Result<Value> {
+    pub fn norm(&mut self, x: &Value, path: &str, name: &str) -> Result<Value> {
         let weight = self.vector(&format!("{path}.weight"), &x.shape)?;
         let attributes = format!("eps = {}", mlir::float(self.model.config.norm_eps));
         Ok(self.module.map("RMSNorm", name, &[x, &weight], &attributes))
     }
 
     /// `lora_rank` is 0 outside the blocks, as upstream has it.
-    fn finish(mut self, results: &[&Value], lora_rank: u64) -> Net {
+    pub fn finish(mut self, results: &[&Value], lora_rank: u64) -> Net {
         let platform = if self.model.config.packing.is_some() { "LLM_QUANTIZED" } else { "LLM" };
         let lora = if lora_rank > 0 {
             format!("module.lora_rank = {lora_rank} : i64, ")

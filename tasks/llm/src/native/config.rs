@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 
-use crate::family::{FAMILIES, Family};
-use crate::json::Object;
-use crate::packing::Packing;
-use crate::rotary::Rotary;
+use crate::native::family::{FAMILIES, Family};
+use crate::native::json::Object;
+use crate::native::packing::Packing;
+use crate::native::rotary::Rotary;
 
 /// Limits far above any real model's, which keep every product of sizes inside 64 bits.
 const MAX_LAYERS: u64 = 4096;

@@ -7,7 +7,7 @@
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::Serialize;
 
-use crate::json::Object;
+use crate::native::json::Object;
 
 /// The layout of a checkpoint's quantised matrices.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -24,7 +24,7 @@ pub enum Format {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Packing {
     pub format: Format,
-    /// 4 or 8.
+    /// The bits of a value: 4 or 8.
     pub bits: u64,
     /// Inputs that share a scale; 0 for a whole row.
     pub group: u64,
@@ -119,7 +119,7 @@ impl Packing {
         }
     }
 
-    /// The bytes of that tensor when the inputs are not reordered.
+    /// The bytes of the tensor that gives each input's group, when the inputs are not reordered.
     pub fn plain_order(self, inputs: u64) -> Vec<u8> {
         (0..inputs)
             .flat_map(|i| (i.checked_div(self.group).unwrap_or(0) as i32).to_le_bytes())

@@ -3,8 +3,9 @@
 use anyhow::{Result, bail, ensure};
 use mlkiln_tpu::{AddrMode, Deploy, Quantize};
 
-use crate::nets::{CANDIDATES, Model, Net, Phase};
-use crate::packing::Format;
+use crate::contract::CANDIDATES;
+use crate::native::nets::{Model, Net, Phase};
+use crate::native::packing::Format;
 
 /// A net and its compile.
 pub struct Piece {

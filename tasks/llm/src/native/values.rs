@@ -8,9 +8,9 @@ use mlkiln_tpu::{DType, Weight};
 use serde::Serialize;
 
 use crate::checkpoint::{Dtype, Tensor};
-use crate::mlir::Element;
-use crate::packing::{Format, Packing, transpose};
-use crate::rotary::Rotary;
+use crate::native::mlir::Element;
+use crate::native::packing::{Format, Packing, transpose};
+use crate::native::rotary::Rotary;
 
 /// The values of one weight.
 pub enum Values {
@@ -32,14 +32,14 @@ pub struct Packed {
     pub outputs: u64,
     pub inputs: u64,
     pub arrangement: Arrangement,
-    pub part: Part,
+    pub part: QuantizedArray,
 }
 
-/// Which one, and the tensor that holds it.
-pub enum Part {
+/// One of the arrays that make up a quantised matrix, with the tensor that stores it.
+pub enum QuantizedArray {
     Values(Tensor, Option<Order>),
     Scales(Tensor),
-    /// None if the matrix is symmetric.
+    /// The zero points. A symmetric matrix stores none.
     Zeros(Option<Tensor>),
 }
 
@@ -55,7 +55,7 @@ pub struct Order {
 pub enum Arrangement {
     /// A row per output.
     Rows,
-    /// The same with two zero points a byte: gate and up of a fused MLP.
+    /// A row per output, with two zero points a byte: gate and up of a fused MLP.
     FusedRows,
     /// Down of a fused MLP: a row per two groups of inputs.
     FusedDown,
@@ -117,7 +117,10 @@ impl Values {
     /// The type that the module declares.
     pub fn element(&self) -> Element {
         match self {
-            Self::Packed(Packed { part: Part::Values(..) | Part::Zeros(_), .. }) => Element::U8,
+            Self::Packed(Packed {
+                part: QuantizedArray::Values(..) | QuantizedArray::Zeros(_),
+                ..
+            }) => Element::U8,
             _ => Element::F32,
         }
     }
@@ -158,12 +161,16 @@ impl Packed {
         let Self { packing, outputs, inputs, .. } = *self;
         let groups = packing.groups(inputs);
         match (&self.part, self.arrangement) {
-            (Part::Values(..), Arrangement::FusedDown) => [groups / 2, outputs * packing.group],
-            (Part::Values(..), _) => [outputs, inputs * packing.bits / 8],
-            (Part::Scales(_), Arrangement::FusedDown) => [groups, outputs],
-            (Part::Scales(_), _) | (Part::Zeros(_), Arrangement::Rows) => [outputs, groups],
-            (Part::Zeros(_), Arrangement::FusedRows) => [outputs, groups / 2],
-            (Part::Zeros(_), Arrangement::FusedDown) => [groups / 2, outputs],
+            (QuantizedArray::Values(..), Arrangement::FusedDown) => {
+                [groups / 2, outputs * packing.group]
+            }
+            (QuantizedArray::Values(..), _) => [outputs, inputs * packing.bits / 8],
+            (QuantizedArray::Scales(_), Arrangement::FusedDown) => [groups, outputs],
+            (QuantizedArray::Scales(_), _) | (QuantizedArray::Zeros(_), Arrangement::Rows) => {
+                [outputs, groups]
+            }
+            (QuantizedArray::Zeros(_), Arrangement::FusedRows) => [outputs, groups / 2],
+            (QuantizedArray::Zeros(_), Arrangement::FusedDown) => [groups / 2, outputs],
         }
     }
 
@@ -175,7 +182,7 @@ impl Packed {
             Digest::of_value("unpacked 1", &(part, packing, arrangement, outputs, sources))
         };
         match self.part {
-            Part::Scales(tensor) => {
+            QuantizedArray::Scales(tensor) => {
                 let by_output = matches!(packing.format, Format::Compressed { .. });
                 let weight = stored(name, &tensor);
                 if by_output || arrangement == Arrangement::FusedDown {
@@ -184,7 +191,7 @@ impl Packed {
                     weight.transposed()
                 }
             }
-            Part::Values(tensor, order) => {
+            QuantizedArray::Values(tensor, order) => {
                 let (recipe, label) = (recipe("values", &tensor, order.as_ref()), label(&tensor));
                 let unpack = move || {
                     let rows = packing.values(tensor.source.read()?, outputs);
@@ -198,7 +205,7 @@ impl Packed {
                 };
                 Weight::computed(name, DType::U8, recipe, unpack).labelled(label)
             }
-            Part::Zeros(Some(tensor)) => {
+            QuantizedArray::Zeros(Some(tensor)) => {
                 let (recipe, label) = (recipe("zeros", &tensor, None), label(&tensor));
                 let unpack = move || {
                     let zeros = packing.zeros(&tensor.source.read()?, outputs);
@@ -213,7 +220,7 @@ impl Packed {
                 };
                 Weight::computed(name, DType::U8, recipe, unpack).labelled(label)
             }
-            Part::Zeros(None) => {
+            QuantizedArray::Zeros(None) => {
                 let (middle, count) = (1u8 << (packing.bits - 1), outputs * groups);
                 let recipe = Digest::of_value("filled bytes", &(middle, count));
                 Weight::computed(name, DType::U8, recipe, move || Ok(vec![middle; count]))

@@ -2,14 +2,13 @@
 
 use anyhow::Result;
 
-use super::{Builder, FLOATS, Model, Net};
+use super::builder::{Builder, FLOATS, Model, Net};
 use crate::checkpoint::Tensor;
-use crate::mlir::{Element, NONE};
-use crate::values::Values;
+use crate::contract::CANDIDATES;
+use crate::native::mlir::{Element, NONE};
+use crate::native::values::Values;
 
-/// The most candidates that `sample_head` considers.
-pub const CANDIDATES: u64 = 50;
-/// The candidates that it keeps whatever `top_p` says.
+/// The candidates that `sample_head` keeps whatever `top_p` says.
 const ALWAYS_KEPT: u64 = 5;
 
 impl Model<'_> {

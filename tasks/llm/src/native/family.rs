@@ -8,7 +8,7 @@ pub struct Family {
     pub embedding: &'static str,
     pub lm_head: &'static str,
     pub final_norm: &'static str,
-    /// The roles below are found at `LAYERS.N.ROLE`.
+    /// The start of the layers' paths. A layer's weight is at `LAYERS.N.ROLE`.
     pub layers: &'static str,
     pub attention_norm: &'static str,
     pub query: &'static str,

@@ -1,0 +1,45 @@
+//! The Rust front end: the MLIR of llama, qwen2 and qwen3, written with no Python.
+//!
+//! All that can be checked without compiling is checked while planning: config.json, and the name,
+//! type and shape of every tensor. No tensor's values are read until a piece is compiled or linked.
+
+mod config;
+mod convert;
+mod family;
+mod json;
+mod mlir;
+mod nets;
+mod packing;
+mod pieces;
+mod rotary;
+mod values;
+
+use anyhow::Result;
+use mlkiln_plan::{Planned, Planner, Settings};
+
+pub use self::convert::obstacle;
+pub use self::family::Family;
+use crate::assemble::{Assembly, main_output};
+use crate::checkpoint::Checkpoint;
+use crate::config_folder::{CONFIG_FOLDER, add_config};
+
+/// Plans a target.
+pub fn plan(
+    planner: &Planner,
+    settings: &Settings,
+    assembly: &Assembly,
+    checkpoint: &Checkpoint,
+) -> Result<Planned> {
+    let Assembly { graph, target, options, .. } = *assembly;
+    let converted = convert::convert(planner, settings, options, checkpoint)?;
+    let blocks = converted.members.iter().find(|member| member.piece.name == "block_0");
+    let mode = blocks.map(|block| block.piece.deploy.quantize.to_string());
+    let model = assembly.add(converted.members, &converted.contract)?;
+    let (to, from) = main_output(target, options);
+    let config = add_config(graph, target, checkpoint, converted.embedding);
+    Planned::default()
+        .provenance("quantize", mode)
+        .provenance("dynamic", options.dynamic)
+        .add(&to, model, from)?
+        .add(CONFIG_FOLDER, config, CONFIG_FOLDER)
+}
