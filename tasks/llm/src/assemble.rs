@@ -95,7 +95,7 @@ impl Assembly<'_> {
     }
 
     fn combine(&self, id: String, parts: Vec<Part>, contract: Contract) -> Result<NodeRef> {
-        let identity = Digest::of_value("contract 1", &contract);
+        let identity = Digest::of_value("contract", &(crate::logic::COMMON, &contract));
         combine_checked(self.graph, id, parts, identity, move |nets| contract.check(nets))
     }
 

@@ -33,7 +33,7 @@ pub fn add_config(
 
 fn add_files(graph: &Graph, target: &str, checkpoint: &Checkpoint) -> NodeRef {
     let files = checkpoint.config_files.clone();
-    let node = Node::new(format!("{target}:config"), "llm config", crate::logic::ALL);
+    let node = Node::new(format!("{target}:config"), "llm config", crate::logic::COMMON);
     let node = files.iter().fold(node, |node, (path, source)| node.source(path.as_str(), source));
     graph.add(node, move |run| {
         files.iter().try_for_each(|(path, source)| {
@@ -45,7 +45,7 @@ fn add_files(graph: &Graph, target: &str, checkpoint: &Checkpoint) -> NodeRef {
 
 fn add_embedding(graph: &Graph, target: &str, table: Tensor, half: Dtype) -> NodeRef {
     let node =
-        Node::new(format!("{target}/embedding:bin"), "llm embedding file", crate::logic::ALL)
+        Node::new(format!("{target}/embedding:bin"), "llm embedding file", crate::logic::COMMON)
             .setting("from", table.dtype)
             .setting("to", half)
             .source(format!("tensor {}", table.name), &table.source)

@@ -43,6 +43,8 @@ pub struct Options {
     /// None for `auto`.
     pub quantize: Option<Quantize>,
     pub q_group_size: u64,
+    /// Whether `q_group_size` was written, and is not the default.
+    pub is_group_size_set: bool,
     pub symmetric: bool,
     pub chip: Chip,
     /// Never 0.
@@ -51,6 +53,8 @@ pub struct Options {
     pub distribute_strategy: Strategy,
     /// From 1 to `seq_length`.
     pub max_input_length: u64,
+    /// Whether the `max_input_length` that was written is above `seq_length`.
+    pub is_input_length_cut: bool,
     pub dynamic: bool,
     pub use_history_kv: bool,
     pub chunk_length: u64,
@@ -61,6 +65,7 @@ pub struct Options {
     pub audio_length: u64,
     pub mmproj: Option<String>,
     pub only_mlir: bool,
+    pub gen_test_input: bool,
     pub link: bool,
     pub allow_unread: Allowed,
     pub frontend: Frontend,
@@ -76,12 +81,14 @@ impl Options {
             seq_length,
             quantize: None,
             q_group_size: 64,
+            is_group_size_set: false,
             symmetric: false,
             chip: Chip::Bm1684x,
             num_core: 1,
             num_device: 1,
             distribute_strategy: Strategy::Tensor,
             max_input_length: seq_length,
+            is_input_length_cut: false,
             dynamic: false,
             use_history_kv: false,
             chunk_length: 0,
@@ -92,6 +99,7 @@ impl Options {
             audio_length: 0,
             mmproj: None,
             only_mlir: false,
+            gen_test_input: false,
             link: true,
             allow_unread: Allowed::default(),
             frontend: Frontend::Auto,
@@ -116,6 +124,7 @@ impl Options {
             seq_length: number("seq_length"),
             quantize: text("quantize").parse().ok(),
             q_group_size: number("q_group_size"),
+            is_group_size_set: settings.has("q_group_size"),
             symmetric: settings.flag("symmetric"),
             chip: settings.text("processor").unwrap_or(text("chip")).parse()?,
             num_core: number("num_core") as u32,
@@ -126,6 +135,7 @@ impl Options {
                 Strategy::Tensor
             },
             max_input_length: number("max_input_length"),
+            is_input_length_cut: number("max_input_length") > number("seq_length"),
             dynamic: settings.flag("dynamic"),
             use_history_kv: settings.flag("use_history_kv") || settings.flag("use_block_with_kv"),
             chunk_length: number("chunk_length"),
@@ -136,6 +146,7 @@ impl Options {
             audio_length: number("audio_length"),
             mmproj: settings.text("mmproj").map(str::to_owned),
             only_mlir: settings.flag("only_mlir"),
+            gen_test_input: settings.flag("gen_test_input"),
             link: settings.flag("link"),
             allow_unread: Allowed::new(&patterns)
                 .map_err(|error| settings.problem("allow_unread", error))?,

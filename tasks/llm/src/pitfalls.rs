@@ -2,7 +2,6 @@
 
 use anyhow::{Result, bail};
 use mlkiln_exec::warn;
-use mlkiln_plan::Settings;
 use mlkiln_tpu::Quantize;
 use serde_json::{Map, Value};
 
@@ -10,18 +9,13 @@ use crate::checkpoint::{Checkpoint, Tensor};
 use crate::options::Options;
 
 /// Refuses or warns of each such setting. `checkpoint` is none for a GGUF file.
-pub fn check(
-    settings: &Settings,
-    options: &Options,
-    checkpoint: Option<&Checkpoint>,
-) -> Result<()> {
-    let target = settings.name();
-    if settings.flag("gen_test_input") {
+pub fn check(target: &str, options: &Options, checkpoint: Option<&Checkpoint>) -> Result<()> {
+    if options.gen_test_input {
         warn(format_args!(
             "{target}: gen_test_input checks nothing here; run `mlkiln verify {target}`"
         ));
     }
-    if settings.integer("max_input_length") > Some(options.seq_length) {
+    if options.is_input_length_cut {
         warn(format_args!(
             "{target}: max_input_length is above seq_length, so it is built as {}",
             options.seq_length

@@ -19,7 +19,7 @@ pub fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     let options = Options::read(settings)?;
     let location = Location::find(planner, settings, &options.model)?;
     let checkpoint = location.open(planner, &options.model)?;
-    pitfalls::check(settings, &options, checkpoint.as_deref())?;
+    pitfalls::check(target, &options, checkpoint.as_deref())?;
     let toolchain = mlkiln_toolchain::tpu_mlir(planner)?;
     let bridged = route::is_bridged(settings, &options, checkpoint.as_deref(), &toolchain.version)?;
     let compiler = planner.shared("", || {

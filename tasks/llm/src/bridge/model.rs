@@ -14,6 +14,7 @@ use mlkiln_plan::{Planner, Settings};
 
 use super::server::Folder;
 use crate::checkpoint::Checkpoint;
+use crate::checkpoint::hub::hub_source;
 use crate::gguf::Gguf;
 use crate::location::Location;
 use crate::options::Options;
@@ -159,9 +160,7 @@ fn whole_file(planner: &Planner, location: &Location, name: &str) -> Result<Sour
         }
         Location::Hub(snapshot) => {
             let file = snapshot.file(name).with_context(|| format!("the hub has no {name}"))?;
-            let key = mlkiln_cache::CacheKey::of("hub file", &(crate::logic::BRIDGE, file.id()));
-            let hash = || Ok(planner.files().file(&file.fetch()?)?.blob());
-            Ok(Source::pinned(file.clone(), 0, planner.store().memo(key, hash)?))
+            hub_source(file, planner.files(), planner.store())
         }
     }
 }

@@ -36,7 +36,8 @@ impl Checkpoint {
             snapshot.files.iter().map(|file| file.name.clone()).filter(|name| !name.contains('/'));
         let file_names = top_level.collect();
         let contents: Vec<_> = snapshot.files.iter().map(|file| (&file.name, file.id())).collect();
-        let index = store.memo(CacheKey::of("checkpoint index 1", &contents), || {
+        let key = CacheKey::of("checkpoint index", &(crate::logic::CHECKPOINT, contents));
+        let index = store.memo(key, || {
             let checkpoint =
                 Self::index(name.to_owned(), Clone::clone(&file_names), files, |path| {
                     file(path)?.fetch()
@@ -79,4 +80,11 @@ impl Checkpoint {
         }
         Ok(Self { name: name.to_owned(), config: index.config, tensors, config_files, file_names })
     }
+}
+
+/// A whole file of the hub as a source. It is downloaded only if its digest is not in the cache.
+pub fn hub_source(file: &Arc<HubFile>, files: &Files, store: &Store) -> Result<Source> {
+    let key = CacheKey::of("hub file", &(crate::logic::CHECKPOINT, file.id()));
+    let blob = store.memo(key, || Ok(files.file(&file.fetch()?)?.blob()))?;
+    Ok(Source::pinned(file.clone(), 0, blob))
 }

@@ -5,7 +5,7 @@
 //! remembered.
 
 mod folder;
-mod hub;
+pub mod hub;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;

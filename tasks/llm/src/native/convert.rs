@@ -54,7 +54,7 @@ pub fn convert(
     let config = config.with_context(|| format!("cannot use {}", checkpoint.config_name()))?;
     let model = Model { checkpoint, config: &config, options };
     let quantize = model.quantize().map_err(|error| settings.problem("quantize", error))?;
-    warn_of_overrides(settings, &config, options, quantize);
+    warn_of_overrides(settings.name(), &config, options, quantize);
     check_split(settings, &config, options, quantize)?;
     let pieces = model.pieces(quantize)?;
     let half = if quantize.half() == Some(Quantize::Bf16) { Dtype::BF16 } else { Dtype::F16 };
@@ -108,14 +108,14 @@ pub fn convert(
     })
 }
 
-fn warn_of_overrides(settings: &Settings, config: &Config, options: &Options, quantize: Quantize) {
-    let (Some(packing), target) = (config.packing, settings.name()) else { return };
+fn warn_of_overrides(target: &str, config: &Config, options: &Options, quantize: Quantize) {
+    let Some(packing) = config.packing else { return };
     if let Some(asked) = options.quantize.filter(|&asked| asked != quantize) {
         mlkiln_exec::warn(format_args!(
             "{target}: the checkpoint is already quantised, so it is built as {quantize}, not {asked}"
         ));
     }
-    if settings.has("q_group_size") && options.q_group_size != packing.group {
+    if options.is_group_size_set && options.q_group_size != packing.group {
         mlkiln_exec::warn(format_args!(
             "{target}: the checkpoint is already quantised, so q_group_size is its own {}",
             packing.group
@@ -155,11 +155,10 @@ fn check_all_read(model: Model, pieces: &[Piece]) -> Result<()> {
     options.allow_unread.check(&checkpoint.name, unread.map(String::as_str))
 }
 
-/// The module is keyed on its own text, so no change to this crate can leave a stale one. The settings
-/// are there for explanations.
+/// The module is keyed on its own text. The settings and tensors are there to explain a rebuild.
 fn add_mlir(graph: &Graph, id: String, net: &mut Net, rotary: Digest) -> NodeRef {
     let text = std::mem::take(&mut net.text);
-    let mut node = Node::new(id, "llm mlir", crate::logic::ALL)
+    let mut node = Node::new(id, "llm mlir", crate::logic::NATIVE)
         .digest("the structure of the net", Digest::of(&text));
     for (name, value) in &net.settings {
         node = node.setting(*name, value);

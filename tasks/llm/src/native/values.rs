@@ -71,7 +71,7 @@ pub struct Tables {
 impl Tables {
     pub fn new(rotary: Rotary) -> Arc<Self> {
         Arc::new(Self {
-            digest: Digest::of_value("rotary tables 1", &rotary),
+            digest: recipe_digest("rotary tables", &rotary),
             rotary,
             computed: Default::default(),
         })
@@ -82,7 +82,7 @@ impl Tables {
         Weight::computed(
             name,
             DType::F32,
-            Digest::of_value("rotary table", &(self.digest, index)),
+            recipe_digest("rotary table", &(self.digest, index)),
             move || {
                 Ok(tables.computed[index]
                     .get_or_init(|| bytes(tables.rotary.table(function)))
@@ -90,6 +90,11 @@ impl Tables {
             },
         )
     }
+}
+
+/// The identity of values that this front end computes from `ingredients`.
+fn recipe_digest(name: &'static str, ingredients: &impl Serialize) -> Digest {
+    Digest::of_value(name, &(crate::logic::NATIVE, ingredients))
 }
 
 fn bytes(values: impl IntoIterator<Item = f32>) -> Vec<u8> {
@@ -138,14 +143,14 @@ impl Values {
             Self::CausalMask => Weight::computed(
                 name,
                 DType::F32,
-                Digest::of_value("causal mask 1", &count),
+                recipe_digest("causal mask", &count),
                 move || {
                     let side = count.isqrt();
                     Ok(bytes((0..count).map(|i| if i % side > i / side { -1e9 } else { 0.0 })))
                 },
             ),
             Self::Filled(value) => {
-                let recipe = Digest::of_value("filled", &(value, count));
+                let recipe = recipe_digest("filled", &(value, count));
                 Weight::computed(name, DType::F32, recipe, move || {
                     Ok(value.to_le_bytes().repeat(count))
                 })
@@ -179,7 +184,7 @@ impl Packed {
         let (outputs, groups) = (self.outputs as usize, packing.groups(self.inputs) as usize);
         let recipe = |part: &str, tensor: &Tensor, order: Option<&Order>| {
             let sources = (tensor.source.blob(), order.map(|order| order.tensor.source.blob()));
-            Digest::of_value("unpacked 1", &(part, packing, arrangement, outputs, sources))
+            recipe_digest("unpacked", &(part, packing, arrangement, outputs, sources))
         };
         match self.part {
             QuantizedArray::Scales(tensor) => {
@@ -222,7 +227,7 @@ impl Packed {
             }
             QuantizedArray::Zeros(None) => {
                 let (middle, count) = (1u8 << (packing.bits - 1), outputs * groups);
-                let recipe = Digest::of_value("filled bytes", &(middle, count));
+                let recipe = recipe_digest("filled bytes", &(middle, count));
                 Weight::computed(name, DType::U8, recipe, move || Ok(vec![middle; count]))
             }
         }
@@ -255,7 +260,7 @@ impl Order {
     }
 
     fn weight(self, name: &str) -> Weight {
-        let recipe = Digest::of_value("order 1", &(self.packing, self.tensor.source.blob()));
+        let recipe = recipe_digest("order", &(self.packing, self.tensor.source.blob()));
         Weight::computed(name, DType::F32, recipe, move || {
             Ok(bytes(self.inputs()?.into_iter().map(|input| input as f32)))
         })
