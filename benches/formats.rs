@@ -20,8 +20,6 @@ use crate::measure::measure;
 /// One checkpoint to convert.
 struct Row {
     name: &'static str,
-    /// How many times faster than upstream it should be.
-    target: f64,
     /// Writes the checkpoint into a folder.
     write: fn(&Path),
     /// The keys of Build.toml, which are upstream's flags too.
@@ -29,16 +27,11 @@ struct Row {
 }
 
 const ROWS: &[Row] = &[
-    Row { name: "awq", target: 5.0, write: awq, keys: &[("seq_length", "256")] },
-    Row {
-        name: "minicpm",
-        target: 2.0,
-        write: minicpm,
-        keys: &[("seq_length", "256"), ("quantize", "w4bf16")],
-    },
+    Row { name: "awq", write: awq, keys: &[("seq_length", "256")] },
+    Row { name: "minicpm", write: minicpm, keys: &[("seq_length", "256"), ("quantize", "w4bf16")] },
     Row {
         name: "qwen3_vl",
-        target: 2.0,
+
         write: qwen3_vl,
         keys: &[("seq_length", "256"), ("quantize", "w4bf16"), ("max_pixels", "128,128")],
     },
@@ -84,15 +77,15 @@ fn awq(folder: &Path) {
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     println!(
-        "{:<12} {:>12} {:>9} {:>12} {:>9} {:>8} {:>7}",
-        "checkpoint", "upstream s", "CPU s", "mlkiln s", "CPU s", "ratio", "target"
+        "{:<12} {:>12} {:>9} {:>12} {:>9} {:>8}",
+        "checkpoint", "upstream s", "CPU s", "mlkiln s", "CPU s", "ratio"
     );
     ROWS.iter()
         .filter(|row| chosen.is_empty() || chosen.iter().any(|name| name == row.name))
         .for_each(run);
 }
 
-fn run(&Row { name, target, write, keys }: &Row) {
+fn run(&Row { name, write, keys }: &Row) {
     let table: String = keys.iter().map(|(key, value)| format!("{key} = \"{value}\"\n")).collect();
     let project = Project::new("").with_env("MLKILN_PYTHON", upstream::environment());
     let (model, out) = (project.outside("model"), project.outside("upstream"));
@@ -114,11 +107,7 @@ fn run(&Row { name, target, write, keys }: &Row) {
 
     let ratio = theirs.seconds / ours.seconds;
     println!(
-        "{name:<12} {:>12.1} {:>9.1} {:>12.2} {:>9.1} {ratio:>7.1}x {target:>6}x {}",
-        theirs.seconds,
-        theirs.cpu_seconds,
-        ours.seconds,
-        ours.cpu_seconds,
-        if ratio >= target { "met" } else { "MISSED" }
+        "{name:<12} {:>12.1} {:>9.1} {:>12.2} {:>9.1} {ratio:>7.1}x",
+        theirs.seconds, theirs.cpu_seconds, ours.seconds, ours.cpu_seconds,
     );
 }

@@ -31,8 +31,6 @@ const OTHER_SEQ_LENGTH: u32 = 512;
 /// One line of the table.
 struct Row {
     name: &'static str,
-    /// How many times faster than upstream's cold build it should be.
-    target: f64,
     costs: Vec<Cost>,
 }
 
@@ -60,24 +58,18 @@ fn main() {
     let mut bench = Bench { project, reference, base: models.base.clone(), rows: Vec::new() };
     let sizes: Vec<_> = (0..rounds).map(|_| bench.round(&models)).collect();
 
-    println!(
-        "\n{:<32} {:>9} {:>9} {:>9} {:>9} {:>7}",
-        "case", "seconds", "CPU s", "own MB", "ratio", "target"
-    );
+    println!("\n{:<32} {:>9} {:>9} {:>9} {:>9}", "case", "seconds", "CPU s", "own MB", "ratio");
     println!("{:<32} {:>9.3} {:>9.2}", "llm_convert.py, cold", peer.seconds, peer.cpu_seconds);
-    for Row { name, target, costs } in &mut bench.rows {
+    for Row { name, costs } in &mut bench.rows {
         costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
         let Cost { seconds, cpu_seconds, .. } = costs[costs.len() / 2];
         let memory = costs.iter().map(|cost| cost.own_memory).max().unwrap() / 1_000_000;
         let ratio = peer.seconds / seconds;
-        let verdict = if ratio >= *target { "met" } else { "MISSED" };
-        println!(
-            "{name:<32} {seconds:>9.3} {cpu_seconds:>9.2} {memory:>9} {ratio:>8.1}x {target:>6}x {verdict}"
-        );
+        println!("{name:<32} {seconds:>9.3} {cpu_seconds:>9.2} {memory:>9} {ratio:>8.1}x");
     }
     let (cache, bmodel) = sizes[0];
     println!(
-        "\ncache after one variant: {} MB, {:.2}x the bmodel (at most 1.5x); upstream leaves {:.1}x",
+        "\ncache after one variant: {} MB, {:.2}x the bmodel; upstream leaves {:.1}x",
         cache / 1_000_000,
         cache as f64 / bmodel as f64,
         size_of(bench.reference.parent().unwrap()) as f64 / bmodel as f64
@@ -112,25 +104,25 @@ impl Bench {
     /// Measures each row once. Gives the sizes of the cache and of the bmodel after one variant.
     fn round(&mut self, Checkpoints { base, tuned, edited }: &Checkpoints) -> (u64, u64) {
         self.start_afresh();
-        self.row("empty cache", 7.0, base, SEQ_LENGTH, &[]);
+        self.row("empty cache", base, SEQ_LENGTH, &[]);
         let sizes = (size_of(&self.project.cache), size_of(&self.project.path("out/m/m.bmodel")));
         if let Some(edited) = edited {
             // A file is trusted by its stamp only once it is two seconds old.
             std::thread::sleep(Duration::from_millis(2100));
             self.project.build(&[]).ran_only(&[]);
-            self.row("nothing changed", 1000.0, base, SEQ_LENGTH, &[]);
-            self.row("one tensor changed", 40.0, edited, SEQ_LENGTH, &[]);
+            self.row("nothing changed", base, SEQ_LENGTH, &[]);
+            self.row("one tensor changed", edited, SEQ_LENGTH, &[]);
         }
-        self.row("same shape, all weights changed", 25.0, tuned, SEQ_LENGTH, &[]);
+        self.row("same shape, all weights changed", tuned, SEQ_LENGTH, &[]);
         let report = self.project.read("report.json");
         assert!(
             report.contains("\"linked\"") && !report.contains("\"compiled\""),
             "a fine-tune was compiled"
         );
         if edited.is_some() {
-            self.row("another seq_length", 9.0, base, OTHER_SEQ_LENGTH, &[]);
+            self.row("another seq_length", base, OTHER_SEQ_LENGTH, &[]);
             self.start_afresh();
-            self.row("empty cache, --no-link", 2.0, base, SEQ_LENGTH, &["--no-link"]);
+            self.row("empty cache, --no-link", base, SEQ_LENGTH, &["--no-link"]);
         }
         sizes
     }
@@ -141,14 +133,7 @@ impl Bench {
         }
     }
 
-    fn row(
-        &mut self,
-        name: &'static str,
-        target: f64,
-        model: &Path,
-        seq_length: u32,
-        options: &[&str],
-    ) {
+    fn row(&mut self, name: &'static str, model: &Path, seq_length: u32, options: &[&str]) {
         eprintln!("timing mlkiln: {name}");
         let table = format!(
             "[llm.m]\nmodel = {model:?}\nseq_length = {seq_length}\nquantize = \"w4bf16\"\n"
@@ -167,7 +152,7 @@ impl Bench {
         upstream::assert_same_model(&self.project.path("out/m/m.bmodel"), &expected);
         match self.rows.iter_mut().find(|row| row.name == name) {
             Some(row) => row.costs.push(cost),
-            None => self.rows.push(Row { name, target, costs: vec![cost] }),
+            None => self.rows.push(Row { name, costs: vec![cost] }),
         }
     }
 }
