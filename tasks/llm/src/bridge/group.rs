@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use fs_err as fs;
-use mlkiln_cache::Source;
 use mlkiln_graph::{Estimate, Graph, NodeRef, Run};
 use mlkiln_tpu::{StoredWeight, import_npz};
 use serde::{Deserialize, Serialize};
@@ -17,6 +16,9 @@ use serde::{Deserialize, Serialize};
 use super::conversion::{Conversion, note_reads};
 use super::survey::Survey;
 use crate::config_folder::CONFIG_FOLDER;
+
+/// Roughly what a generator takes for each byte of the checkpoint that it converts.
+pub const SECONDS_PER_BYTE: f32 = 1e-8;
 
 /// The facts of a group.
 #[derive(Serialize, Deserialize)]
@@ -79,15 +81,13 @@ pub fn add(
 
 /// A generator holds its tensors in float32 a few times over, and writes them once.
 fn estimate(conversion: &Conversion, survey: &Survey, group: &str) -> Estimate {
-    let tensors = conversion.model.tensors.values().map(Source::size);
-    let pickles = conversion.model.common_inputs.values().map(Source::size);
     let bytes = match group {
         "ends" => 4 * survey.vocab * survey.hidden,
         "sampling" | CONFIG_FOLDER => 0,
-        _ => tensors.chain(pickles).sum::<u64>() / survey.layers.max(1),
+        _ => conversion.model.size() / survey.layers.max(1),
     };
     Estimate {
-        seconds: 0.2 + bytes as f32 * 1e-8,
+        seconds: 0.2 + bytes as f32 * SECONDS_PER_BYTE,
         memory: (100 << 20) + 6 * bytes,
         disk: 3 * bytes,
     }

@@ -32,6 +32,9 @@ use crate::checkpoint::Checkpoint;
 use crate::config_folder::{CONFIG_FOLDER, add_config};
 use crate::location::Location;
 
+/// A rough allowance for the kernels and templates of a model whose pieces are not known yet.
+const COMPILE_SECONDS: f32 = 30.0;
+
 /// Plans a target. `checkpoint` is none for a GGUF file.
 pub fn plan(
     planner: &Planner,
@@ -89,13 +92,20 @@ fn add_pieces(
     let compiler = assembly.compiler.clone();
     let target = assembly.target.to_owned();
     let options = assembly.options.clone();
-    assembly.graph.then(format!("{target}:pieces"), [surveyed], move |graph, done| {
-        if let Some(roots) = roots.get() {
-            return Ok(roots.decisions);
-        }
-        let assembly = Assembly { graph, compiler: &compiler, target: &target, options: &options };
-        let survey = (surveyed, done.facts(surveyed)?);
-        let added = nodes::add(&assembly, &conversion, survey, copied_config)?;
-        Ok(roots.get_or_init(|| added).decisions)
-    })
+    let seconds = COMPILE_SECONDS + conversion.model.size() as f32 * group::SECONDS_PER_BYTE;
+    assembly.graph.then_estimated(
+        format!("{target}:pieces"),
+        [surveyed],
+        seconds,
+        move |graph, done| {
+            if let Some(roots) = roots.get() {
+                return Ok(roots.decisions);
+            }
+            let assembly =
+                Assembly { graph, compiler: &compiler, target: &target, options: &options };
+            let survey = (surveyed, done.facts(surveyed)?);
+            let added = nodes::add(&assembly, &conversion, survey, copied_config)?;
+            Ok(roots.get_or_init(|| added).decisions)
+        },
+    )
 }

@@ -118,6 +118,11 @@ impl Model {
         })
     }
 
+    /// The number of bytes that a converter can read.
+    pub fn size(&self) -> u64 {
+        self.tensors.values().chain(self.common_inputs.values()).map(Source::size).sum()
+    }
+
     /// The converter's arguments that name the model, after making its folder and downloading its files if need be.
     pub fn arguments(&self, store: &Store) -> Result<Vec<String>> {
         let mut slot = self.folder.lock().expect("no panic holds the lock");
