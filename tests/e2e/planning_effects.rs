@@ -118,3 +118,13 @@ fn a_version_whose_hash_is_unknown_is_neither_downloaded_nor_pinned() {
     project.try_build(&["lowered"]).exits(1);
     assert!(effects(&project).iter().any(|effect| effect.contains("-m pip")));
 }
+
+#[test]
+fn a_bridged_model_is_not_surveyed() {
+    for toolchain in ["", "python = 'tpu'"] {
+        let project = project(toolchain);
+        add_environments(&project);
+        project.edit("Build.toml", "[llm.native]", "[llm.bridged]\nfrontend = 'upstream'");
+        assert_queries_have_no_effects(&project);
+    }
+}
