@@ -16,6 +16,7 @@ mod matrix;
 mod names;
 mod order;
 mod overrides;
+mod parse;
 mod paths;
 mod place;
 mod planned;
