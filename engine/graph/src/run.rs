@@ -61,7 +61,7 @@ impl<'a> Run<'a> {
     /// Nothing is stored until it is [kept](Self::keep).
     pub fn execute(&mut self, job: &Job<'_>) -> Result<Workspace> {
         ensure!(
-            self.node.jobs.is_empty() || self.node.jobs.contains(&job.digest()),
+            self.node.jobs.contains(&job.digest()),
             "internal error: the node is not keyed on the job that it runs"
         );
         self.runner.run(job, &mut self.attempt)

@@ -116,6 +116,7 @@ fn in_project(planner: &Planner, settings: &Settings, written: &str) -> Result<P
     let path = planner.file().resolve(written);
     let files = from_sources(planner.store(), written, model, |name| {
         let path = path.with_file_name(name.as_str());
+        planner.ensure_ordinary(settings, KEY, written, &path)?;
         match path.metadata() {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             _ => planner.files().file(&path).map(Some),

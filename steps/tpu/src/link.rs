@@ -9,7 +9,7 @@
 //! them. Their code is, so a repair of the packer reaches every piece that was linked. Whenever
 //! either declines, the `:bmodel` node runs the real compiler.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
@@ -19,7 +19,7 @@ use mlkiln_graph::{Estimate, Finished, Graph, Node, NodeRef, Run};
 use crate::bmodel::{self, Section};
 use crate::compile::{Backend, estimate};
 use crate::logic::{LINKER, PACKER, TEMPLATE};
-use crate::pack::node::{Packed, Packing};
+use crate::pack::node::{Packed, Packing, SECONDS_PER_ELEMENT};
 use crate::paths::{BMODEL, COEFFICIENTS, IO_CONFIG};
 use crate::piece::{LoadedPiece, Piece};
 use crate::template::{self, Shape, Verdict};
@@ -36,6 +36,8 @@ pub(crate) struct Linker {
     is_tested_version: bool,
     /// The nodes so far, by their target and by a digest of what they make.
     added: Mutex<HashMap<(String, Digest), NodeRef>>,
+    /// The targets and the names of pieces, without numbers, whose template has an estimate.
+    estimated: Mutex<HashSet<(String, String)>>,
 }
 
 /// The nodes from which one piece is linked.
@@ -48,7 +50,7 @@ pub(crate) struct Link {
 impl Linker {
     /// The linker for a toolchain of this `version`.
     pub fn new(backend: Arc<Backend>, version: &str) -> Self {
-        Self { backend, is_tested_version: version == TESTED_VERSION, added: Mutex::default() }
+        Self { backend, is_tested_version: version == TESTED_VERSION, added: Mutex::default(), estimated: Mutex::default() }
     }
 
     /// Adds `TARGET/PIECE:template` and `TARGET/PIECE:weights`. Either may turn out to be the node
@@ -59,15 +61,26 @@ impl Linker {
             target: target.to_owned(),
             piece: piece.clone(),
         });
-        let template = graph.then(place.id("template"), piece.producers(), {
+        let seconds = self.seconds_for_template(target, piece);
+        let template = graph.then_estimated(place.id("template"), piece.producers(), seconds, {
             let place = place.clone();
             move |graph, finished| place.add_template(graph, finished)
         });
         let after = piece.producers().into_iter().chain([template]);
-        let weights = graph.then(place.id("weights"), after, move |graph, finished| {
+        let seconds = SECONDS_PER_ELEMENT * piece.elements() as f32;
+        let weights = graph.then_estimated(place.id("weights"), after, seconds, move |graph, finished| {
             place.add_weights(graph, finished, template)
         });
         Link { template, weights }
+    }
+
+    /// A guess, made before the piece's MLIR exists, at what its template adds to a build. Pieces
+    /// that differ only in their layer number are taken to share one.
+    fn seconds_for_template(&self, target: &str, piece: &Piece) -> f32 {
+        let role = piece.name.replace(|letter: char| letter.is_ascii_digit(), "");
+        let mut estimated = self.estimated.lock().expect("no panic holds the lock");
+        let is_first = estimated.insert((target.to_owned(), role));
+        if is_first { estimate(piece.elements()).seconds } else { 0.0 }
     }
 }
 

@@ -83,6 +83,9 @@ impl Target {
             true => Some(planner.path(settings, "compiler", name)?).filter(|path| path.is_file()),
             false => find_program(name),
         };
+        if let Some(path) = &path {
+            planner.ensure_ordinary(settings, "compiler", name, path)?;
+        }
         let is_coral = self.options.profile == Profile::Coral;
         let package = if is_coral { "gcc-riscv64-unknown-elf" } else { "gcc" };
         path.with_context(|| {

@@ -53,6 +53,9 @@ impl Samples {
             !name.starts_with('.') && (kind_of(&name).is_some() || path.is_dir())
         };
         let files = planner.files().tree(&folder, keep)?;
+        for path in files.keys() {
+            planner.ensure_ordinary(settings, key, &written, &folder.join(path))?;
+        }
         let sizes = files.iter().map(|(path, source)| (path, source.size()));
         check(&written, sizes).map_err(|error| settings.problem(key, error))?;
         Ok(Self { written, files: Files::Known(files) })

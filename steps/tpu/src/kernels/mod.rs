@@ -15,9 +15,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, bail};
-use mlkiln_cache::{CacheKey, Digest, Record, Store, TreePath};
+use mlkiln_cache::{Digest, Record, Store, TreePath};
 use mlkiln_exec::{Command, Job, Staged, Text, Tool};
-use mlkiln_graph::{Description, Node, Run};
+use mlkiln_graph::{Node, Run};
 
 pub(crate) use self::request::Request;
 use self::request::{Answer, DOES_NOT_FIT};
@@ -53,8 +53,6 @@ pub(crate) struct Kernels {
     host_paths: Vec<PathBuf>,
     /// Each compile is given these from the start, so that few have to stop and ask.
     known: Mutex<Known>,
-    /// The keys of the nodes that have been required.
-    keys: Mutex<Vec<CacheKey>>,
 }
 
 impl Kernels {
@@ -62,7 +60,7 @@ impl Kernels {
     pub fn new(tpu_mlir: Tool, cmake: Tool) -> Result<Self> {
         let host_paths =
             mlkiln_toolchain::host::require(&HOST_PROGRAMS, "build the TPU compiler's kernels")?;
-        Ok(Self { tpu_mlir, cmake, host_paths, known: Mutex::default(), keys: Mutex::default() })
+        Ok(Self { tpu_mlir, cmake, host_paths, known: Mutex::default() })
     }
 
     /// The kernels for `chip` that have been [provided](Self::provide) so far, by their entries.
@@ -79,18 +77,12 @@ impl Kernels {
         let id = format!("{target}/{function}-{variant}:kernel");
         let node = Node::new(id, KIND, crate::logic::KERNEL).job(&job);
         let node = job.tools.iter().chain(&job.programs).fold(node, Node::tool);
-        self.keys.lock().expect("no panic holds the lock").push(key_of(&job));
         let record = run
             .require(node, |run| build(run, &job, function))
             .with_context(|| format!("cannot build the kernel {function}"))?;
         let answer = read_answer(run.store(), function, &record)?;
         self.lock_known().entry(chip).or_default().insert(*entry, answer);
         Ok(())
-    }
-
-    /// The keys of the nodes of all kernels that were [provided](Self::provide) so far.
-    pub fn keys(&self) -> Vec<CacheKey> {
-        self.keys.lock().expect("no panic holds the lock").clone()
     }
 
     fn job(&self, request: &Request) -> Result<Job<'static>> {
@@ -119,19 +111,6 @@ impl Kernels {
     fn lock_known(&self) -> MutexGuard<'_, Known> {
         self.known.lock().expect("no panic holds the lock")
     }
-}
-
-/// The key of the node that [`Kernels::provide`] requires for `job`.
-fn key_of(job: &Job) -> CacheKey {
-    let input = |tool: &Tool| (format!("tool {}", tool.name()).into(), Some(tool.digest()));
-    let description = Description {
-        kind: KIND.into(),
-        logic: Some(Digest::of_value("logic", &crate::logic::KERNEL)),
-        jobs: vec![job.digest()],
-        settings: Vec::new(),
-        inputs: job.tools.iter().chain(&job.programs).map(input).collect(),
-    };
-    description.key()
 }
 
 /// Where the job leaves the kernel `function`.

@@ -14,7 +14,7 @@ use crate::paths::{COEFFICIENTS, CONSTANTS, LAYOUT};
 use crate::tensor::Tensor;
 
 /// The time to read, pack, hash and store one element. `cargo bench --bench llm` measures packing.
-const SECONDS_PER_ELEMENT: f32 = 3e-9;
+pub(crate) const SECONDS_PER_ELEMENT: f32 = 3e-9;
 /// The size of a packed element in the 16-bit modes, which is more than in the quantised ones.
 const BYTES_PER_ELEMENT: u64 = 2;
 

@@ -178,11 +178,6 @@ impl Compiler {
             run.set_facts(&emulation)
         }))
     }
-
-    /// The keys of the stored kernels that compiles have asked for so far.
-    pub fn kernel_keys(&self) -> Vec<CacheKey> {
-        self.backend.kernels.keys()
-    }
 }
 
 impl Agreement {

@@ -88,17 +88,6 @@ fn a_kernel_is_one_node_for_all_pieces_and_for_builds_that_run_side_by_side() {
 }
 
 #[test]
-fn the_keys_that_verify_evicts_are_those_of_the_kernels_nodes() {
-    let mut used = None;
-    let built = Rig::new().build_with(|graph, compiler| {
-        used = Some(compiler.clone());
-        vec![add(graph, compiler, &attention("a"), false)]
-    });
-    let kernel = built.0.iter().find(|visit| visit.id.step() == Some("kernel")).unwrap();
-    assert_eq!(used.unwrap().kernel_keys(), [kernel.key().unwrap()]);
-}
-
-#[test]
 fn a_search_through_tiles_that_do_not_fit_ends_as_it_does_when_the_compiler_builds_them_itself() {
     let mut rig = Rig::new();
     let module = attention_of("a", 512, 16, 128);
