@@ -123,7 +123,7 @@ impl World {
             2 => self.rename(),
             3 => {
                 let generator = format!("out/{}", self.generator);
-                let places = [generator, "out/other".into(), "./out/../plain".into()];
+                let places = [generator, "out/other".into(), "./plain/../plain".into()];
                 self.latest = places[self.rng.usize(..3)].clone();
                 format!("latest -> {}", self.latest)
             }
