@@ -2,26 +2,9 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgAction, Args, ColorChoice, Parser};
+use clap::{ArgAction, Args, ColorChoice};
 
-use crate::commands::Command;
 use crate::remote::RemoteFlags;
-
-/// A build system for compiled ML models
-///
-/// mlkiln reads a Build.toml, keys every step by the content of its inputs, and runs only what no
-/// cache holds. A build that failed or was killed resumes by being run again.
-#[derive(Parser)]
-#[command(name = "mlkiln", version, after_help = AFTER_HELP)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Command,
-    #[command(flatten)]
-    pub global: Global,
-}
-
-const AFTER_HELP: &str =
-    "Exit status: 0 done; 1 a node failed; 2 a wrong command line or Build.toml; 130 interrupted.";
 
 /// Options that may stand before or after any command.
 #[derive(Args)]

@@ -9,6 +9,8 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use mlkiln_cache::Size;
 use mlkiln_exec::MeterDisplay;
 
+pub use mlkiln_plan::commands::count;
+
 use crate::cli::Global;
 
 const VERB: Style = AnsiColor::Green.on_default().bold();
@@ -104,12 +106,6 @@ pub fn answer_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
 /// What a command printed, as text without colour codes.
 pub fn plain_text(printed: &[u8]) -> String {
     anstream::adapter::strip_str(&String::from_utf8_lossy(printed)).to_string()
-}
-
-/// A number with its noun: `1 node`, `2 nodes`.
-pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
-    let number = number.try_into().unwrap_or(u64::MAX);
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// A duration for people: `0.31s`, `12.4s`, `3m 07s`, `2h 05m`.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use clap::Args;
 use mlkiln_cache::Size;
-pub use mlkiln_driver::build::Built;
+use mlkiln_driver::build::Built;
 use mlkiln_driver::build::TargetReport;
 use mlkiln_driver::project::Project;
 use mlkiln_driver::request::Request;

@@ -12,7 +12,7 @@ pub const GRAMMAR: Grammar = Grammar {
         mlkiln_command::KIND,
     ],
     sections: &[
-        crate::budget::SECTION,
+        mlkiln_driver::budget::SECTION,
         mlkiln_remote::SECTION,
         mlkiln_toolchain::SECTION,
     ],

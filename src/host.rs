@@ -13,15 +13,16 @@ use mlkiln_graph::{NodeRef, Outcome, Visit};
 use mlkiln_plan::commands::{self, Delivery, Host, OnFailure};
 use mlkiln_plan::{BuildFile, LockMode, Planner, Problem};
 
-use crate::budget;
 use crate::cli::Global;
 use crate::console;
-use crate::execution::{Built, Execution};
+use crate::execution::Execution;
 use crate::exit::{self, Shown};
 use crate::grammar::GRAMMAR;
 use crate::project::Project;
-use crate::report::TargetReport;
 use crate::summary::summarise;
+use mlkiln_driver::budget;
+use mlkiln_driver::build::Built;
+use mlkiln_driver::build::TargetReport;
 
 /// One use of a command, with the options that all kinds share.
 pub struct Invocation<'a> {

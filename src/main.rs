@@ -22,14 +22,21 @@ mod timings;
 use std::process::ExitCode;
 
 use clap::Parser;
-use mlkiln_driver::{budget, request, resources};
 
 /// glibc's allocator takes a third of the time of a large no-op build.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let cli = cli::Cli::parse();
+    let cli = match commands::Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(mistake) if mistake.use_stderr() => mistake.exit(),
+        // Help and the version are answers, which must not be lost in silence.
+        Err(help) => {
+            console::answer(help.render().ansi().to_string().trim_end());
+            return exit::status_of(Ok(()));
+        }
+    };
     console::install(&cli.global);
     let handled = mlkiln_exec::handle_interrupts().map_err(anyhow::Error::from);
     exit::status_of(handled.and_then(|()| cli.command.run(&cli.global)))

@@ -5,17 +5,17 @@ use std::marker::PhantomData;
 use anyhow::{Result, bail};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
-use mlkiln_plan::commands::{self, Commands, Host, Part, Project, Selected};
+use mlkiln_plan::commands::{Commands, Host, ModelCommand, Project, Selected, TargetCommand};
 use mlkiln_plan::{Kind, Problem};
 
 use crate::grammar::GRAMMAR;
 
-type TargetCommand = commands::TargetCommand<Command, ArgMatches>;
-type ModelCommand = commands::ModelCommand<Command, ArgMatches>;
-
 /// Names one field of [`Commands`].
 pub trait Slot {
-    fn part(commands: &Commands) -> Option<Part>;
+    /// [`TargetCommand`] or [`ModelCommand`].
+    type Part: 'static;
+
+    fn part(commands: &Commands) -> Option<&Self::Part>;
 }
 
 /// The flags that all kinds together give to a command on targets.
@@ -24,9 +24,8 @@ pub struct TargetFlags<S>(ArgMatches, PhantomData<S>);
 /// The arguments of a command that one kind has alone.
 pub struct ModelFlags<S>(ArgMatches, PhantomData<S>);
 
-fn part_of<S: Slot, T: 'static>(kind: &Kind) -> Option<&'static T> {
-    let part = S::part(&kind.commands)?;
-    Some(part.downcast_ref().expect("each part has the type that its field of `Commands` names"))
+fn parts_of<S: Slot>() -> impl Iterator<Item = &'static S::Part> {
+    GRAMMAR.kinds.iter().filter_map(|kind| S::part(&kind.commands))
 }
 
 fn flags_of(part: &TargetCommand) -> Vec<Arg> {
@@ -51,7 +50,7 @@ fn stray_flag(given: &ArgMatches, all: &[&TargetCommand], used: &[&TargetCommand
     })
 }
 
-impl<S: Slot> TargetFlags<S> {
+impl<S: Slot<Part = TargetCommand>> TargetFlags<S> {
     /// Whether targets of `kind` have the command.
     pub fn serves(kind: &Kind) -> bool {
         S::part(&kind.commands).is_some()
@@ -64,7 +63,7 @@ impl<S: Slot> TargetFlags<S> {
     }
 
     fn parts() -> Vec<&'static TargetCommand> {
-        GRAMMAR.kinds.iter().filter_map(part_of::<S, _>).collect()
+        parts_of::<S>().collect()
     }
 
     /// Gives each kind its targets among `selected`.
@@ -75,10 +74,10 @@ impl<S: Slot> TargetFlags<S> {
         selected: &[Selected],
     ) -> Result<()> {
         let targets = project.planner().file().targets();
-        let work_of = |kind: &Kind| {
+        let work_of = |kind: &'static Kind| {
             let is_of_kind = |one: &&Selected| targets[one.target].kind.name == kind.name;
             let own: Vec<_> = selected.iter().filter(is_of_kind).cloned().collect();
-            Some((part_of::<S, TargetCommand>(kind).filter(|_| !own.is_empty())?, own))
+            Some((S::part(&kind.commands).filter(|_| !own.is_empty())?, own))
         };
         let work: Vec<_> = GRAMMAR.kinds.iter().filter_map(work_of).collect();
         let used: Vec<_> = work.iter().map(|(part, _)| *part).collect();
@@ -91,9 +90,9 @@ impl<S: Slot> TargetFlags<S> {
     }
 }
 
-impl<S: Slot> ModelFlags<S> {
+impl<S: Slot<Part = ModelCommand>> ModelFlags<S> {
     fn part() -> &'static ModelCommand {
-        let mut parts = GRAMMAR.kinds.iter().filter_map(part_of::<S, _>);
+        let mut parts = parts_of::<S>();
         match (parts.next(), parts.next()) {
             (Some(only), None) => only,
             _ => panic!("exactly one kind has each command that reads no Build.toml"),
@@ -108,8 +107,8 @@ impl<S: Slot> ModelFlags<S> {
 
 /// Makes `$flags` a set of arguments for clap: `$declare` adds them, and they are kept as parsed.
 macro_rules! arguments {
-    ($flags:ident, $declare:expr) => {
-        impl<S: Slot> Args for $flags<S> {
+    ($flags:ident, $part:ty, $declare:expr) => {
+        impl<S: Slot<Part = $part>> Args for $flags<S> {
             fn augment_args(command: Command) -> Command {
                 $declare(command)
             }
@@ -132,8 +131,8 @@ macro_rules! arguments {
     };
 }
 
-arguments!(TargetFlags, |command| join(command, &Self::parts()));
-arguments!(ModelFlags, Self::part().flags);
+arguments!(TargetFlags, TargetCommand, |command| join(command, &Self::parts()));
+arguments!(ModelFlags, ModelCommand, Self::part().flags);
 
 #[cfg(test)]
 mod tests {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use mlkiln_cache::CacheKey;
-pub use mlkiln_driver::build::TargetReport;
+use mlkiln_driver::build::TargetReport;
 use mlkiln_exec::CommandFailed;
 use mlkiln_graph::{NodeId, Status, Visit};
 use serde::Serialize;

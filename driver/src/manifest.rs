@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use mlkiln_cache::{CacheKey, Digest, TreePath};
 use mlkiln_graph::Visit;
-use mlkiln_plan::{MANIFEST, Target, TargetPlan};
+use mlkiln_plan::{MANIFEST, PROVENANCE, Target, TargetPlan};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -85,6 +85,12 @@ impl Ingredients<'_> {
         Digest::of_value("manifest", &(version, settings, &self.plan.provenance, keys))
     }
 
+    fn provenance(&self) -> Map<String, Value> {
+        let records = self.visits.iter().filter_map(|visit| visit.record.as_ref());
+        let of_nodes = records.filter_map(|record| record.facts[PROVENANCE].as_object());
+        [&self.plan.provenance].into_iter().chain(of_nodes).flat_map(Map::clone).collect()
+    }
+
     /// The complete manifest of a folder with these `outputs`.
     pub fn manifest(&self, outputs: Outputs) -> Manifest {
         Manifest {
@@ -92,7 +98,7 @@ impl Ingredients<'_> {
             mlkiln: env!("CARGO_PKG_VERSION").to_owned(),
             kind: self.target.kind.name.to_owned(),
             settings: self.target.settings.to_json(),
-            provenance: self.plan.provenance.clone(),
+            provenance: self.provenance(),
             nodes: self.visits.iter().filter_map(|visit| named_node(visit)).collect(),
             ..Manifest::of_files(self.target.name(), outputs)
         }

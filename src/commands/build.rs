@@ -8,11 +8,12 @@ use clap::Args;
 use mlkiln_plan::OUT;
 
 use crate::cli::Global;
-use crate::execution::{Built, Execution};
+use crate::execution::Execution;
 use crate::exit::{Shown, describe};
 use crate::project::Project;
 use crate::report::{NodeReport, Report, rounded, write_json};
 use crate::{job_page, timings};
+use mlkiln_driver::build::Built;
 
 #[derive(Args)]
 pub struct Arguments {

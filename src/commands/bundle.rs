@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use mlkiln_cache::{Blob, Size};
+use mlkiln_driver::survey::add_cached_pieces;
 use mlkiln_exec::{Runner, check_interrupt};
 use mlkiln_graph::{Options, Visit};
 use mlkiln_remote::bundle;
@@ -12,7 +13,7 @@ use mlkiln_remote::bundle;
 use crate::cli::Global;
 use crate::console::{answer, count};
 use crate::project::{Project, open_store};
-use crate::request::Request;
+use mlkiln_driver::request::Request;
 
 /// Exports what the cache holds for `words`. It runs after failed builds too, so it writes what
 /// it can. But a bundle that exists is not replaced by one that is empty or lacks a whole target.
@@ -30,6 +31,7 @@ pub fn export(
     for (target, error) in &unplanned {
         mlkiln_exec::warn(format_args!("cannot export `{}`: {error:#}", project.name_of(*target)));
     }
+    add_cached_pieces(&project, &targets)?;
     let roots: Vec<_> = Request::all(&project, words)?.iter().map(|request| request.root).collect();
     let (store, runner) = (project.store(), Runner::new(project.store().clone()));
     let options = Options {

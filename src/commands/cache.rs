@@ -10,12 +10,12 @@ use mlkiln_plan::parse_duration;
 use serde_json::json;
 
 use super::bundle;
-use crate::budget;
 use crate::cli::Global;
 use crate::console::{answer, answer_json, count};
 use crate::exit::{FAILED, Shown};
 use crate::project::{self, Project, open_store};
 use crate::survey::matching;
+use mlkiln_driver::budget;
 
 #[derive(Subcommand)]
 pub enum Arguments {

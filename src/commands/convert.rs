@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use mlkiln_plan::commands::{Commands, Part};
+use mlkiln_plan::commands::{Commands, ModelCommand};
 
 use crate::cli::Global;
 use crate::execution::Execution;
@@ -25,8 +25,10 @@ pub struct Arguments {
 struct Convert;
 
 impl Slot for Convert {
-    fn part(commands: &Commands) -> Option<Part> {
-        commands.convert
+    type Part = ModelCommand;
+
+    fn part(commands: &Commands) -> Option<&ModelCommand> {
+        commands.convert.as_ref()
     }
 }
 

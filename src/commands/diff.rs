@@ -43,11 +43,11 @@ struct Change {
 }
 
 /// One part of a manifest, such as its settings, as values by name.
-type Part = BTreeMap<String, Value>;
-type PartOf = fn(&Manifest) -> Part;
+type Aspect = BTreeMap<String, Value>;
+type AspectOf = fn(&Manifest) -> Aspect;
 
 /// The parts of a manifest that are compared, and whether a person can read their values.
-const PARTS: [(&str, PartOf, bool); 5] = [
+const PARTS: [(&str, AspectOf, bool); 5] = [
     ("settings", settings, true),
     ("provenance", provenance, true),
     ("sources", sources, false),
@@ -171,7 +171,7 @@ fn read_complete(path: &Path) -> Result<Manifest> {
     Ok(manifest)
 }
 
-fn settings(manifest: &Manifest) -> Part {
+fn settings(manifest: &Manifest) -> Aspect {
     manifest
         .settings
         .clone()
@@ -180,7 +180,7 @@ fn settings(manifest: &Manifest) -> Part {
         .collect()
 }
 
-fn provenance(manifest: &Manifest) -> Part {
+fn provenance(manifest: &Manifest) -> Aspect {
     manifest
         .provenance
         .clone()
@@ -189,24 +189,24 @@ fn provenance(manifest: &Manifest) -> Part {
         .collect()
 }
 
-fn sources(manifest: &Manifest) -> Part {
+fn sources(manifest: &Manifest) -> Aspect {
     let sources = manifest.nodes.values().flat_map(|node| &node.sources);
     sources.filter_map(|(label, digest)| Some((label.to_string(), json!((*digest)?)))).collect()
 }
 
-fn nodes(manifest: &Manifest) -> Part {
+fn nodes(manifest: &Manifest) -> Aspect {
     manifest.nodes.iter().map(|(name, node)| (name.clone(), json!(node.result))).collect()
 }
 
 /// The outputs by name. One that is named after its target, as `m.bmodel`, counts as `*.bmodel`.
-fn outputs(manifest: &Manifest) -> Part {
+fn outputs(manifest: &Manifest) -> Aspect {
     let prefix = format!("{}.", manifest.target);
     let name =
         |path: &str| path.strip_prefix(&prefix).map_or(path.to_owned(), |end| format!("*.{end}"));
     manifest.outputs.iter().map(|(path, output)| (name(path.as_str()), json!(output))).collect()
 }
 
-fn compare(a: &Part, b: &Part) -> Vec<Change> {
+fn compare(a: &Aspect, b: &Aspect) -> Vec<Change> {
     let names: BTreeSet<_> =
         a.keys().chain(b.keys()).filter(|name| a.get(*name) != b.get(*name)).collect();
     let change = |name: &String| Change {

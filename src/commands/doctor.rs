@@ -15,7 +15,7 @@ use crate::cli::Global;
 use crate::console::{answer, answer_json, count};
 use crate::exit::{FAILED, Shown};
 use crate::project::{self, open_store};
-use crate::resources::available_memory;
+use mlkiln_driver::resources::available_memory;
 
 /// Less free space than this is warned of. The toolchain and one small model take about as much.
 const LOW_DISK: u64 = 3_000_000_000;

@@ -1,7 +1,7 @@
 //! `mlkiln init`.
 
 use anyhow::Result;
-use mlkiln_plan::commands::{Commands, Part};
+use mlkiln_plan::commands::{Commands, ModelCommand};
 
 use crate::cli::Global;
 use crate::execution::Execution;
@@ -13,8 +13,10 @@ pub type Arguments = ModelFlags<Init>;
 pub struct Init;
 
 impl Slot for Init {
-    fn part(commands: &Commands) -> Option<Part> {
-        commands.init
+    type Part = ModelCommand;
+
+    fn part(commands: &Commands) -> Option<&ModelCommand> {
+        commands.init.as_ref()
     }
 }
 

@@ -1,7 +1,7 @@
 //! `mlkiln inspect`.
 
 use anyhow::Result;
-use mlkiln_plan::commands::{Commands, Part};
+use mlkiln_plan::commands::{Commands, ModelCommand};
 
 use crate::cli::Global;
 use crate::execution::Execution;
@@ -13,8 +13,10 @@ pub type Arguments = ModelFlags<Inspect>;
 pub struct Inspect;
 
 impl Slot for Inspect {
-    fn part(commands: &Commands) -> Option<Part> {
-        commands.inspect
+    type Part = ModelCommand;
+
+    fn part(commands: &Commands) -> Option<&ModelCommand> {
+        commands.inspect.as_ref()
     }
 }
 

@@ -21,9 +21,25 @@ mod update;
 mod verify;
 
 use anyhow::Result;
-use clap::Subcommand;
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::cli::Global;
+
+/// A build system for compiled ML models
+///
+/// mlkiln reads a Build.toml, keys every step by the content of its inputs, and runs only what no
+/// cache holds. A build that failed or was killed resumes by being run again.
+#[derive(Parser)]
+#[command(name = "mlkiln", version, after_help = AFTER_HELP)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+const AFTER_HELP: &str =
+    "Exit status: 0 done; 1 a node failed; 2 a wrong command line or Build.toml; 130 interrupted.";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -81,7 +97,7 @@ pub enum Command {
 impl Command {
     pub fn run(&self, global: &Global) -> Result<()> {
         if matches!(self, Self::Plan(_) | Self::Explain(_) | Self::List(_) | Self::Graph(_)) {
-            mlkiln_toolchain::forbid_installs();
+            mlkiln_plan::only_look();
         }
         match self {
             Self::Build(arguments) => build::run(global, arguments),
@@ -97,8 +113,8 @@ impl Command {
             Self::Clean(arguments) => clean::run(global, arguments),
             Self::Cache(arguments) => cache::run(global, arguments),
             Self::Doctor(arguments) => doctor::run(global, arguments),
-            Self::Completions { shell } => reference::completions(*shell),
-            Self::Man { out_dir } => reference::man(out_dir.as_deref()),
+            Self::Completions { shell } => reference::completions(Cli::command(), *shell),
+            Self::Man { out_dir } => reference::man(Cli::command(), out_dir.as_deref()),
             Self::Schema => reference::schema(),
             Self::Run(arguments) => run::run(global, arguments),
             Self::Verify(arguments) => verify::run(global, arguments),

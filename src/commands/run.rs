@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use clap::Args;
 use mlkiln_plan::Problem;
-use mlkiln_plan::commands::{Commands, Part, Project, Selected};
+use mlkiln_plan::commands::{Commands, Project, Selected, TargetCommand};
 
 use crate::cli::Global;
 use crate::execution::Execution;
@@ -25,8 +25,10 @@ type Flags = TargetFlags<Run>;
 struct Run;
 
 impl Slot for Run {
-    fn part(commands: &Commands) -> Option<Part> {
-        commands.run
+    type Part = TargetCommand;
+
+    fn part(commands: &Commands) -> Option<&TargetCommand> {
+        commands.run.as_ref()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use clap::Args;
-use mlkiln_plan::commands::{Commands, Part, Project, Selected};
+use mlkiln_plan::commands::{Commands, Project, Selected, TargetCommand};
 use mlkiln_plan::{BuildFile, Problem};
 
 use crate::cli::Global;
@@ -27,8 +27,10 @@ type Flags = TargetFlags<Verify>;
 struct Verify;
 
 impl Slot for Verify {
-    fn part(commands: &Commands) -> Option<Part> {
-        commands.verify
+    type Part = TargetCommand;
+
+    fn part(commands: &Commands) -> Option<&TargetCommand> {
+        commands.verify.as_ref()
     }
 }
 

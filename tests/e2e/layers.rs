@@ -24,7 +24,6 @@ const IN_NO_DIGEST: &[(&str, &str)] = &[
     ("mlkiln-cache", "It stores bytes under their digests."),
     ("mlkiln-http", "It moves bytes, which are checked against their digests."),
     ("mlkiln-hub", "It fetches files, which enter keys by their content."),
-    ("mlkiln-remote", "It moves results and jobs unchanged."),
     ("mlkiln-logic", "It works out the digests."),
     ("mlkiln-testkit", "It is for tests only."),
 ];

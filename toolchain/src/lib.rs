@@ -32,6 +32,5 @@ pub use installs::{Installs, Listed};
 pub use interpreter::find_python;
 pub use manifest::Origin;
 pub use package::{CMAKE, PACKAGES, Package, Release, TORCH_MLIR, TPU_MLIR, TPU_MLIR_ENV};
-pub use permission::forbid_installs;
 pub use python::Python;
 pub use section::SECTION;

@@ -1,20 +1,12 @@
-//! Whether this process may install tools.
+//! A command that only looks installs no tool.
+//!
+//! Planning needs no install, with one exception: only its wheel tells the hash of a version that
+//! mlkiln does not know and Build.lock does not pin. For such a command, that version gets an
+//! identity under which nothing can run.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
-
-/// Keeps this process from downloading or installing any tool, for commands that only look.
-///
-/// Planning needs no install, with one exception: only its wheel tells the hash of a version that
-/// mlkiln does not know and Build.lock does not pin. After this call, such a version gets an
-/// identity under which nothing can run.
-pub fn forbid_installs() {
-    IS_FORBIDDEN.store(true, Ordering::Relaxed);
-}
-
-/// The error of an install that [`forbid_installs`] prevented.
+/// The error of an install that was left out because this process only looks.
 #[derive(Debug)]
 pub(crate) struct Forbidden {
     name: String,
@@ -32,7 +24,7 @@ impl std::error::Error for Forbidden {}
 
 /// Fails if installs are forbidden.
 pub(crate) fn check(name: &str, version: &str) -> Result<(), Forbidden> {
-    if IS_FORBIDDEN.load(Ordering::Relaxed) {
+    if mlkiln_plan::is_only_looking() {
         return Err(Forbidden { name: name.to_owned(), version: version.to_owned() });
     }
     Ok(())

@@ -7,11 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
 use mlkiln_cache::Scratch;
+pub use mlkiln_plan::BOOKKEEPING;
 use mlkiln_plan::OUT;
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
-
-/// The folder in `out/` for mlkiln's own files. It exists only while it holds something.
-pub const BOOKKEEPING: &str = ".mlkiln";
 
 /// How the name of one process's staging folder starts, within [`BOOKKEEPING`].
 const STAGING: &str = "staging-";

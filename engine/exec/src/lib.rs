@@ -32,6 +32,6 @@ pub use lock::lock_file;
 pub use runner::{Attempt, Executor, Runner};
 pub use sandbox::sandbox_available;
 pub use signals::handle_interrupts;
-pub use text::{Segment as Part, Segment, Text, is_shell_safe};
+pub use text::{Segment, Text, is_shell_safe};
 pub use tool::{SYSTEM_PATH, Tool, find_program};
 pub use workspace::Workspace;

@@ -4,12 +4,12 @@
 //! share, such as `--jobs`. It lies above the kinds, so it lends them what they need as a [`Host`]
 //! and a [`Project`].
 
-use std::any::Any;
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
+use clap::{ArgMatches, Command};
 use mlkiln_cache::Record;
 use mlkiln_graph::{NodeRef, Outcome, Visit};
 use serde::Serialize;
@@ -19,16 +19,16 @@ use crate::Planner;
 /// What a kind can do besides being built.
 #[derive(Debug)]
 pub struct Commands {
-    /// `mlkiln run`: a [`TargetCommand`] that is given one whole target.
-    pub run: Option<Part>,
-    /// `mlkiln verify`: a [`TargetCommand`].
-    pub verify: Option<Part>,
-    /// `mlkiln inspect`: a [`ModelCommand`].
-    pub inspect: Option<Part>,
-    /// `mlkiln init`: a [`ModelCommand`].
-    pub init: Option<Part>,
-    /// `mlkiln convert`: a [`ModelCommand`].
-    pub convert: Option<Part>,
+    /// `mlkiln run`, which is given one whole target.
+    pub run: Option<TargetCommand>,
+    /// `mlkiln verify`.
+    pub verify: Option<TargetCommand>,
+    /// `mlkiln inspect`.
+    pub inspect: Option<ModelCommand>,
+    /// `mlkiln init`.
+    pub init: Option<ModelCommand>,
+    /// `mlkiln convert`.
+    pub convert: Option<ModelCommand>,
 }
 
 impl Commands {
@@ -37,31 +37,29 @@ impl Commands {
         Self { run: None, verify: None, inspect: None, init: None, convert: None };
 }
 
-/// A [`TargetCommand`] or a [`ModelCommand`] whose `Parser` is `clap::Command` and whose `Parsed`
-/// is `clap::ArgMatches`. Its type is erased because the engine does not depend on clap.
-pub type Part = &'static (dyn Any + Send + Sync);
-
 /// A kind's part of a command that works on the targets of a Build.toml.
 ///
 /// Any number of kinds may have a part in one command. It takes the flags of them all, and refuses
 /// a flag that no chosen target's kind has. Kinds that share a flag must declare it alike.
-pub struct TargetCommand<Parser, Parsed> {
+#[derive(Debug)]
+pub struct TargetCommand {
     /// Declares the kind's flags.
-    pub flags: fn(Parser) -> Parser,
+    pub flags: fn(Command) -> Command,
     /// Does the work for the selected targets of this kind.
-    pub run: RunOnTargets<Parsed>,
+    pub run: RunOnTargets,
 }
 
 /// The type of [`TargetCommand::run`].
-pub type RunOnTargets<Parsed> = fn(&dyn Host, &mut dyn Project, &[Selected], &Parsed) -> Result<()>;
+pub type RunOnTargets = fn(&dyn Host, &mut dyn Project, &[Selected], &ArgMatches) -> Result<()>;
 
 /// A command that works on a model which its command line names, and reads no Build.toml. Only one
 /// kind may have each such command.
-pub struct ModelCommand<Parser, Parsed> {
+#[derive(Debug)]
+pub struct ModelCommand {
     /// Declares the command's arguments.
-    pub flags: fn(Parser) -> Parser,
+    pub flags: fn(Command) -> Command,
     /// Does the work.
-    pub run: fn(&dyn Host, &Parsed) -> Result<()>,
+    pub run: fn(&dyn Host, &ArgMatches) -> Result<()>,
 }
 
 /// A target that a command line names.
@@ -145,6 +143,7 @@ pub struct Delivery {
 }
 
 /// A number with its noun: `1 net`, `2 nets`.
-pub fn count(number: usize, noun: &str) -> String {
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    let number = number.try_into().unwrap_or(u64::MAX);
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

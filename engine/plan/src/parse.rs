@@ -141,7 +141,8 @@ impl<'a> Part<'a> {
                 () if tokens > MAX_TOKENS => (MAX_TOKENS, "words, signs and line ends"),
                 () => continue,
             };
-            let message = format!("{} has more than the limit of {limit} {what}", self.document.name);
+            let message =
+                format!("{} has more than the limit of {limit} {what}", self.document.name);
             return Err(Problem::new(message).help("split it with `include`, or use a matrix"));
         }
         Ok(())

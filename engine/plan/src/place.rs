@@ -20,8 +20,8 @@ pub const OUT: &str = "out";
 /// The file in each delivered folder that says how the outputs were made.
 pub const MANIFEST: &str = "mlkiln-manifest.json";
 
-/// The folder in `out/` where mlkiln notes what it has delivered.
-const BOOKKEEPING: &str = ".mlkiln";
+/// The folder in `out/` for mlkiln's own files. It exists only while it holds something.
+pub const BOOKKEEPING: &str = ".mlkiln";
 
 /// Linux gives up on a path after so many links.
 const MAX_LINKS: usize = 40;

@@ -4,6 +4,10 @@ use anyhow::{Result, ensure};
 use mlkiln_cache::{Tree, TreePath};
 use mlkiln_graph::{Finished, NodeRef};
 
+/// If a node's facts have a table of this name, its entries join the target's
+/// [provenance](Planned::provenance). It is for what planning cannot know.
+pub const PROVENANCE: &str = "provenance";
+
 /// What appears in `out/NAME/`.
 #[derive(Debug, Default)]
 pub struct Planned {

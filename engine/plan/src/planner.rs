@@ -7,10 +7,11 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use anyhow::{Result, bail};
 use mlkiln_cache::{Files, Store, TreePath};
-use mlkiln_graph::{Graph, NodeRef};
+use mlkiln_graph::{Estimate, Graph, Node, NodeRef};
 
 use crate::build_file::BuildFile;
 use crate::lock::Lock;
+use crate::looking::NotDownloaded;
 use crate::order::{Dependency, depth_first};
 use crate::place::{MANIFEST, OUT, Place};
 use crate::planned::{Delivered, Planned, compose};
@@ -258,7 +259,22 @@ impl Planner {
         if !locked(&self.awaited).is_empty() {
             bail!("it needs targets that are not planned yet");
         }
-        self.finish(settings, (kind.plan)(self, settings)?)
+        let planned = (kind.plan)(self, settings).or_else(|error| match error.downcast_ref() {
+            Some(NotDownloaded { size }) => Ok(self.download_only(settings.name(), *size)),
+            None => Err(error),
+        });
+        self.finish(settings, planned?)
+    }
+
+    /// What a command that only looks shows of a target whose model it would have to download.
+    fn download_only(&self, target: &str, size: u64) -> Planned {
+        /// A guess at the user's network.
+        const BYTES_PER_SECOND: f32 = 20e6;
+        let estimate = Estimate { seconds: size as f32 / BYTES_PER_SECOND, ..Estimate::default() };
+        let node = Node::without_logic(format!("{target}:download"), "download");
+        let node = node.setting("bytes", size).estimate(estimate);
+        let node = self.graph.add(node, move |_| bail!(NotDownloaded { size }));
+        Planned::new().add_all(node, None).pieces_after(node)
     }
 
     /// Checks the outputs that a kind declared, and joins them into the target's root.

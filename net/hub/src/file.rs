@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use fs_err as fs;
 use mlkiln_cache::{CacheKey, Fetch, Record, Stamp, Store, flush_mapped_writes};
+use mlkiln_plan::{NotDownloaded, is_only_looking};
 
 use crate::client::Client;
 use crate::listing::ListedFile;
@@ -44,6 +45,10 @@ impl HubFile {
     /// The file's path in the Hugging Face cache, once the file there is known to match [`id`](Self::id).
     /// Only the first call does any work, even if that fails.
     pub fn fetch(&self) -> Result<PathBuf> {
+        let Origin { repository, commit, .. } = &*self.origin;
+        if is_only_looking() && !repository.snapshot(commit).join(&self.name).exists() {
+            bail!(NotDownloaded { size: self.size });
+        }
         let path = self.path.get_or_init(|| self.provide().map_err(|error| format!("{error:#}")));
         path.clone().map_err(|message| anyhow!(message))
     }

@@ -46,7 +46,6 @@ mlkiln_logic::include_digests!();
 
 pub use bmodel::Bmodel;
 pub use chip::{AddrMode, Chip, Quantize};
-pub use combine::CombineInput as Part;
 pub use combine::{CombineInput, combine, combine_checked};
 pub use compiler::Compiler;
 pub use deploy::Deploy;

@@ -50,7 +50,12 @@ pub(crate) struct Link {
 impl Linker {
     /// The linker for a toolchain of this `version`.
     pub fn new(backend: Arc<Backend>, version: &str) -> Self {
-        Self { backend, is_tested_version: version == TESTED_VERSION, added: Mutex::default(), estimated: Mutex::default() }
+        Self {
+            backend,
+            is_tested_version: version == TESTED_VERSION,
+            added: Mutex::default(),
+            estimated: Mutex::default(),
+        }
     }
 
     /// Adds `TARGET/PIECE:template` and `TARGET/PIECE:weights`. Either may turn out to be the node
@@ -68,9 +73,10 @@ impl Linker {
         });
         let after = piece.producers().into_iter().chain([template]);
         let seconds = SECONDS_PER_ELEMENT * piece.elements() as f32;
-        let weights = graph.then_estimated(place.id("weights"), after, seconds, move |graph, finished| {
-            place.add_weights(graph, finished, template)
-        });
+        let weights =
+            graph.then_estimated(place.id("weights"), after, seconds, move |graph, finished| {
+                place.add_weights(graph, finished, template)
+            });
         Link { template, weights }
     }
 

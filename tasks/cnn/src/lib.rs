@@ -28,7 +28,7 @@ use anyhow::Result;
 use mlkiln_cache::TreePath;
 use mlkiln_graph::Input;
 use mlkiln_plan::{Kind, Planned, Planner, Settings};
-use mlkiln_tpu::{Part, combine};
+use mlkiln_tpu::{CombineInput, combine};
 
 use crate::calibrate::calibrate;
 use crate::scripts::Scripts;
@@ -88,7 +88,11 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     for batch in batches {
         let model = transform(batch)?;
         let node = deployment.add(graph, &scripts, id(batch, "deploy"), model, table.as_ref())?;
-        parts.push(Part { name: format!("batch {}", batch.unwrap_or(1)), node, counts: true });
+        parts.push(CombineInput {
+            name: format!("batch {}", batch.unwrap_or(1)),
+            node,
+            counts: true,
+        });
     }
     let compiled = match &parts[..] {
         [only] => only.node,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use mlkiln_cache::{Content, Digest, Tree, TreePath};
 use mlkiln_graph::{Finished, Graph, Input, NodeRef};
-use mlkiln_tpu::{BMODEL, Compiler, LOWERED, Part, Piece, combine_checked};
+use mlkiln_tpu::{BMODEL, CombineInput, Compiler, LOWERED, Piece, combine_checked};
 
 use crate::contract::Contract;
 use crate::options::Options;
@@ -74,13 +74,13 @@ impl Assembly<'_> {
             let name = piece.name.clone();
             let node = self.compiler.add(self.graph, self.target, piece)?;
             nodes.insert(name.clone(), node);
-            parts.push(Part { name, node, counts: !shares_weights });
+            parts.push(CombineInput { name, node, counts: !shares_weights });
         }
         self.finish(parts, contract)
     }
 
     /// Adds what follows the bmodels of all pieces, and returns the last node.
-    pub fn finish(&self, mut parts: Vec<Part>, contract: &Contract) -> Result<NodeRef> {
+    pub fn finish(&self, mut parts: Vec<CombineInput>, contract: &Contract) -> Result<NodeRef> {
         if self.options.is_pipeline() {
             return self.pipeline(parts, contract);
         }
@@ -94,13 +94,13 @@ impl Assembly<'_> {
         self.combine(format!("{}:combine", self.target), parts, contract.clone())
     }
 
-    fn combine(&self, id: String, parts: Vec<Part>, contract: Contract) -> Result<NodeRef> {
+    fn combine(&self, id: String, parts: Vec<CombineInput>, contract: Contract) -> Result<NodeRef> {
         let identity = Digest::of_value("contract", &(crate::logic::COMMON, &contract));
         combine_checked(self.graph, id, parts, identity, move |nets| contract.check(nets))
     }
 
     /// A bmodel per device, in a tar whose folder is named after it.
-    fn pipeline(&self, parts: Vec<Part>, contract: &Contract) -> Result<NodeRef> {
+    fn pipeline(&self, parts: Vec<CombineInput>, contract: &Contract) -> Result<NodeRef> {
         let layers =
             parts.iter().filter_map(|part| layer_of(&part.name)).max().map_or(1, |last| last + 1);
         let devices = u64::from(self.options.num_device) - 2;
@@ -110,7 +110,7 @@ impl Assembly<'_> {
             None if piece.contains("add") => 1,
             None => devices + 1,
         };
-        let mut groups = BTreeMap::<u64, Vec<Part>>::new();
+        let mut groups = BTreeMap::<u64, Vec<CombineInput>>::new();
         parts
             .into_iter()
             .for_each(|part| groups.entry(device_of(&part.name)).or_default().push(part));

@@ -28,14 +28,6 @@ use mlkiln_plan::Kind;
 
 pub use converters::{CONVERTERS, Converter};
 
-// What `commands` uses.
-use assemble::main_output;
-use gguf::Gguf;
-use location::Location;
-use options::Options;
-use route::{PROVEN_VERSION, converter_for, obstacle};
-use summary::Summary;
-
 /// `[llm.NAME]` in Build.toml.
 pub const KIND: Kind = Kind {
     name: "llm",

@@ -1,15 +1,16 @@
 //! Plans one target: finds its model, checks its settings, and hands it to a front end.
 
+use std::path::Path;
+
 use anyhow::Result;
+use mlkiln_cache::TreePath;
 use mlkiln_plan::{Planned, Planner, Settings};
 use mlkiln_tpu::Compiler;
 
 use crate::assemble::Assembly;
 use crate::checkpoint::Checkpoint;
-use crate::converters::Converter;
 use crate::location::Location;
 use crate::options::Options;
-use crate::summary::Summary;
 use crate::{bridge, native, pitfalls, route};
 
 /// Adds a target's nodes to the graph.
@@ -19,23 +20,17 @@ pub fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     let options = Options::read(settings)?;
     let location = Location::find(planner, settings, &options.model)?;
     let checkpoint = location.open(planner, &options.model)?;
+    if let (Location::Folder(folder), Some(checkpoint)) = (&location, &checkpoint) {
+        refuse_delivered_files(planner, settings, &options, folder, checkpoint)?;
+    }
     pitfalls::check(target, &options, checkpoint.as_deref())?;
     let toolchain = mlkiln_toolchain::tpu_mlir(planner)?;
     let bridged = route::is_bridged(settings, &options, checkpoint.as_deref(), &toolchain.version)?;
-    let compiler = planner.shared("", || {
-        Compiler::new(
-            toolchain.tool.clone(),
-            &toolchain.version,
-            mlkiln_toolchain::cmake(planner)?.tool.clone(),
-        )
-    })?;
+    let compiler = Compiler::of(planner)?;
     let assembly = Assembly { graph, compiler: &compiler, target, options: &options };
     let planned = match checkpoint.as_deref() {
         Some(checkpoint) if !bridged => native::plan(planner, settings, &assembly, checkpoint)?,
-        checkpoint => {
-            let planned = bridge::plan(planner, settings, &assembly, &location, checkpoint)?;
-            with_bridged_provenance(planned, &options, checkpoint)
-        }
+        checkpoint => bridge::plan(planner, settings, &assembly, &location, checkpoint)?,
     };
     let mut planned = planned.provenance("toolchain", format!("tpu_mlir {}", toolchain.version));
     if let Some(checkpoint) = checkpoint.filter(|_| !options.only_mlir) {
@@ -50,22 +45,19 @@ pub fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     Ok(planned)
 }
 
-/// Adds what the settings and config.json tell of a bridged conversion. The converter's own answer comes
-/// too late for a plan; it is in the settings of `TARGET:pieces`.
-fn with_bridged_provenance(
-    planned: Planned,
+/// Refuses a file of the model in `folder` that is a link into a delivered folder.
+fn refuse_delivered_files(
+    planner: &Planner,
+    settings: &Settings,
     options: &Options,
-    checkpoint: Option<&Checkpoint>,
-) -> Planned {
-    let summary = checkpoint.and_then(|checkpoint| Summary::of_config(&checkpoint.config).ok());
-    let converter = summary.as_ref().and_then(|summary| Converter::find(&summary.family));
-    let asked = options.quantize.map_or("auto".to_owned(), |mode| mode.to_string());
-    let is_dynamic = options.dynamic || converter.is_some_and(|row| row.always_dynamic);
-    let planned = planned
-        .provenance("quantize", summary.and_then(|summary| summary.own_mode()).unwrap_or(asked))
-        .provenance("dynamic", is_dynamic);
-    match converter {
-        Some(converter) => planned.provenance("converter", converter.class),
-        None => planned,
+    folder: &Path,
+    checkpoint: &Checkpoint,
+) -> Result<()> {
+    let is_read =
+        |name: &&str| [".safetensors", ".bin", ".json"].iter().any(|end| name.ends_with(end));
+    let names = checkpoint.file_names.iter().map(String::as_str).filter(is_read);
+    for name in names.chain(checkpoint.config_files.keys().map(TreePath::as_str)) {
+        planner.ensure_ordinary(settings, "model", &options.model, &folder.join(name))?;
     }
+    Ok(())
 }

@@ -49,9 +49,6 @@ pub struct Summary {
 pub struct Quantisation {
     /// `quant_method`, or the commonest type of a GGUF file.
     pub method: String,
-    /// Whether the matrices are packed as AWQ packs them, which AutoRound may do too.
-    #[serde(skip)]
-    pub is_awq: bool,
     /// The bits of a weight.
     pub bits: Option<u64>,
     /// How many inputs share a scale.
@@ -92,8 +89,6 @@ impl Summary {
             let group = &stated["config_groups"]["group_0"]["weights"];
             Quantisation {
                 method: stated["quant_method"].as_str().unwrap_or("unknown").to_owned(),
-                is_awq: stated["quant_method"] == "awq"
-                    || stated["packing_format"] == "auto_round:auto_awq",
                 bits: stated["bits"].as_u64().or(group["num_bits"].as_u64()),
                 group_size: stated["group_size"].as_u64().or(group["group_size"].as_u64()),
             }
@@ -132,7 +127,6 @@ impl Summary {
             dtype: (commonest == "BF16").then(|| "bfloat16".to_owned()),
             quantisation: bits.map(|bits| Quantisation {
                 method: commonest.to_owned(),
-                is_awq: false,
                 bits: Some(bits),
                 group_size: None,
             }),
@@ -152,17 +146,6 @@ impl Summary {
             Some(stated) if stated.method == "fp8" => Some("fp8 weights".to_owned()),
             _ => None,
         }
-    }
-
-    /// The mode that a pre-quantised checkpoint is built in, whatever `quantize` says.
-    pub fn own_mode(&self) -> Option<String> {
-        let stated = self.quantisation.as_ref()?;
-        let half = if self.dtype.as_deref() == Some("bfloat16") { "bf16" } else { "f16" };
-        Some(match stated.method.as_str() {
-            _ if stated.is_awq => "w4f16".to_owned(),
-            "fp8" => half.to_owned(),
-            _ => format!("w{}{half}", stated.bits?),
-        })
     }
 
     /// A `quantize` that fits the model: `auto` if it decides that itself, else four bits.

@@ -18,7 +18,7 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 use mlkiln_cache::{CacheKey, Store, TreePath};
-use mlkiln_exec::{Attempt, CommandFailed, Ending, Executor, Job, Part, Tool};
+use mlkiln_exec::{Attempt, CommandFailed, Ending, Executor, Job, Segment, Tool};
 
 use self::inputs::{Inputs, Place};
 use self::listing::Listing;
@@ -200,7 +200,9 @@ impl Farm {
 fn failure(job: &Job<'_>, index: usize, ending: Ending) -> CommandFailed {
     let program = job.commands.get(index).and_then(|command| command.arguments.first()?.0.last());
     let name = match program {
-        Some(Part::Literal(path) | Part::Tool(path)) => path.rsplit('/').next().unwrap_or_default(),
+        Some(Segment::Literal(path) | Segment::Tool(path)) => {
+            path.rsplit('/').next().unwrap_or_default()
+        }
         _ => "the job",
     };
     CommandFailed { program: name.to_owned(), ending }

@@ -7,7 +7,7 @@
 //! ```
 
 use anyhow::Result;
-use mlkiln_exec::{Job, Part, SYSTEM_PATH, Text};
+use mlkiln_exec::{Job, SYSTEM_PATH, Segment, Text};
 use shell_words::quote;
 
 pub const SCRIPT: &str = "mlkiln/run";
@@ -19,6 +19,7 @@ pub const FAILED: &str = "mlkiln/failed";
 /// A program is keyed by its bytes. The worker's own copy runs if it has those bytes, because it can
 /// find the files beside it; else the one that was sent.
 const PRELUDE: &str = r#"set -eu
+umask 022
 exec 2>&1 </dev/null
 cd mlkiln
 root=$(pwd -P)
@@ -65,10 +66,10 @@ pub fn script(job: &Job<'_>) -> Result<String> {
 }
 
 fn word(text: &Text) -> String {
-    let part = |part: &Part| match part {
-        Part::Literal(text) => quote(text).into_owned(),
-        Part::Work => "\"$root/work\"".to_owned(),
-        Part::Tool(name) => format!("\"$root/tools/\"{}", quote(name)),
+    let part = |part: &Segment| match part {
+        Segment::Literal(text) => quote(text).into_owned(),
+        Segment::Work => "\"$root/work\"".to_owned(),
+        Segment::Tool(name) => format!("\"$root/tools/\"{}", quote(name)),
     };
     if text.0.is_empty() { "''".to_owned() } else { text.0.iter().map(part).collect() }
 }

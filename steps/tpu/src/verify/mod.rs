@@ -10,7 +10,7 @@ mod emulator;
 use std::fmt;
 
 use anyhow::{Context, Result, bail};
-use mlkiln_cache::{CacheKey, TreePath};
+use mlkiln_cache::TreePath;
 use mlkiln_exec::Staged;
 use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef};
 use mlkiln_toolchain::{Environment, Python};

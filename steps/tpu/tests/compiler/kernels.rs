@@ -5,7 +5,7 @@ use std::fs;
 use mlkiln_graph::Status;
 
 use crate::modules::{attention, attention_of};
-use crate::rig::{Rig, add, tool};
+use crate::rig::{Rig, tool};
 
 /// Counts the kernels that are built, in `$RIG/kernels`.
 const COUNTING_CMAKE: &str = r#"echo >>"$RIG/kernels"; exec "$REAL" "$@""#;

@@ -4,4 +4,4 @@ mod run;
 
 use mlkiln_plan::commands::Commands;
 
-pub(crate) const COMMANDS: Commands = Commands { run: Some(&run::COMMAND), ..Commands::NONE };
+pub(crate) const COMMANDS: Commands = Commands { run: Some(run::COMMAND), ..Commands::NONE };

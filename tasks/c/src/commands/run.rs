@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use clap::{ArgMatches, Args, Command, FromArgMatches};
+use clap::{ArgMatches, Args, FromArgMatches};
 use mlkiln_cache::{Record, Scratch, Store, write_atomically};
 use mlkiln_exec::status;
 use mlkiln_plan::Problem;
@@ -12,8 +12,7 @@ use mlkiln_plan::commands::{Host, Project, Selected, TargetCommand, count};
 
 use crate::{Interface, Tensor, npy};
 
-pub const COMMAND: TargetCommand<Command, ArgMatches> =
-    TargetCommand { flags: Arguments::augment_args, run };
+pub const COMMAND: TargetCommand = TargetCommand { flags: Arguments::augment_args, run };
 
 /// How many values of an output are printed when no file is named for it.
 const PRINTED_VALUES: usize = 16;
@@ -58,7 +57,7 @@ fn run(
 /// The tensor in a .npy file, with the name that messages call it by.
 fn read_input(path: &Path) -> Result<(String, Tensor)> {
     let name = path.display().to_string();
-    let tensor = std::fs::read(path).map_err(Into::into).and_then(|bytes| npy::read(&bytes));
+    let tensor = npy::read_file(path);
     let tensor = tensor.map_err(|error| Problem::new(format!("cannot read {name}: {error:#}")))?;
     Ok((name, tensor))
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use mlkiln_cache::Tree;
 use mlkiln_graph::{Graph, Node, NodeRef};
-use mlkiln_tpu::Part;
+use mlkiln_plan::PROVENANCE;
+use mlkiln_tpu::CombineInput;
+use serde_json::json;
 
 use super::conversion::Conversion;
 use super::piece::Pending;
@@ -71,18 +73,17 @@ pub fn add(
     Ok(Roots { decisions, model, config, coverage })
 }
 
-/// `TARGET:pieces` makes nothing. Its settings say what the converter decided, so that the manifest
-/// and `explain` show it.
+/// `TARGET:pieces` makes no file. Its facts tell the manifest what the converter decided.
 fn add_decisions(graph: &Graph, target: &str, surveyed: NodeRef, survey: &Survey) -> NodeRef {
-    let mut node = Node::new(format!("{target}:pieces"), "llm pieces", crate::logic::BRIDGE)
-        .facts_of("the survey", surveyed)
-        .setting("converter", &survey.converter)
-        .setting("quantize", &survey.quantize)
-        .setting("dynamic", survey.dynamic);
-    if !survey.corrected.is_empty() {
-        node = node.setting("corrections", survey.corrected.join("; "));
+    let node = Node::new(format!("{target}:pieces"), "llm pieces", crate::logic::BRIDGE);
+    let Survey { converter, quantize, dynamic, corrected, .. } = survey;
+    let mut decided = json!({"converter": converter, "quantize": quantize, "dynamic": dynamic});
+    if !corrected.is_empty() {
+        decided["corrections"] = json!(corrected);
     }
-    graph.add(node, |_| Ok(()))
+    graph.add(node.facts_of("the survey", surveyed), move |run| {
+        run.set_facts(&json!({PROVENANCE: decided}))
+    })
 }
 
 /// What all families have in common, less what this one is known to do otherwise.
@@ -113,7 +114,11 @@ fn add_bmodels(assembly: &Assembly, pieces: Vec<Pending>, contract: &Contract) -
         let node =
             pending.add_bmodel(assembly.graph, assembly.compiler, assembly.target, io_config);
         nodes.insert(&*pending.listed.name, node);
-        parts.push(Part { name: pending.listed.name.clone(), node, counts: pending.listed.counts });
+        parts.push(CombineInput {
+            name: pending.listed.name.clone(),
+            node,
+            counts: pending.listed.counts,
+        });
     }
     assembly.finish(parts, contract)
 }

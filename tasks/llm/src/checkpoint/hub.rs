@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use mlkiln_cache::{Blob, CacheKey, Files, Source, Store, TreePath};
 use mlkiln_checkpoint::shards;
 use mlkiln_hub::{HubFile, Snapshot};
+use mlkiln_plan::NotDownloaded;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -59,6 +60,12 @@ impl Checkpoint {
                     .insert(TreePath::new(&*file.name)?, files.file(&file.fetch()?)?.blob());
             }
             Ok(index)
+        });
+        let index = index.map_err(|error| match error.is::<NotDownloaded>() {
+            true => {
+                NotDownloaded { size: snapshot.files.iter().map(|file| file.size).sum() }.into()
+            }
+            false => error,
         })?;
 
         let mut tensors = BTreeMap::new();

@@ -9,7 +9,7 @@ use mlkiln_plan::commands::{Host, Project};
 use mlkiln_plan::{Problem, Setting, Type};
 use serde_json::Value;
 
-use crate::KIND;
+use crate::keys::KEYS;
 
 /// The keys that have a one-letter flag.
 const SHORT: &[(&str, char)] = &[
@@ -73,8 +73,7 @@ pub struct Flags {
 /// The keys that have a flag, in the table's order.
 pub fn keys() -> impl Iterator<Item = &'static Setting> {
     let is_alias = |key: &Setting| ALIASES.iter().any(|(_, alias)| *alias == key.name);
-    KIND.keys
-        .iter()
+    KEYS.iter()
         .filter(move |key| (key.is_offered() || DEPRECATED.contains(&key.name)) && !is_alias(key))
 }
 

@@ -4,16 +4,19 @@ use std::fmt::Write as _;
 use std::io::{ErrorKind, Write as _};
 
 use anyhow::{Result, bail};
-use clap::{ArgMatches, Args, Command, FromArgMatches, Parser};
+use clap::{ArgMatches, Args, FromArgMatches, Parser};
 use mlkiln_exec::{status, warn};
 use mlkiln_plan::commands::{Host, ModelCommand};
 use mlkiln_plan::{FILE_NAME, Problem};
 
 use super::flags::{self, Flags, Keys, header, model_name, target_name, toml};
-use crate::{Converter, Location, Options, Summary, converter_for};
+use crate::converters::Converter;
+use crate::location::Location;
+use crate::options::Options;
+use crate::route::converter_for;
+use crate::summary::Summary;
 
-pub const COMMAND: ModelCommand<Command, ArgMatches> =
-    ModelCommand { flags: Arguments::augment_args, run };
+pub const COMMAND: ModelCommand = ModelCommand { flags: Arguments::augment_args, run };
 
 /// The default `seq_length`: enough for a conversation, and little enough for every chip's memory.
 const SEQ_LENGTH: u64 = 2048;

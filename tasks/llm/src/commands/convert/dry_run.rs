@@ -6,7 +6,10 @@ use anyhow::Result;
 use mlkiln_plan::commands::Host;
 use mlkiln_plan::{Planner, Settings};
 
-use crate::{Location, Options, Summary, converter_for};
+use crate::location::Location;
+use crate::options::Options;
+use crate::route::converter_for;
+use crate::summary::Summary;
 
 pub fn print(
     host: &dyn Host,

@@ -14,7 +14,7 @@ use mlkiln_cache::{Content, Store, Tree, TreePath, ensure_space};
 use mlkiln_tpu::Chip;
 use serde_json::{Map, Value};
 
-use crate::Options;
+use crate::options::Options;
 
 const MLIR_FOLDER: &str = "tmp_mlir_analyse";
 /// The local time in a bmodel's name.
@@ -30,7 +30,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// `decided` is the plan's provenance. It has the `quantize` and `dynamic` that are really
+    /// `decided` is the target's provenance. It has the `quantize` and `dynamic` that are really
     /// built, where the model overrides those that were asked for.
     pub fn new(
         folder: PathBuf,

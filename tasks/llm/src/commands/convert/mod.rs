@@ -12,14 +12,15 @@ use mlkiln_cache::TreePath;
 use mlkiln_exec::Command;
 use mlkiln_graph::{Graph, Input, Node, NodeRef};
 use mlkiln_plan::commands::{Delivery, Host, ModelCommand, OnFailure};
-use mlkiln_plan::{Planner, Problem};
+use mlkiln_plan::{PROVENANCE, Planner, Problem};
 
 use self::layout::Layout;
 use super::flags::{Flags, model_name, target_name};
-use crate::{Options, PROVEN_VERSION, main_output};
+use crate::assemble::main_output;
+use crate::options::Options;
+use crate::route::PROVEN_VERSION;
 
-pub const COMMAND: ModelCommand<clap::Command, ArgMatches> =
-    ModelCommand { flags: Flags::augment_args, run };
+pub const COMMAND: ModelCommand = ModelCommand { flags: Flags::augment_args, run };
 
 /// The file that holds what `model_tool --info` says of the bmodel.
 const LOG: &str = "model.log";
@@ -54,8 +55,11 @@ fn run(host: &dyn Host, given: &ArgMatches) -> Result<()> {
     let planner = project.planner();
     let graph = planner.graph();
     let plan = planner.plan_of(TARGET).context("the target has been planned")?;
-    let layout =
-        Arc::new(Layout::new(root.join(&out_dir), &model_name, &options, &plan.provenance)?);
+    let decided = match plan.pieces_after {
+        Some(pieces) => serde_json::from_value(project.reach(pieces)?.facts[PROVENANCE].clone())?,
+        None => plan.provenance.clone(),
+    };
+    let layout = Arc::new(Layout::new(root.join(&out_dir), &model_name, &options, &decided)?);
     let main = TreePath::new(main_output(&target, &options).0)?;
     let has_log = !options.only_mlir && !options.is_pipeline();
     let files = if has_log { with_log(planner, &target, plan.root, &main)? } else { plan.root };

@@ -9,7 +9,11 @@ use mlkiln_plan::commands::Host;
 use serde_json::{Value, json};
 
 use crate::commands::flags::Keys;
-use crate::{Converter, Gguf, Location, Summary, obstacle};
+use crate::converters::Converter;
+use crate::gguf::Gguf;
+use crate::location::Location;
+use crate::route::obstacle;
+use crate::summary::Summary;
 
 /// The most layers whose blocks are listed. It is far above the deepest real model.
 const MAX_LAYERS: u64 = 4096;

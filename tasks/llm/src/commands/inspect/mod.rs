@@ -4,11 +4,10 @@ mod bmodel;
 mod checkpoint;
 
 use anyhow::Result;
-use clap::{ArgMatches, Args, Command, FromArgMatches};
+use clap::{ArgMatches, Args, FromArgMatches};
 use mlkiln_plan::commands::{Host, ModelCommand};
 
-pub const COMMAND: ModelCommand<Command, ArgMatches> =
-    ModelCommand { flags: Arguments::augment_args, run };
+pub const COMMAND: ModelCommand = ModelCommand { flags: Arguments::augment_args, run };
 
 #[derive(Args)]
 struct Arguments {

@@ -13,8 +13,13 @@ use super::choice::Chosen;
 
 /// Evicts the bmodels of `faulty`, their templates and packed weights, the other pieces of their
 /// targets that were linked from those, and the kernels that the checks used. `built` are the visits
-/// of the targets' build. Returns the ids of the nodes that were evicted.
-pub fn evict(project: &dyn Project, faulty: &[&Chosen], built: &[Visit]) -> Result<Vec<String>> {
+/// of the targets' build, and `checked` those of the checks. Returns the ids of the nodes that were evicted.
+pub fn evict(
+    project: &dyn Project,
+    faulty: &[&Chosen],
+    built: &[Visit],
+    checked: &[Visit],
+) -> Result<Vec<String>> {
     let planner = project.planner();
     let compiler = Compiler::of(planner)?;
     let graph = planner.graph();
@@ -54,7 +59,8 @@ pub fn evict(project: &dyn Project, faulty: &[&Chosen], built: &[Visit]) -> Resu
             evicted.push(visit.id.to_string());
         }
     }
-    for key in compiler.kernel_keys() {
+    let kernels = built.iter().chain(checked).filter(|visit| visit.id.step() == Some("kernel"));
+    for key in kernels.filter_map(Visit::key) {
         planner.store().evict(key)?;
     }
     Ok(evicted)

@@ -6,7 +6,7 @@ mod evict;
 mod finding;
 
 use anyhow::{Result, ensure};
-use clap::{ArgMatches, Args, Command, FromArgMatches};
+use clap::{ArgMatches, Args, FromArgMatches};
 use mlkiln_exec::check_interrupt;
 use mlkiln_graph::{NodeRef, Visit};
 use mlkiln_plan::Planner;
@@ -19,8 +19,7 @@ use self::arguments::Arguments;
 use self::choice::{Choice, Chosen};
 use self::finding::Finding;
 
-pub const COMMAND: TargetCommand<Command, ArgMatches> =
-    TargetCommand { flags: Arguments::augment_args, run };
+pub const COMMAND: TargetCommand = TargetCommand { flags: Arguments::augment_args, run };
 
 #[derive(Serialize)]
 struct Answer<'a> {
@@ -60,7 +59,7 @@ fn run(
         planner.store().evict(key)?;
     }
     let evicted = match arguments.evict && !faulty.is_empty() {
-        true => evict::evict(project, &faulty, &built)?,
+        true => evict::evict(project, &faulty, &built, &visits)?,
         false => Vec::new(),
     };
 
