@@ -130,6 +130,17 @@ fn a_pinned_model_needs_no_network_and_moves_only_with_update() {
 }
 
 #[test]
+fn a_command_that_only_looks_downloads_no_file() {
+    let hub = Hub::new();
+    for query in [&["plan"][..], &["explain"], &["graph"], &["list", "--nodes"]] {
+        hub.project.run(query).ok().says("the pieces of `m` are not known yet");
+    }
+    assert!(!hub.server.take_requests().iter().any(|request| request.path.contains("/resolve/")));
+    hub.project.build(NODE);
+    hub.project.run(&["list", "--nodes"]).ok().says("m/block_1:bmodel");
+}
+
+#[test]
 fn update_pins_all_that_a_build_needs_and_drops_the_rest() {
     let hub = Hub::new();
     hub.project.run(&["update"]).ok();

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use mlkiln_testkit::Project;
+use mlkiln_testkit::checkpoint::Model;
 
 const GEN: &str = r#"
 [task.gen]
@@ -173,4 +174,15 @@ fn links_that_loop_are_errors() {
     let project = project_with("run = ':'\ninputs = ['data']", &[("data/up", ".")]);
     let run = project.try_build(&["use"]).says("loop");
     assert_eq!(run.report["ok"], false);
+}
+
+#[test]
+fn a_link_in_the_folder_of_a_model_is_not_followed_into_a_delivered_one() {
+    let llm = "[llm.m]\nmodel = 'model'\nseq_length = 128\nquantize = 'bf16'";
+    let project = Project::new(&format!("{GEN}{llm}"));
+    project.write("in", "{}");
+    Model::tiny("llama").write(project.path("model"));
+    project.build(&["gen"]);
+    symlink("../out/gen/o", project.path("model/special_tokens_map.json")).unwrap();
+    project.try_build(&["m"]).exits(2).says("leads to out/gen");
 }
