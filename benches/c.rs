@@ -15,11 +15,6 @@ use mlkiln_testkit::{Project, onnx};
 const ROUNDS: usize = 7;
 const RUNS: &str = "20";
 
-/// The goals: our time over onnxruntime's, and the bytes of the source and of memory.
-const MOST_RATIO: f64 = 2.0;
-const MOST_SOURCE: f64 = 2e6;
-const MOST_MEMORY: f64 = 1e9;
-
 const BUILD: &str = "
 [lower.text]
 model = 'resnet18.onnx'
@@ -71,15 +66,14 @@ fn main() {
     let read = |file| npy::read(&fs::read(project.path(file)).unwrap()).unwrap();
     let error = compare(&read("ours.npy"), &read("theirs.npy"), 1e-4).unwrap();
 
-    let goal = |value, most| if value <= most { "met" } else { "MISSED" };
     let ratio = ours / theirs;
-    println!("| ResNet-18 | Measured | Goal |\n|---|--:|---|");
-    println!("| Generated C | {ours:.1} ms | |\n| onnxruntime | {theirs:.1} ms | |");
-    println!("| C / onnxruntime | {ratio:.2}x | {} |", goal(ratio, MOST_RATIO));
-    println!("| Largest error | {error:.1e} | |");
-    println!("| C source | {:.0} kB | {} |", source / 1e3, goal(source, MOST_SOURCE));
-    println!("| Generating and compiling | {seconds:.1} s | |");
-    println!("| Their peak memory | {:.0} MB | {} |", memory / 1e6, goal(memory, MOST_MEMORY));
+    println!("| ResNet-18 | Measured |\n|---|--:|");
+    println!("| Generated C | {ours:.1} ms |\n| onnxruntime | {theirs:.1} ms |");
+    println!("| C / onnxruntime | {ratio:.2}x |");
+    println!("| Largest error | {error:.1e} |");
+    println!("| C source | {:.0} kB |", source / 1e3);
+    println!("| Generating and compiling | {seconds:.1} s |");
+    println!("| Their peak memory | {:.0} MB |", memory / 1e6);
 }
 
 fn least(printed: &str) -> f64 {

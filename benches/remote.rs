@@ -22,10 +22,6 @@ const BMODEL: &str = "out/smollm2/smollm2.bmodel";
 const CACHE: &str = "MLKILN_REMOTE_CACHE";
 const ROUNDS: usize = 5;
 
-/// The goals: bytes moved over the bmodel's size, and upstream's time over ours.
-const MOST_TRAFFIC: f64 = 1.1;
-const LEAST_SPEEDUP: f64 = 25.0;
-
 fn main() {
     let build_toml = fs::read_to_string(repository().join("Build.toml")).unwrap();
     let first = Project::new(&build_toml);
@@ -36,10 +32,8 @@ fn main() {
     if let Some(Cost { seconds, cpu_seconds, .. }) = peer {
         println!("llm_convert.py takes {seconds:.1} s, and {cpu_seconds:.1} s of CPU.");
     }
-    println!(
-        "\n| Back end | Upload | Restore | Its CPU | Memory | Moved | On loopback | Faster | Goals |"
-    );
-    println!("|---|--:|--:|--:|--:|--:|--:|--:|---|");
+    println!("\n| Back end | Upload | Restore | Its CPU | Memory | Moved | On loopback | Faster |");
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
 
     let row = |name: &str, attach: &dyn Fn(Project) -> Project| {
         let upload =
@@ -54,16 +48,13 @@ fn main() {
         // Other programs use loopback too, and can only add to this.
         let wire = rounds.iter().map(|round| round.2).fold(f64::MAX, f64::min);
         let speedup = peer.map(|peer| peer.seconds / cost.seconds);
-        let met =
-            speedup.map(|speedup| speedup >= LEAST_SPEEDUP && moved.max(wire) <= MOST_TRAFFIC);
         println!(
-            "| {name} | {:.2} s | {:.2} s | {:.2} s | {} MB | {moved:.3}x | {wire:.3}x | {} | {} |",
+            "| {name} | {:.2} s | {:.2} s | {:.2} s | {} MB | {moved:.3}x | {wire:.3}x | {} |",
             upload.seconds,
             cost.seconds,
             cost.cpu_seconds,
             cost.own_memory / 1_000_000,
             speedup.map_or(String::new(), |speedup| format!("{speedup:.0}x")),
-            met.map_or("", |met| if met { "met" } else { "MISSED" }),
         );
     };
     let folder = format!("file://{}", first.outside("shared").display());

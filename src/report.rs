@@ -86,8 +86,5 @@ pub fn rounded(seconds: f32) -> f64 {
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     let mut text = serde_json::to_vec_pretty(value)?;
     text.push(b'\n');
-    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-        return Ok(fs_err::write(path, text)?);
-    }
-    mlkiln_cache::write_atomically(path, &text)
+    mlkiln_cache::write_for_user(path, &text)
 }

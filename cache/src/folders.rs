@@ -52,3 +52,12 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }
+
+/// Writes a file that the user has named. A link, a pipe or a device is written through; a plain
+/// file is [replaced](write_atomically).
+pub fn write_for_user(path: &Path, bytes: &[u8]) -> Result<()> {
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        return Ok(fs_err::write(path, bytes)?);
+    }
+    write_atomically(path, bytes)
+}

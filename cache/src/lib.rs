@@ -29,7 +29,7 @@ pub use blobs::{BlobWriter, Lost};
 pub use content::{Blob, Content, Mode, Tree, tree_digest};
 pub use digest::{CacheKey, Digest};
 pub use files::{Files, OpenFile};
-pub use folders::{private_temp_dir, user_dir, write_atomically};
+pub use folders::{private_temp_dir, user_dir, write_atomically, write_for_user};
 pub use lock::KeyLock;
 pub use record::{Cost, Miss, Record};
 pub use scratch::Scratch;

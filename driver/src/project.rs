@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use mlkiln_cache::{Store, user_dir};
+use mlkiln_cache::{Scratch, Store, user_dir};
 use mlkiln_graph::{History, NodeRef, Outcome};
 use mlkiln_plan::{BuildFile, Grammar, Lock, LockMode, Planner};
 use mlkiln_remote::{Choices, Remotes};
@@ -84,6 +84,14 @@ impl Project {
             planner: Planner::new(file, store, lock),
             state,
         })
+    }
+
+    /// Closes the project just before the process ends, which frees a large graph much faster than
+    /// dropping it would.
+    pub fn close_for_exit(self) {
+        drop(self.remotes);
+        Scratch::remove(self.planner.store().scratch().path());
+        std::mem::forget(self.planner);
     }
 
     /// The cache.

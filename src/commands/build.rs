@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use mlkiln_plan::OUT;
 
@@ -44,13 +44,14 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let mut built = Built::default();
     let on_github = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty());
     let page = arguments.summary.clone().or(on_github.map(PathBuf::from));
-    let result = build(global, arguments, began, &mut built);
+    let mut result = build(global, arguments, began, &mut built);
     if let Some(page) = page {
         let error = unshown_error(&result);
         let time = began.elapsed().as_secs_f32();
-        if let Err(error) = job_page::append(&page, &built, result.is_ok(), error.as_deref(), time)
-        {
-            mlkiln_exec::warn(format_args!("cannot write the summary: {error:#}"));
+        let written = job_page::append(&page, &built, result.is_ok(), error.as_deref(), time);
+        match written.context("cannot write the summary") {
+            Err(error) if arguments.summary.is_none() => mlkiln_exec::warn(format!("{error:#}")),
+            written => result = result.and(written),
         }
     }
     let result = report(arguments.report.as_deref(), result, began, &built);
@@ -86,9 +87,11 @@ fn unshown_error(result: &Result<()>) -> Option<String> {
 fn build(global: &Global, arguments: &Arguments, began: Instant, built: &mut Built) -> Result<()> {
     let mut project = Project::open_with(global, arguments.no_link)?;
     let result = arguments.execution.build(&mut project, &arguments.targets, began, built);
+    let default_page = project.planner.root().join(OUT).join(timings::PAGE);
+    project.close_for_exit();
     let Some(page) = arguments.timings.as_ref().filter(|_| !built.visits.is_empty()) else {
         return result;
     };
-    let page = page.clone().unwrap_or_else(|| project.planner.root().join(OUT).join(timings::PAGE));
-    result.and(timings::write(&page, &built.visits, began.elapsed().as_secs_f32()))
+    let page = page.as_ref().unwrap_or(&default_page);
+    result.and(timings::write(page, &built.visits, began.elapsed().as_secs_f32()))
 }

@@ -109,9 +109,12 @@ fn find(global: &Global, given: &Path) -> Result<Named> {
     let in_project = project.iter().flat_map(|root| [root.join(OUT).join(given), root.join(given)]);
     let mut candidates = [given.to_owned()].into_iter().chain(in_project);
     candidates.find_map(|path| Named::at(&path)).ok_or_else(|| {
-        Problem::new(format_args!("no {MANIFEST} was found for `{}`", given.display()))
-            .help("name a target that has been built, or a folder or file of its outputs")
-            .into()
+        Problem::new(format_args!(
+            "`{}` does not exist, or no {MANIFEST} goes with it",
+            given.display()
+        ))
+        .help("name a target that has been built, or a folder or file of its outputs")
+        .into()
     })
 }
 

@@ -8,7 +8,7 @@ mod trace;
 use std::path::Path;
 
 use anyhow::Result;
-use mlkiln_cache::write_atomically;
+use mlkiln_cache::write_for_user;
 use mlkiln_graph::Visit;
 
 /// The page's name in `out/`.
@@ -23,8 +23,12 @@ pub fn write(page: &Path, visits: &[Visit], seconds: f32) -> Result<()> {
     } else {
         page.with_extension("trace.json")
     };
-    write_atomically(page, page::render(visits, seconds)?.as_bytes())?;
-    write_atomically(&trace, &serde_json::to_vec(&trace::events(visits))?)?;
+    write_for_user(page, page::render(visits, seconds)?.as_bytes())?;
+    // Nothing belongs beside a pipe or a device.
+    if !page.is_file() {
+        return Ok(());
+    }
+    write_for_user(&trace, &serde_json::to_vec(&trace::events(visits))?)?;
     mlkiln_exec::status("Timings", format_args!("{} and {}", page.display(), trace.display()));
     Ok(())
 }

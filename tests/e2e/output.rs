@@ -89,3 +89,23 @@ fn a_crash_is_shown_by_its_cause_on_the_terminal_and_on_the_page_of_a_ci_job() {
     project.try_build(&["--summary", "page.md"]).exits(1).says("`groups > 0' failed");
     assert!(project.read("page.md").contains("`groups > 0' failed"));
 }
+
+#[test]
+fn a_file_that_is_named_for_output_is_written_through_a_link_and_a_failure_counts() {
+    let project = Project::new("[task.a]\nrun = 'echo > o'\noutputs = ['o']");
+    project.write("real.html", "old");
+    std::os::unix::fs::symlink("real.html", project.path("link.html")).unwrap();
+    project.build(&["--timings=link.html"]);
+    assert!(project.path("link.html").is_symlink() && project.read("real.html").contains("<html"));
+    project.try_build(&["--summary", "out"]).exits(1).says("cannot write the summary");
+    project.run(&["cache", "export", "Build.toml"]).exits(1).says("is not a bundle");
+    project.build(&[]).ran_only(&[]);
+}
+
+#[test]
+fn a_script_whose_interpreter_is_missing_is_not_called_missing() {
+    let project = Project::new("[task.a]\nrun = ['./x.sh']");
+    project.write_script("x.sh", "");
+    project.write("x.sh", "#!/bin/sh\r\necho\r\n");
+    project.try_build(&[]).exits(1).says("the interpreter that its `#!` line names");
+}

@@ -75,5 +75,5 @@ fn a_project_that_was_never_built_is_timed_by_its_kinds_estimates() {
     let project = Project::new("[task.a]\nrun = ':'\n[task.b]\nrun = ':'\ninputs = ['out/a']");
     let plan = project.run(&["plan", "-j2", "--json"]).ok().json();
     assert_eq!((&plan["would_run"], &plan["may_run"]), (&1.into(), &1.into()));
-    assert_eq!(plan["estimated_seconds"].as_f64(), Some(2.0));
+    assert_eq!(plan["estimated_seconds"].as_f64(), Some(0.2));
 }

@@ -38,11 +38,11 @@ impl Deliveries {
     /// Makes the folder `name` hold `tree`.
     pub fn deliver(&self, name: &str, tree: &Tree) -> Result<()> {
         let folder = self.out.path.join(name);
-        let before = self.stamps.get(name);
-        if before.as_ref().is_some_and(|before| before.is_untouched(&folder, tree)) {
+        let before = self.stamps.earlier(name);
+        if before.is_some_and(|before| before.is_untouched(&folder, tree)) {
             return Ok(());
         }
-        let delivered = self.replace(name, tree, before.as_deref());
+        let delivered = self.replace(name, tree, before);
         let context = || format!("cannot deliver to {}", folder.display());
         self.stamps.set(name, delivered.with_context(context)?);
         Ok(())

@@ -58,6 +58,12 @@ impl Stamps {
         Self { path, loaded, changed: Mutex::default() }
     }
 
+    /// What an earlier build left in `folder`.
+    pub fn earlier(&self, folder: &str) -> Option<&Delivered> {
+        self.loaded.get(folder).map(Arc::as_ref)
+    }
+
+    /// What this build left in `folder`, or else an earlier one.
     pub fn get(&self, folder: &str) -> Option<Arc<Delivered>> {
         let changed = self.changed.lock().expect("no panic holds the lock").get(folder).cloned();
         changed.or_else(|| self.loaded.get(folder).cloned())

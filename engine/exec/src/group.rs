@@ -5,12 +5,14 @@
 //! death signal would reach only the child, not the `make` and `cc` below it.
 
 use std::io;
+use std::io::ErrorKind;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Mutex, MutexGuard, mpsc};
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::{Ending, check_interrupt};
@@ -44,8 +46,16 @@ pub fn spawn(command: &mut Command) -> Result<Group> {
     live.push(guard.id());
     let child = command.process_group(guard.id().as_raw_pid()).spawn();
     drop(live);
-    let child =
-        child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
+    let program = command.get_program().display();
+    let child = child.map_err(|error| match error.kind() {
+        // The kernel gives the same error for a missing program and for a missing interpreter.
+        ErrorKind::NotFound if Path::new(command.get_program()).is_file() => anyhow!(
+            "cannot start {program}: the interpreter that its `#!` line names does not exist
+\
+             check that line, and that the file's lines do not end as on Windows"
+        ),
+        _ => anyhow!(error).context(format!("cannot start {program}")),
+    })?;
     Ok(Group { child, guard, reaped: false })
 }
 

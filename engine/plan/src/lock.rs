@@ -118,7 +118,7 @@ impl Lock {
             .into_iter()
             .for_each(|(section, name, value)| apply(&mut sections, section, name, value));
         let text = toml::to_string_pretty(&Contents { version: VERSION, sections })?;
-        mlkiln_cache::write_atomically(&self.path, format!("{HEADER}{text}").as_bytes())
+        mlkiln_cache::write_for_user(&self.path, format!("{HEADER}{text}").as_bytes())
     }
 
     fn edit(&self, section: &str, name: &str, value: Option<toml::Value>) -> Result<()> {

@@ -63,11 +63,26 @@ pub fn export(
         chosen.retain(|&blob| store.check(blob).is_ok());
         write(store, &chosen, &encoded, path)?;
     } else {
+        ensure_replaceable(path)?;
         replace(store, &mut chosen, &encoded, &follow_links(path)?)?;
     }
     let left_out = refused.difference(&chosen).map(|blob| blob.size).sum();
     let bytes = record_bytes + chosen.iter().map(|blob| footprint(blob.size)).sum::<u64>();
     Ok(Moved { results: records.len(), bytes, left_out })
+}
+
+/// Refuses to replace a file that does not start as a bundle does.
+fn ensure_replaceable(path: &Path) -> Result<()> {
+    let mut start = Vec::new();
+    if path.exists() {
+        fs_err::File::open(path)?.take(MARK.len() as u64).read_to_end(&mut start)?;
+    }
+    ensure!(
+        MARK.as_bytes().starts_with(&start),
+        "{} is not a bundle, and is left as it was; name another file",
+        path.display()
+    );
+    Ok(())
 }
 
 /// Where `path` leads, even if no file is there yet.

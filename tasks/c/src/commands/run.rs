@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::{ArgMatches, Args, FromArgMatches};
-use mlkiln_cache::{Record, Scratch, Store, write_atomically};
+use mlkiln_cache::{Record, Scratch, Store, write_for_user};
 use mlkiln_exec::status;
 use mlkiln_plan::Problem;
 use mlkiln_plan::commands::{Host, Project, Selected, TargetCommand, count};
@@ -90,7 +90,7 @@ fn execute(
     for (number, tensor) in outputs.iter().enumerate() {
         let ty = tensor.ty();
         if let Some(path) = arguments.output.get(number) {
-            write_atomically(path, &npy::write(tensor))?;
+            write_for_user(path, &npy::write(tensor))?;
             status("Wrote", format_args!("{} ({ty})", path.display()));
         } else {
             let values: Vec<_> =
