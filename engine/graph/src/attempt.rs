@@ -1,8 +1,6 @@
 //! One run of a node's work, from the check for disk space to the stored result.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,17 +10,14 @@ use mlkiln_cache::{Cost, Record, Store, write_atomically};
 use mlkiln_exec::{Attempt, check_interrupt};
 
 use crate::history::file_name;
-use crate::run::{Provider, Work};
+use crate::run::{Provider, Work, log_tail};
 use crate::{Description, Failure, Finished, Node, Options, Run, Status, Visit, lookup};
-
-/// How much of the end of a log is kept.
-const MAX_LOG: u64 = 4 << 20;
 
 /// A node that is about to run.
 pub(crate) struct Task<'a> {
     pub(crate) node: &'a Node,
     pub(crate) work: &'a Work<'a>,
-    /// Its description, without the inputs that the work will discover.
+    /// The node's description, without the inputs that the work will discover.
     pub(crate) declared: &'a Description,
     pub(crate) finished: &'a Finished,
     /// The seconds of the nodes that it is the first to need.
@@ -118,13 +113,6 @@ fn store(run: Run<'_>, declared: &Description, log: &[u8]) -> Result<(Descriptio
     }
     let reads = reads.into_iter().collect();
     Ok((lookup::publish(finished.store(), node, declared, reads, &record)?, record))
-}
-
-pub(crate) fn log_tail(log: &File) -> Result<Vec<u8>> {
-    let size = log.metadata()?.len();
-    let mut tail = vec![0; size.min(MAX_LOG) as usize];
-    log.read_exact_at(&mut tail, size.saturating_sub(MAX_LOG))?;
-    Ok(tail)
 }
 
 /// Turns a panic into the failure of one node, so that the rest of the build is kept.

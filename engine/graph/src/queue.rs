@@ -53,7 +53,7 @@ struct Cell {
     phase: Phase,
     /// Set once the node is wanted.
     vertex: Option<Arc<Vertex>>,
-    /// Its latest result. It stays while healing makes it again, for those who are about to read it.
+    /// The node's latest result. It stays while healing makes it again, for those who are about to read it.
     product: Option<Product>,
     alias: Option<NodeRef>,
     waiting_for: usize,

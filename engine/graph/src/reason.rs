@@ -45,7 +45,7 @@ pub enum Reason {
     InputsReordered,
     /// The sandbox is on, and the stored result was made without it.
     Unconfined,
-    /// Its key is not known until this node has run. It may still turn out to be cached.
+    /// The node's key is not known until this node has run. It may still turn out to be cached.
     Awaits(NodeId),
 }
 

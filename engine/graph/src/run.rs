@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::fs::File;
 use std::io::Write;
 use std::ops::Deref;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -149,11 +151,20 @@ impl<'a> Run<'a> {
 
     /// What the log holds so far.
     pub fn read_log(&self) -> Result<String> {
-        crate::attempt::log_tail(&self.attempt.log).map(|log| String::from_utf8_lossy(&log).into())
+        log_tail(&self.attempt.log).map(|log| String::from_utf8_lossy(&log).into())
     }
 
     /// When the node's time is up, for work that waits on something other than a job.
     pub fn deadline(&self) -> Option<Instant> {
         self.attempt.deadline
     }
+}
+
+/// The end of a node's log: as much as is kept.
+pub(crate) fn log_tail(log: &File) -> Result<Vec<u8>> {
+    const MAX_LOG: u64 = 4 << 20;
+    let size = log.metadata()?.len();
+    let mut tail = vec![0; size.min(MAX_LOG) as usize];
+    log.read_exact_at(&mut tail, size.saturating_sub(MAX_LOG))?;
+    Ok(tail)
 }

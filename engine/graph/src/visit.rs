@@ -14,13 +14,13 @@ use crate::{Description, NodeId, NodeRef, Reason};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
-    /// Its work ran and succeeded.
+    /// The node's work ran and succeeded.
     Ran,
     /// This machine had its result.
     Cached,
     /// The shared cache had its result.
     Downloaded,
-    /// Its work, or finding its key, failed.
+    /// The node's work, or finding its key, failed.
     Failed,
     /// The build ended without reaching it.
     Skipped,

@@ -9,6 +9,9 @@ use crate::setting::Setting;
 use crate::settings::Settings;
 
 /// A kind of target, such as `llm` in `[llm.NAME]`.
+///
+/// A target refers to its kind, whose functions take the planner, which holds the targets. That is
+/// the one circle among this crate's modules, and it consists of types alone.
 #[derive(Debug)]
 pub struct Kind {
     /// The name in Build.toml.
@@ -22,6 +25,6 @@ pub struct Kind {
     /// Each node's id starts with [`Settings::name`]. It is called again if it asked for the
     /// [output](Planner::output_of) of a target that was not planned yet.
     pub plan: fn(&Planner, &Settings) -> Result<Planned>,
-    /// Its part of commands such as `run` and `verify`.
+    /// The kind's part of commands such as `run` and `verify`.
     pub commands: Commands,
 }

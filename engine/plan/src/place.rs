@@ -36,7 +36,7 @@ pub enum Place {
     Ordinary {
         /// The absolute path, without links.
         real: PathBuf,
-        /// Its metadata, if that was read on the way.
+        /// The file's metadata, if that was read on the way.
         metadata: Option<Metadata>,
     },
     /// The folder `out/` itself.

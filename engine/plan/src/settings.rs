@@ -177,7 +177,7 @@ impl Settings {
 }
 
 impl Setting {
-    /// Its default, if it has one.
+    /// The setting's default, if it has one.
     pub fn default_json(&self) -> Option<serde_json::Value> {
         Some(match (self.fallback, self.accepts) {
             (Fallback::Unset, Type::Flag) => false.into(),

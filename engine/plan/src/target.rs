@@ -8,14 +8,14 @@ use crate::settings::Settings;
 pub struct Target {
     /// The `KIND` of its table `[KIND.NAME]`.
     pub kind: &'static Kind,
-    /// Its settings, with defaults and overrides applied.
+    /// The target's settings, with defaults and overrides applied.
     pub settings: Settings,
     /// The keys of its matrix, whose values are in its name.
     pub(crate) axes: Vec<String>,
 }
 
 impl Target {
-    /// Its name, which is also that of its folder in `out/`.
+    /// The target's name, which is also that of its folder in `out/`.
     pub fn name(&self) -> &str {
         self.settings.name()
     }

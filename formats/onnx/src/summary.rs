@@ -27,11 +27,11 @@ pub struct Summary {
 /// An input or an output of a model.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Value {
-    /// Its name.
+    /// The value's name.
     pub name: String,
     /// A `TensorProto.DataType`, such as 1 for f32 and 7 for i64; 0 if it is no tensor.
     pub element: u64,
-    /// Its shape, unless not even the rank is known.
+    /// The value's shape, unless not even the rank is known.
     pub shape: Option<Vec<Dimension>>,
 }
 
@@ -45,7 +45,7 @@ pub enum Dimension {
 }
 
 impl Value {
-    /// Its shape, if no dimension is dynamic.
+    /// The value's shape, if no dimension is dynamic.
     pub fn fixed_shape(&self) -> Option<Vec<u64>> {
         let fixed = |dimension: &Dimension| match dimension {
             Dimension::Fixed(length) => Some(*length),
@@ -54,7 +54,7 @@ impl Value {
         self.shape.as_ref()?.iter().map(fixed).collect()
     }
 
-    /// Its shape for people, such as `[batch, 3, 224, 224]`.
+    /// The value's shape for people, such as `[batch, 3, 224, 224]`.
     pub fn shape_text(&self) -> String {
         let Some(shape) = &self.shape else { return "unknown".to_owned() };
         let words = shape.iter().map(|dimension| match dimension {

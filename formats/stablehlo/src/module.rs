@@ -18,13 +18,13 @@ pub struct Module {
 /// A function with a body.
 #[derive(Debug)]
 pub struct Function {
-    /// Its name, without the `@`.
+    /// The function's name, without the `@`.
     pub name: String,
     /// Whether it may be called from outside.
     pub public: bool,
-    /// Its result types, if the pretty form declared them.
+    /// The function's result types, if the pretty form declared them.
     pub results: Option<Vec<Type>>,
-    /// Its arguments and operations.
+    /// The function's arguments and operations.
     pub body: Region,
     /// Where it starts.
     pub position: Position,
@@ -35,7 +35,7 @@ pub struct Function {
 pub struct Region {
     /// The names and types of its arguments.
     pub arguments: Vec<(String, Type)>,
-    /// Its operations.
+    /// The region's operations.
     pub operations: Vec<Operation>,
 }
 
@@ -51,15 +51,15 @@ pub struct Use {
 /// One operation.
 #[derive(Debug, Default)]
 pub struct Operation {
-    /// Its full name. That of a custom call is its target's, as in `@check.expect_eq`.
+    /// The operation's full name. That of a custom call is its target's, as in `@check.expect_eq`.
     pub name: String,
     /// The names of its results, each with how many it stands for.
     pub names: Vec<(String, usize)>,
     /// The values that it reads.
     pub operands: Vec<Use>,
-    /// Its attributes and properties.
+    /// The operation's attributes and properties.
     pub attributes: Attributes,
-    /// Its regions.
+    /// The operation's regions.
     pub regions: Vec<Region>,
     /// The types of its operands, if they were all written.
     pub operand_types: Option<Vec<Type>>,

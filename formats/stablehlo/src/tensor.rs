@@ -25,7 +25,7 @@ impl Number {
         }
     }
 
-    /// Its bits as an `element`. Integers wrap; floats round to the nearest, and saturate when they
+    /// The number's bits as an `element`. Integers wrap; floats round to the nearest, and saturate when they
     /// become integers.
     pub fn to_bits(self, element: Element) -> u64 {
         match (element, self) {
@@ -110,12 +110,12 @@ impl Tensor {
         Self::from_fn(Type::new(element, []), &mut |_| value)
     }
 
-    /// Its type.
+    /// The tensor's type.
     pub fn ty(&self) -> &Type {
         &self.ty
     }
 
-    /// Its bytes.
+    /// The tensor's bytes.
     pub fn bytes(&self) -> &[u8] {
         &self.data
     }

@@ -34,7 +34,7 @@ impl Element {
         Self::U64, Self::F16, Self::BF16, Self::F32, Self::F64,
     ];
 
-    /// Its name in MLIR.
+    /// The element type's name in MLIR.
     pub fn name(self) -> &'static str {
         [
             "i1", "i8", "i16", "i32", "i64", "ui8", "ui16", "ui32", "ui64", "f16", "bf16", "f32",
@@ -95,7 +95,7 @@ impl fmt::Display for Element {
 pub struct Type {
     /// The type of its elements.
     pub element: Element,
-    /// Its dimensions, the outermost first.
+    /// The type's dimensions, the outermost first.
     pub shape: Vec<usize>,
 }
 

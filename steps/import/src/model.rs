@@ -11,7 +11,7 @@ use crate::shapes::InputShapes;
 
 /// A target's model, with the shapes that its inputs are to have.
 pub struct Model {
-    /// Its name in Build.toml, for messages.
+    /// The model's name in Build.toml, for messages.
     pub written: String,
     pub(crate) format: Format,
     pub(crate) shapes: InputShapes,

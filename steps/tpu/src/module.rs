@@ -32,7 +32,7 @@ impl DeclaredWeight {
         self.shape.iter().product()
     }
 
-    /// Its rows and columns, with all dimensions but the last taken together.
+    /// The weight's rows and columns, with all dimensions but the last taken together.
     pub fn matrix(&self) -> (usize, usize) {
         let columns = self.shape.last().map_or(1, |&last| last.max(1));
         (self.count() / columns, columns)
@@ -82,7 +82,7 @@ pub(crate) struct Module {
     pub text: String,
     /// The name after `module @`, which becomes the name of the net.
     pub name: String,
-    /// Its `top.Weight`s, sorted by name.
+    /// The module's `top.Weight`s, sorted by name.
     pub weights: Vec<DeclaredWeight>,
 }
 

@@ -20,7 +20,7 @@ pub const CALIBRATION_TABLE: &str = "calibration_table.txt";
 #[derive(Clone)]
 pub struct TestInput {
     pub input: Input,
-    /// Its name in a job, whose extension tells the scripts how to read it.
+    /// The input's name in a job, whose extension tells the scripts how to read it.
     pub name: String,
 }
 

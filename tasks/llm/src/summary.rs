@@ -28,7 +28,7 @@ const ARCHITECTURES: &[(&str, &str)] = &[
 /// A model in a few words. What it does not state is none.
 #[derive(Debug, Serialize)]
 pub struct Summary {
-    /// Its `model_type`.
+    /// The model's `model_type`.
     pub family: String,
     /// The type of its float weights.
     pub dtype: Option<String>,

@@ -81,7 +81,7 @@ pub struct Checkpoint {
 pub struct Tensor {
     /// `BF16`, `F16`, `F32`, `I32` or `I64`.
     pub dtype: &'static str,
-    /// Its dimensions.
+    /// The tensor's dimensions.
     pub shape: Vec<usize>,
     /// Where its values come from.
     pub fill: Fill,
@@ -263,7 +263,7 @@ impl Checkpoint {
         self.write_sharded(dir, 1);
     }
 
-    /// The same, with the tensors dealt out over `shards` files, and their index.
+    /// Writes the checkpoint with its tensors dealt out over `shards` files, and their index.
     pub fn write_sharded(&self, dir: impl AsRef<Path>, shards: usize) {
         let dir = dir.as_ref();
         fs::create_dir_all(dir).expect("the checkpoint's folder");

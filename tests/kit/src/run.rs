@@ -68,7 +68,7 @@ pub struct Run {
     pub stdout: String,
     /// What it told the person.
     pub stderr: String,
-    /// Its report, or null.
+    /// The run's report, or null.
     pub report: Value,
 }
 

@@ -19,7 +19,7 @@ pub struct Server {
     folder: tempfile::TempDir,
     /// What to give mlkiln.
     pub url: String,
-    /// Its port.
+    /// The server's port.
     pub port: u16,
     env: Vec<(&'static str, String)>,
 }

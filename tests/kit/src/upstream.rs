@@ -101,7 +101,7 @@ impl Reference {
         Self::made_by(model, flags, "", |mut convert, _| drop(succeed(&mut convert)))
     }
 
-    /// The same where upstream needs help. `run` gets the command and its output folder, and `recipe`
+    /// Makes a reference where upstream needs help. `run` gets the command and its output folder, and `recipe`
     /// must change when `run` does.
     pub fn made_by(
         model: &Path,

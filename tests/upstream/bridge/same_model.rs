@@ -28,7 +28,7 @@ fn same_as_upstream(cases: &[(&str, Value)]) {
     }
 }
 
-/// The same for a model with a dynamic vit. without_noise.py says why that needs more.
+/// Compares a model with a dynamic vit with upstream's. without_noise.py says why that needs more.
 fn assert_as_upstream_without_noise(project: &Project, (name, keys): &(&str, Value)) {
     let reference = Reference::of(&project.path(name), &flags(keys));
     let compiles = (0..6).map(|number| {

@@ -22,9 +22,9 @@ pub struct Affine {
 /// Which element of a tensor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Index {
-    /// Its place in row-major order.
+    /// The element's place in row-major order.
     Flat(Affine),
-    /// Its place along each dimension.
+    /// The element's place along each dimension.
     Each(Vec<Affine>),
 }
 

@@ -83,7 +83,7 @@ pub enum Op {
     SelectAndScatter(Vec<Window>, Block, Block),
     /// A tiled matrix product of `f32`s, with operand 1 in panels.
     Product(Product),
-    /// Its operand in a buffer of its own. With `true`, it may take over the operand's.
+    /// The operation's operand in a buffer of its own. With `true`, it may take over the operand's.
     Copy(bool),
     /// The condition and the body. Its operands are copies, which become its state.
     While(Block, Block),

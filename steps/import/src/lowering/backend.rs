@@ -32,7 +32,7 @@ impl Stage {
         Self::ALL.into_iter().find(|stage| stage.name() == name)
     }
 
-    /// Its name in Build.toml.
+    /// The stage's name in Build.toml.
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize]
     }

@@ -24,7 +24,7 @@ const MAX_HEADER_SIZE: u64 = 10_000;
 /// kept, shared and made again when it is lost.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredWeight {
-    /// Its name in the `.npz`, which is its location in the MLIR.
+    /// The weight's name in the `.npz`, which is its location in the MLIR.
     pub name: String,
     /// The type of the blob's elements.
     pub dtype: DType,

@@ -86,7 +86,7 @@ pub fn attention(name: &str) -> Module {
     attention_of(name, 16, 2, 64)
 }
 
-/// The same for `length` tokens and `count` heads of this `width`.
+/// An attention module for `length` tokens and `count` heads of this `width`.
 pub fn attention_of(name: &str, length: usize, count: usize, width: usize) -> Module {
     let heads = &format!("tensor<1x{length}x{count}x{width}xf32>");
     let mask = &format!("tensor<1x1x{length}x{length}xf32>");

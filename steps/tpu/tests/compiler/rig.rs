@@ -67,7 +67,7 @@ impl Rig {
         self.tpu_mlir = self.wrap("tpu_mlir", &INSTALLED[0], "tpuc-opt", script);
     }
 
-    /// The same for cmake.
+    /// The cmake that builds kernels.
     pub fn wrap_cmake(&mut self, script: &str) {
         self.cmake = self.wrap("cmake", &INSTALLED[1], "cmake", script);
     }
