@@ -264,17 +264,24 @@ impl<'a> Queue<'a> {
         let mut open = [self.vertex(node).dependencies(), self.vertex(node).needs()].concat();
         let mut seen = HashSet::new();
         let mut producers = Vec::new();
+        let holds_one = |other: NodeRef| {
+            let product = self.cells[other.0].product.as_ref();
+            product.is_some_and(|found| found.record.sections().any(|blob| blobs.contains(&blob)))
+        };
         while let Some(other) = open.pop() {
-            let cell = &self.cells[other.0];
-            let holds_one =
-                |product: &Product| product.record.sections().any(|blob| blobs.contains(&blob));
-            if seen.insert(other) && cell.product.as_ref().is_some_and(holds_one) {
+            if seen.insert(other) && holds_one(other) {
                 match &**self.vertex(other) {
                     Vertex::Work(..) => producers.push(other),
-                    Vertex::Deferred { .. } => open.extend(cell.alias),
+                    Vertex::Deferred { .. } => open.extend(self.cells[other.0].alias),
                     view_or_goal => open.extend(view_or_goal.dependencies()),
                 }
             }
+        }
+        if producers.is_empty() {
+            // A node that `then` added may name a blob by its digest alone, with no edge to its maker.
+            let earlier = (0..node.0).map(NodeRef).filter(|&other| holds_one(other));
+            producers
+                .extend(earlier.filter(|&other| matches!(**self.vertex(other), Vertex::Work(..))));
         }
         producers
     }

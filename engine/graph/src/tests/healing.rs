@@ -107,3 +107,18 @@ fn a_producer_whose_ever_new_bytes_are_lost_at_once_ends_the_build_too() {
     let outcome = Bench::new().build(&graph, &[deliver(&graph, never_stores).0]);
     assert_eq!(with_status(&outcome, Status::Failed), ["deliver"]);
 }
+
+#[test]
+fn a_blob_that_is_read_without_an_edge_to_its_maker_is_made_again() {
+    let bench = Bench::new();
+    let graph = Graph::default();
+    let maker = append(&graph, "maker", &[]);
+    bench.build(&graph, &[maker]);
+    bench.lose_all_blobs();
+    let reader = graph.then("reader", [maker], move |graph, done| {
+        let blob = done.record(maker)?.sections().next().unwrap();
+        let reader = node("reader").digest("the blob", blob.digest);
+        Ok(graph.add(reader, move |run| run.store().read(blob).map(drop)))
+    });
+    assert_eq!(ran(&bench.build(&graph, &[reader])), ["maker", "reader"]);
+}
