@@ -57,6 +57,9 @@ fn only_an_edit_to_the_code_of_a_node_reruns_it() {
     build_after(&project, &source, &harmless).ran_only(&[]);
 
     let run = build_after(&project, &source, &[(PACKER, CODE)]);
-    assert!(run.ran().contains(&"m/block_1:weights") && run.ran().contains(&"m/block_1:bmodel"));
+    // A layer's prompt and decode nets share their packed weights, and either may name that node.
+    let ran = run.ran();
+    assert!(ran.iter().any(|id| id.ends_with("_1:weights")), "{ran:?}");
+    assert!(ran.contains(&"m/block_1:bmodel"), "{ran:?}");
     assert_eq!(run.node("t")["status"], "cached");
 }
