@@ -29,6 +29,9 @@ pub struct Record {
     /// Whether a command ran where it could have read undeclared files.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unconfined: bool,
+    /// What the work told the user. It is shown again with each use of the result.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// The time and memory that the node took.
     pub cost: Cost,
 }

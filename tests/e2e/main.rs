@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod budgets;
 mod build_file;
 mod bundles;
 mod c_checks;
@@ -12,9 +13,12 @@ mod c_mutations;
 mod c_ops;
 mod c_rebuilds;
 mod c_refusals;
+mod checked_folders;
 mod cleaning;
 mod cnn_refusals;
 mod convert;
+mod credentials;
+mod default_checks;
 mod delivery;
 mod failures;
 mod healing;
@@ -28,14 +32,20 @@ mod layers;
 mod linking;
 mod llm_rebuilds;
 mod llm_refusals;
+mod llm_settings;
 mod output;
+mod outside_reads;
 mod planning_effects;
+mod processes;
 mod queries;
 mod released;
 mod remembered_digests;
 mod remote_settings;
 mod scheduling;
+mod secrets;
 mod settled_files;
 mod sharing;
+mod task_meaning;
 mod tasks;
 mod toolchain;
+mod user_files;

@@ -71,6 +71,11 @@ pub struct Job<'a> {
     pub commands: Vec<Command>,
     /// Variables, which may also replace `HOME`, `TMPDIR`, `PWD` and `PATH`.
     pub env: BTreeMap<String, Text>,
+    /// Further variables, which are in no digest. The job fails if an output holds one's value.
+    pub secrets: BTreeMap<String, String>,
+    /// The names of the variables in `env` whose values came from the caller. Like `secrets`, they
+    /// are masked in logs, and are written to no file that is kept.
+    pub passed: BTreeSet<String>,
     /// Folders to put on PATH.
     pub path: Vec<Text>,
     /// The tools that [`Tool::path`] may refer to. The node must be keyed on those that matter.

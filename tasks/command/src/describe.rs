@@ -1,0 +1,60 @@
+//! A task's job, and the node that is keyed on all that Build.toml says of it.
+
+use anyhow::Result;
+use mlkiln_cache::TreePath;
+use mlkiln_exec::{Command, Job};
+use mlkiln_graph::{Estimate, Node};
+use mlkiln_plan::{Planner, Settings};
+
+use crate::inputs::{Finder, Inputs, Written};
+use crate::program::Programs;
+use crate::task::Task;
+use crate::variables::Variable;
+
+/// The time assumed for a task that has never run. Nothing is known of its command, so this is a
+/// guess at a short script.
+const UNTRIED_SECONDS: f32 = 0.1;
+
+/// A task, ready to join the graph.
+pub(crate) struct Described {
+    pub(crate) node: Node,
+    /// The job, without its input files.
+    pub(crate) job: Job<'static>,
+    pub(crate) inputs: Inputs,
+}
+
+/// Reads and checks a task's settings, and finds its inputs and programs.
+pub(crate) fn describe(planner: &Planner, settings: &Settings) -> Result<Described> {
+    let task = Task::read(planner, settings)?;
+    let mut finder = Finder::new(planner, settings);
+    for &text in &task.inputs {
+        finder.add(Written { key: "inputs", text })?;
+    }
+    let programs = Programs::find(planner, settings, &task, &mut finder)?;
+    let inputs = finder.finish()?;
+
+    let arguments = &task.arguments;
+    let job = Job {
+        commands: vec![Command::new(arguments[0]).args(arguments[1..].iter().copied())],
+        env: task.variables.iter().filter_map(Variable::assignment).collect(),
+        path: programs.folders,
+        programs: programs.tools,
+        outputs: task.outputs.clone(),
+        // A remote executor would keep the secret in its store.
+        local_only: task.variables.iter().any(Variable::may_be_secret),
+        ..Job::default()
+    };
+
+    // The job's digest covers the command, outputs and variables. They are declared once more so
+    // that an explanation can say which of them changed.
+    let mut sorted_outputs: Vec<_> = task.outputs.iter().map(TreePath::as_str).collect();
+    sorted_outputs.sort_unstable();
+    let mut node = Node::without_logic(settings.name(), "task")
+        .job(&job)
+        .setting("run", shell_words::join(arguments))
+        .setting("outputs", shell_words::join(sorted_outputs))
+        .estimate(Estimate { seconds: UNTRIED_SECONDS, ..Estimate::default() });
+    node = inputs.declare(job.programs.iter().fold(node, Node::tool));
+    node = task.variables.iter().fold(node, |node, variable| variable.declare(node));
+    Ok(Described { node, job, inputs })
+}
