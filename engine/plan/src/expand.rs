@@ -8,7 +8,7 @@ use crate::setting::{self, COMMON_KEYS, Setting};
 use crate::settings::Settings;
 use crate::span::Span;
 use crate::target::Target;
-use crate::value::{Data, Entry, Value, replace, table_of, take};
+use crate::value::{Data, Entry, Value, inherit, replace, table_of, take};
 
 /// Turns tables into targets, and collects what is wrong with them.
 pub(crate) struct Expander<'a> {
@@ -45,6 +45,7 @@ impl Expander<'_> {
                 continue;
             };
             let matrix = take(&mut entries, "matrix");
+            inherit(&mut entries, &base);
             let entries = self.layer(&base, entries);
             self.add(
                 format!("{}.{}", entry.name, variant.name),

@@ -64,9 +64,15 @@ pub(crate) fn apply(
         return Ok(());
     }
     let (scope, name) = left.rsplit_once('.').unwrap_or(("", left));
-    if !scope.is_empty() && !targets.iter().any(|target| is_in_scope(target, scope)) {
-        let problem = Problem::at(&span, format_args!("there is no target `{scope}`"));
-        return Err(problem.suggest(scope, targets.iter().map(Target::name)));
+    if !scope.is_empty() {
+        let Some(target) = targets.iter().find(|target| is_in_scope(target, scope)) else {
+            let problem = Problem::at(&span, format_args!("there is no target `{scope}`"));
+            return Err(problem.suggest(scope, targets.iter().map(Target::name)));
+        };
+        let (target, kind) = (target.name(), target.kind);
+        let message = format!("`{target}` is a [{}], which has no key `{name}`", kind.name);
+        let offered = kind.keys.iter().chain(COMMON_KEYS).filter(|key| key.is_offered());
+        return Err(Problem::at(&span, message).suggest(name, offered.map(|key| key.name)));
     }
     let mut known: Vec<_> = targets
         .iter()

@@ -98,6 +98,22 @@ pub(crate) fn replace(entries: &mut Vec<Entry>, entry: Entry) {
     }
 }
 
+/// Gives each table in `entries` the keys that only its namesake in `base` has. An empty table
+/// stays empty, which is how a variant does without them.
+pub(crate) fn inherit(entries: &mut [Entry], base: &[Entry]) {
+    for entry in entries {
+        let below = base.iter().find(|below| below.name == entry.name);
+        if let Some(Data::Table(below)) = below.map(|below| &below.value.data)
+            && let Data::Table(own) = &mut entry.value.data
+            && !own.is_empty()
+        {
+            for entry in std::mem::replace(own, below.clone()) {
+                replace(own, entry);
+            }
+        }
+    }
+}
+
 /// Takes the entry `name` out of `entries`.
 pub(crate) fn take(entries: &mut Vec<Entry>, name: &str) -> Option<Entry> {
     entries.iter().position(|entry| entry.name == name).map(|at| entries.remove(at))
