@@ -1,7 +1,8 @@
 //! The manifest in every delivered folder: which files are mlkiln's, and what they were made from.
 //!
 //! It holds no time and no path of the machine beyond those written in Build.toml, so equal builds
-//! have equal manifests.
+//! have equal manifests. It is shipped, so it holds nothing that would confirm a guess at the value
+//! of a variable that was passed on from the caller.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use mlkiln_cache::{CacheKey, Digest, TreePath};
 use mlkiln_graph::Visit;
-use mlkiln_plan::{MANIFEST, PROVENANCE, Target, TargetPlan};
+use mlkiln_plan::{MANIFEST, PASSED_VARIABLE, PROVENANCE, Target, TargetPlan};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -57,8 +58,8 @@ pub struct Output {
 /// What went into one node, and what came of it.
 #[derive(Serialize, Deserialize)]
 pub struct Node {
-    /// The node's key in the cache.
-    pub key: CacheKey,
+    /// The node's key in the cache, unless that is derived from a passed variable's value.
+    pub key: Option<CacheKey>,
     /// The digest of the node's result.
     pub result: Digest,
     /// The settings in the node's key.
@@ -110,12 +111,14 @@ fn named_node(visit: &Visit) -> Option<(String, Node)> {
     let (key, description) = visit.keyed.as_ref()?;
     let result = visit.record.as_ref()?.digest();
     let of_nodes: HashSet<_> = visit.after.iter().filter_map(|(label, _)| label.as_ref()).collect();
-    let (results, sources) =
-        description.inputs.iter().cloned().partition(|(label, _)| of_nodes.contains(label));
+    let (passed, inputs): (Vec<_>, Vec<_>) = (description.inputs.iter().cloned())
+        .partition(|(label, digest)| label.starts_with(PASSED_VARIABLE) && digest.is_some());
+    let key = passed.is_empty().then_some(*key);
+    let (results, sources) = inputs.into_iter().partition(|(label, _)| of_nodes.contains(label));
     let settings = description.settings.iter().cloned().collect();
     let name = visit.id.as_str()[visit.id.target().len()..].trim_start_matches(['/', ':']);
     let name = if name.is_empty() { &description.kind } else { name };
-    Some((name.to_owned(), Node { key: *key, result, settings, sources, results }))
+    Some((name.to_owned(), Node { key, result, settings, sources, results }))
 }
 
 impl Manifest {

@@ -39,7 +39,7 @@ pub use lock::{Lock, LockMode};
 pub use looking::{NotDownloaded, is_only_looking, only_look};
 pub use names::WILDCARDS;
 pub use place::{BOOKKEEPING, MANIFEST, OUT, Place};
-pub use planned::{PROVENANCE, Planned};
+pub use planned::{PASSED_VARIABLE, PROVENANCE, Planned};
 pub use planner::{Planner, TargetPlan};
 pub use problem::{Problem, Problems, nearest};
 pub use schema::json_schema;

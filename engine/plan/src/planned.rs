@@ -8,6 +8,10 @@ use mlkiln_graph::{Finished, NodeRef};
 /// [provenance](Planned::provenance). It is for what planning cannot know.
 pub const PROVENANCE: &str = "provenance";
 
+/// How the label of a node's input starts if that is a variable of the caller's. Its value may be a
+/// secret, so a manifest shows neither its digest nor the node's key.
+pub const PASSED_VARIABLE: &str = "passed variable ";
+
 /// What appears in `out/NAME/`.
 #[derive(Debug, Default)]
 pub struct Planned {
