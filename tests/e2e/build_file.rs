@@ -31,8 +31,12 @@ fn each_mistake_is_named_with_its_line_before_anything_runs() {
         ("[task.a]\nrun = 'true'\ninputs = ['*.c']".into(), 3, "no file matches `*.c`"),
         ("[task.a]\nrun = 'true'\ninputs = ['out/frist/o']".into(), 3, "did you mean `first`?"),
         ("[task.a]\nrun = 'true'\ninputs = ['out/first/x']".into(), 3, "`first` has no output `x`"),
-        ("[task.a]\nrun = 'true'\ninputs = ['../x']".into(), 3, "not a path inside the project"),
-        ("[task.a]\nrun = 'true'\ninputs = ['/etc/hostname']".into(), 3, "not a path inside the project"),
+        ("[task.a]\nrun = 'true'\ninputs = ['../x']".into(), 3, "`../x` does not exist"),
+        ("[task.a]\nrun = 'true'\noutputs = ['d/*.whl']".into(), 3, "`d/*.whl` is a pattern"),
+        ("[task.a]\nrun = 'true'\nenv = ['$A']".into(), 3, "cannot be a variable's name"),
+        ("[task.a]\nrun = 'true'\nenv = ['A, B']".into(), 3, "cannot be a variable's name"),
+        ("[task.a]\nrun = 'true'\nsecrets = ['A=b']".into(), 3, "takes only names"),
+        ("[task.a]\nrun = 'true'\nenv = ['A']\nsecrets = ['A']".into(), 4, "both `env` and `secrets` name A"),
         ("[task.a]\nrun = 'true'\noutputs = ['x/../../y']".into(), 3, "not a path inside the project"),
         ("[task.a]\nrun = 'true'\noutputs = ['x', './x']".into(), 3, "two outputs would be delivered to out/a/x"),
         ("[task.a]\nrun = 'true'\noutputs = ['x', 'x/y']".into(), 3, "two outputs would be delivered"),
@@ -75,6 +79,23 @@ fn a_matrix_makes_a_target_per_combination_but_for_exclusions() {
 fn a_table_that_only_its_variants_complete_is_no_target() {
     let project = Project::new("[task.t]\noutputs = []\n[task.t.variant.a]\nrun = 'true'");
     assert_eq!(names(&project), ["t.a"]);
+}
+
+#[test]
+fn a_variants_table_merges_with_its_bases() {
+    let variants = "env = { A = 1, B = 2 }\nvariant.b.env.B = 3\nvariant.none.env = {}";
+    let project = Project::new(&format!("{TASK}{variants}"));
+    project.build(&[]);
+    let outputs = ["t", "t.b", "t.none"].map(|name| project.read(format!("out/{name}/o")));
+    assert_eq!(outputs, ["1 2\n", "1 3\n", "\n"]);
+}
+
+#[test]
+fn set_names_the_kind_that_lacks_the_key() {
+    let project = Project::new(&format!("{TASK}[llm.m]\nmodel = 'm'\nseq_length = 8"));
+    let run = project.try_build(&["--set", "t.quantize=int8"]).exits(2);
+    let run = run.says("`t` is a [task], which has no key `quantize`");
+    assert!(!run.stderr.contains("did you mean"));
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn age_cache(project: &Project, seconds: u64) {
     }
 }
 
-const BIG: &str = "[task.t]\nrun = 'yes $N | head -c 100000 > o'\noutputs = ['o']\n[task.t.matrix]\nenv.N = [1, 2, 3]";
+const BIG: &str = "[task.t]\nrun = 'printf %0100000d $N > o'\noutputs = ['o']\n[task.t.matrix]\nenv.N = [1, 2, 3]";
 
 #[test]
 fn the_budget_drops_the_least_recently_used() {

@@ -64,7 +64,7 @@ fn a_failure_comes_back_with_its_log_and_is_not_kept() {
     );
     let project = server.attach(project, EXECUTOR);
     let logs = [(); 2].map(|()| {
-        let run = project.try_build(&[]).exits(1).says("oops").says("`sh` exited with status 3");
+        let run = project.try_build(&[]).exits(1).says("oops").says("`bash` exited with status 3");
         assert!(ran_remotely(&run, "t"));
         std::fs::read(run.node("t")["log"].as_str().unwrap()).unwrap()
     });

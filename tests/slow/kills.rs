@@ -30,7 +30,7 @@ fn two_hundred_kills_of_tasks() {
     let project = Project::new(
         r#"
         [task.part]
-        run = "(sleep 1000 &); for i in 1 2 3 4; do yes $(cat in) | head -n 50000; done > o"
+        run = "(sleep 1000 &); for i in 1 2 3 4; do head -n 50000 <(yes $(cat in)); done > o"
         inputs = ["in"]
         outputs = ["o"]
         [task.part.matrix]

@@ -92,8 +92,17 @@ impl Planner {
                 format!("the input `{written}` does not exist, and no target is named `{name}`");
             return problem(message).suggest(name, self.file().targets().iter().map(Target::name));
         }
-        let problem = problem(format!("the input `{written}` does not exist"));
         let path = self.file().resolve(written);
+        let mut dangling = path.ancestors().filter(|link| !link.exists());
+        if let Some((link, destination)) =
+            dangling.find_map(|link| Some((link, link.read_link().ok()?)))
+        {
+            let link = link.strip_prefix(self.root()).unwrap_or(link).display();
+            let destination = destination.display();
+            return problem(format!("`{link}` is a link to nothing: {destination} does not exist"))
+                .help("make what it points to, or mend the link");
+        }
+        let problem = problem(format!("the input `{written}` does not exist"));
         let beside = path.parent().and_then(|folder| folder.read_dir().ok());
         let beside = beside.into_iter().flatten().flatten().take(MAX_NEIGHBOURS);
         let names: Vec<_> =

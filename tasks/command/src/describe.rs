@@ -6,10 +6,10 @@ use mlkiln_exec::{Command, Job};
 use mlkiln_graph::{Estimate, Node};
 use mlkiln_plan::{Planner, Settings};
 
-use crate::inputs::{Finder, Inputs, Written};
+use crate::finder::{Finder, Written};
+use crate::inputs::Inputs;
 use crate::program::Programs;
 use crate::task::Task;
-use crate::variables::Variable;
 
 /// The time assumed for a task that has never run. Nothing is known of its command, so this is a
 /// guess at a short script.
@@ -26,7 +26,7 @@ pub(crate) struct Described {
 /// Reads and checks a task's settings, and finds its inputs and programs.
 pub(crate) fn describe(planner: &Planner, settings: &Settings) -> Result<Described> {
     let task = Task::read(planner, settings)?;
-    let mut finder = Finder::new(planner, settings);
+    let mut finder = Finder::new(planner, settings, &task.outputs);
     for &text in &task.inputs {
         finder.add(Written { key: "inputs", text })?;
     }
@@ -34,16 +34,14 @@ pub(crate) fn describe(planner: &Planner, settings: &Settings) -> Result<Describ
     let inputs = finder.finish()?;
 
     let arguments = &task.arguments;
-    let job = Job {
+    let mut job = Job {
         commands: vec![Command::new(arguments[0]).args(arguments[1..].iter().copied())],
-        env: task.variables.iter().filter_map(Variable::assignment).collect(),
-        path: programs.folders,
-        programs: programs.tools,
         outputs: task.outputs.clone(),
-        // A remote executor would keep the secret in its store.
-        local_only: task.variables.iter().any(Variable::may_be_secret),
         ..Job::default()
     };
+    task.variables.assign(&mut job);
+    programs.assign(&mut job);
+    inputs.in_place.prepare(&mut job);
 
     // The job's digest covers the command, outputs and variables. They are declared once more so
     // that an explanation can say which of them changed.
@@ -51,10 +49,10 @@ pub(crate) fn describe(planner: &Planner, settings: &Settings) -> Result<Describ
     sorted_outputs.sort_unstable();
     let mut node = Node::without_logic(settings.name(), "task")
         .job(&job)
-        .setting("run", shell_words::join(arguments))
+        .setting("run", &task.shown)
         .setting("outputs", shell_words::join(sorted_outputs))
         .estimate(Estimate { seconds: UNTRIED_SECONDS, ..Estimate::default() });
     node = inputs.declare(job.programs.iter().fold(node, Node::tool));
-    node = task.variables.iter().fold(node, |node, variable| variable.declare(node));
+    node = task.variables.declare(node);
     Ok(Described { node, job, inputs })
 }

@@ -1,243 +1,67 @@
-//! A task's inputs: files, folders and globs of the project, and outputs of other targets.
+//! A task's inputs, as they enter its key and its folder.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
-use mlkiln_cache::{Content, Source, TreePath};
+use anyhow::Result;
+use mlkiln_cache::{Content, Mode, Source, TreePath};
 use mlkiln_exec::Staged;
 use mlkiln_graph::{Finished, Input, Node, NodeRef};
-use mlkiln_plan::{OUT, Place, Planner, Problem, Settings, WILDCARDS};
+use mlkiln_plan::Planner;
 
 use crate::listing::{FileMap, Listing};
-use crate::outputs::{Mount, Selection};
-use crate::pattern::Pattern;
+use crate::outputs::Mount;
+use crate::outside::{InPlace, environment_of};
 
-/// A folder or glob with more files than this enters the key as one digest, which all tasks that
-/// name it share. The files of a smaller one enter one by one, so that `explain` can name them.
-const MAX_NAMED_FILES: usize = 1000;
-
-/// What a task's folder holds before it runs.
+/// What a task is declared to read.
 #[derive(Default)]
 pub(crate) struct Inputs {
-    files: FileMap,
-    /// The folders and globs with more than [`MAX_NAMED_FILES`].
-    large: BTreeMap<String, Arc<Listing>>,
+    pub(crate) files: FileMap,
+    /// The folders and globs that have too many files to key one by one.
+    pub(crate) large: BTreeMap<String, Arc<Listing>>,
     /// What each input takes from other targets.
-    outputs: BTreeMap<String, Output>,
+    pub(crate) outputs: BTreeMap<String, Output>,
+    /// The files that are not copied, by their written paths. `None` is an empty folder.
+    pub(crate) uncopied: BTreeMap<String, Option<Source>>,
+    /// How the task reaches the files that are not copied.
+    pub(crate) in_place: InPlace,
 }
 
-enum Output {
+/// What one input takes from another target.
+pub(crate) enum Output {
     /// The file or folder `out/NAME/PATH`, under that very path.
     Direct(NodeRef, Mount),
     /// A tree whose files have their paths in the project.
     View(NodeRef),
 }
 
-/// Gathers the [`Inputs`] of one task.
-pub(crate) struct Finder<'a> {
-    planner: &'a Planner,
-    settings: &'a Settings,
-    inputs: Inputs,
-    selections: Vec<(Written<'a>, String, Selection)>,
-}
-
-/// A path as Build.toml spells it, and the key that it stands under.
-#[derive(Clone, Copy)]
-pub(crate) struct Written<'a> {
-    pub(crate) key: &'static str,
-    pub(crate) text: &'a str,
-}
-
-impl<'a> Finder<'a> {
-    pub(crate) fn new(planner: &'a Planner, settings: &'a Settings) -> Self {
-        Self { planner, settings, inputs: Inputs::default(), selections: Vec::new() }
-    }
-
-    /// Adds a file, a folder or a glob.
-    pub(crate) fn add(&mut self, written: Written<'a>) -> Result<()> {
-        let Written { key, text } = written;
-        if text.split('/').all(|part| matches!(part, "" | ".")) && !text.starts_with('/') {
-            return self.add_listing(written, ".", "", None);
-        }
-        let path = self.path_of(written)?;
-        let has_wildcard = path.as_str().contains(WILDCARDS);
-        // With `./`, a file that is named `~` is not taken for the home folder.
-        let place = match path.as_str() {
-            tilde if tilde.starts_with('~') => self.planner.place_of(&format!("./{tilde}")),
-            plain => self.planner.place_of(plain),
-        };
-        match place {
-            Place::Leftover { name } => {
-                bail!(self.planner.leftover(self.settings, key, text, &name))
-            }
-            Place::Out => {
-                let mounts = self.mounts_in_out(path.as_str(), "*")?;
-                if mounts.is_empty() {
-                    bail!(self.problem(written, "no other target has a folder in out/"));
-                }
-                self.select(written, path.as_str(), mounts, None, false);
-            }
-            Place::Output { target, inside }
-                if !inside
-                    .as_ref()
-                    .is_some_and(|inside| has_wildcard && inside.as_str().contains(WILDCARDS)) =>
-            {
-                let mount = Mount { at: path.clone(), target, inside };
-                self.select(written, path.as_str(), vec![mount], None, false);
-            }
-            Place::Output { .. } => self.add_glob(written, &path)?,
-            Place::Ordinary { metadata, .. } => {
-                let absolute = self.planner.root().join(&path);
-                match metadata.map_or_else(|| absolute.metadata(), Ok) {
-                    Ok(found) if found.is_dir() && key == "inputs" => {
-                        self.add_listing(written, path.as_str(), path.as_str(), None)?;
-                    }
-                    Ok(found) => {
-                        let source = self.planner.files().file_with(absolute, &found);
-                        let source =
-                            source.map_err(|error| self.problem(written, format!("{error:#}")))?;
-                        self.inputs.files.insert(path, Some(source));
-                    }
-                    Err(_) if has_wildcard && key == "inputs" => self.add_glob(written, &path)?,
-                    Err(error) => bail!(self.planner.missing(self.settings, key, text, &error)),
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// The path that an input has in the task's folder.
-    pub(crate) fn path_of(&self, written: Written<'_>) -> Result<TreePath, Problem> {
-        inside_project(self.planner, self.settings, written).or_else(|outside| {
-            let in_out = self.planner.file().respell_in_out(written.text);
-            in_out.and_then(|path| TreePath::new(path).ok()).ok_or(outside)
-        })
-    }
-
-    /// Joins the task to the targets whose outputs it reads.
-    pub(crate) fn finish(self) -> Result<Inputs> {
-        let Self { planner, settings, mut inputs, selections } = self;
-        // Every producer is asked for before any failure counts, so the task waits for all at once.
-        let mut roots = Vec::new();
-        for (Written { key, text }, _, selection) in &selections {
-            roots.extend(selection.mounts.iter().map(|mount| {
-                let inside = mount.inside.as_ref().filter(|_| selection.pattern.is_none());
-                planner.output_of(settings, key, text, mount.target, inside)
-            }));
-        }
-        let mut roots = roots.into_iter().collect::<Result<Vec<_>>>()?.into_iter();
-        for (written, label, mut selection) in selections {
-            let roots: Vec<_> = roots.by_ref().take(selection.mounts.len()).collect();
-            let output = match &selection.mounts[..] {
-                [mount]
-                    if selection.pattern.is_none()
-                        && mount.at.as_str() == label
-                        && is_direct(planner, mount) =>
-                {
-                    Output::Direct(roots[0], selection.mounts.remove(0))
-                }
-                _ => Output::View(selection.view(
-                    planner.graph(),
-                    settings.name(),
-                    written.text,
-                    roots,
-                )?),
-            };
-            inputs.outputs.insert(label, output);
-        }
-        Ok(inputs)
-    }
-
-    fn add_glob(&mut self, written: Written<'a>, path: &TreePath) -> Result<()> {
-        let compile =
-            || Ok(Pattern::new(path.as_str()).map_err(|error| self.problem(written, error))?);
-        let pattern = self.planner.shared(path.as_str(), compile)?;
-        let (folder, next) = pattern.split_at_wildcard();
-        let mounts = match self.planner.file().place_at(&self.planner.root().join(folder)) {
-            Place::Output { target, inside } => {
-                vec![Mount { at: TreePath::new(folder)?, target, inside }]
-            }
-            Place::Out => self.mounts_in_out(folder, next)?,
-            Place::Ordinary { .. } | Place::Leftover { .. } => Vec::new(),
-        };
-        if mounts.is_empty() {
-            return self.add_listing(written, path.as_str(), folder, Some(pattern.clone()));
-        }
-        self.select(written, path.as_str(), mounts, Some(pattern), false);
-        Ok(())
-    }
-
-    /// Adds the folder or glob `label`, all of which lies below `folder`.
-    fn add_listing(
-        &mut self,
-        written: Written<'a>,
-        label: &str,
-        folder: &str,
-        pattern: Option<Arc<Pattern>>,
-    ) -> Result<()> {
-        let read = || Listing::read(self.planner, folder, pattern.as_deref());
-        let listing = self.planner.shared(label, read)?;
-        if let Some(name) = &listing.leftover {
-            bail!(self.planner.leftover(self.settings, written.key, written.text, name));
-        }
-        let mounts: Vec<_> =
-            listing.mounts.iter().filter(|mount| self.is_other(mount.target)).cloned().collect();
-        if pattern.is_some() && mounts.is_empty() && listing.files.is_empty() {
-            let problem = self.problem(written, format!("no file matches `{}`", written.text));
-            bail!(problem.help("`*` stays within a folder; `**/` crosses folders"));
-        }
-        if !mounts.is_empty() {
-            self.select(written, label, mounts, pattern, !listing.files.is_empty());
-        }
-        if listing.files.len() > MAX_NAMED_FILES {
-            self.inputs.large.insert(label.to_owned(), listing);
-        } else {
-            self.inputs.files.extend(listing.files.clone());
-        }
-        Ok(())
-    }
-
-    /// The folders of the other targets that `names` matches. The project calls `out/` `folder`.
-    fn mounts_in_out(&self, folder: &str, names: &str) -> Result<Vec<Mount>> {
-        let file = self.planner.file();
-        // The start of `{a/x,b/y}` is no glob by itself, and may stand for any target.
-        let targets = file.matching(names).unwrap_or_else(|| (0..file.targets().len()).collect());
-        let mount = |target: usize| {
-            let at = TreePath::new(format!("{folder}/{}", file.targets()[target].name()))?;
-            Ok(Mount { at, target, inside: None })
-        };
-        targets.into_iter().filter(|&target| self.is_other(target)).map(mount).collect()
-    }
-
-    fn select(
-        &mut self,
-        written: Written<'a>,
-        label: &str,
-        mounts: Vec<Mount>,
-        pattern: Option<Arc<Pattern>>,
-        has_own_files: bool,
-    ) {
-        let selection = Selection { mounts, pattern, has_own_files };
-        self.selections.push((written, label.to_owned(), selection));
-    }
-
-    fn is_other(&self, target: usize) -> bool {
-        self.planner.file().targets()[target].name() != self.settings.name()
-    }
-
-    fn problem(&self, written: Written<'_>, message: impl std::fmt::Display) -> Problem {
-        self.settings.item_problem(written.key, written.text, message)
-    }
-}
-
 impl Inputs {
+    /// Has the programs of a Python environment run where they lie, since a copy would run without
+    /// its packages. An environment that is an input as a whole is copied as a whole.
+    pub(crate) fn leave_environments_in_place(&mut self, planner: &Planner) {
+        let lone_program = |(path, source): (&TreePath, &Option<Source>)| {
+            let above = path.folders().next_back()?.strip_suffix("bin")?;
+            let real = planner.root().join(path);
+            let is_whole = self.files.contains_key(&*format!("{above}pyvenv.cfg"));
+            (!is_whole && runs_in_environment(source.as_ref()?, &real))
+                .then(|| (path.clone(), real))
+        };
+        let programs: Vec<_> = self.files.iter().filter_map(lone_program).collect();
+        for (path, real) in programs {
+            self.uncopied.insert(path.to_string(), self.files.remove(&path).flatten());
+            self.in_place.add_program(format!("./{path}"), real);
+        }
+    }
+
     /// Keys `node` on them.
     pub(crate) fn declare(&self, mut node: Node) -> Node {
-        for (path, source) in &self.files {
+        let copied = self.files.iter().map(|(path, source)| (path.as_str(), source));
+        let uncopied = self.uncopied.iter().map(|(path, source)| (path.as_str(), source));
+        for (path, source) in copied.chain(uncopied) {
             node = match source {
                 Some(source) => {
-                    node.input(["file ", path.as_str()].concat(), &Input::Source(source.clone()))
+                    node.input(["file ", path].concat(), &Input::Source(source.clone()))
                 }
                 None => node.digest(format!("folder {path}"), Content::folder().digest()),
             };
@@ -283,29 +107,7 @@ impl Inputs {
     }
 }
 
-/// Whether `mount` is a file or folder that is spelt `out/NAME/PATH`, so that its path in the
-/// project tells its path among the target's outputs.
-fn is_direct(planner: &Planner, mount: &Mount) -> bool {
-    let name = planner.file().targets()[mount.target].name();
-    let parts = mount.at.as_str().splitn(3, '/');
-    mount.inside.as_ref().is_some_and(|inside| parts.eq([OUT, name, inside.as_str()]))
-}
-
-/// A written path as one in the project.
-pub(crate) fn inside_project(
-    planner: &Planner,
-    settings: &Settings,
-    Written { key, text }: Written<'_>,
-) -> Result<TreePath, Problem> {
-    let path = if text.starts_with(['/', '~']) {
-        TreePath::below(planner.root(), &planner.file().resolve(text))
-    } else {
-        TreePath::new(text)
-    };
-    path.map_err(|_| {
-        let message = format!("`{text}` is not a path inside the project");
-        settings.item_problem(key, text, message).help(
-            "a task sees only its private folder; link the file into the project, or move it there",
-        )
-    })
+/// Whether `source`, which lies at `real`, is a program of a Python environment.
+pub(crate) fn runs_in_environment(source: &Source, real: &Path) -> bool {
+    source.mode() == Mode::Executable && environment_of(real).is_some()
 }

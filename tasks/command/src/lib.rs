@@ -5,9 +5,11 @@
 //! from the system's folders or by absolute path; `--sandbox` finds the latter.
 
 mod describe;
+mod finder;
 mod inputs;
 mod listing;
 mod outputs;
+mod outside;
 mod pattern;
 mod program;
 mod shell;

@@ -1,19 +1,24 @@
 //! What a folder or a glob among a task's inputs holds. It is read once, for all tasks that name it.
 //!
 //! Links are followed. `out/`, the cache and Build.lock are left out however they are reached,
-//! since they change with each build. A link into a target's folder is noted and not followed.
+//! since they change with each build, and so is a `.git` that the input does not name. A link into a
+//! target's folder is noted and not followed.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use mlkiln_cache::{Digest, Source, TreePath};
 use mlkiln_plan::{Place, Planner};
 
 use crate::outputs::Mount;
 use crate::pattern::Pattern;
 
-/// Files by their paths in the project. `None` is an empty folder.
+/// How Emacs names the link to nothing that marks a file as being edited.
+const EDITOR_LOCK: &str = ".#";
+
+/// Files by their paths below the listing's base. `None` is an empty folder.
 pub(crate) type FileMap = BTreeMap<TreePath, Option<Source>>;
 
 pub(crate) struct Listing {
@@ -27,12 +32,21 @@ pub(crate) struct Listing {
 }
 
 impl Listing {
-    /// Lists what lies below `folder`, which is empty for the project's own.
-    pub(crate) fn read(planner: &Planner, folder: &str, pattern: Option<&Pattern>) -> Result<Self> {
+    /// Lists what lies below `folder`, but for the paths in `left_out`. All paths are relative to
+    /// `base`, and `folder` is empty for that itself.
+    pub(crate) fn read(
+        planner: &Planner,
+        base: &Path,
+        folder: &str,
+        pattern: Option<&Pattern>,
+        left_out: &[&str],
+    ) -> Result<Self> {
         let cache = planner.store().folder();
         let mut walk = Walk {
             planner,
+            base,
             pattern,
+            left_out,
             cache: cache.canonicalize().unwrap_or_else(|_| cache.to_owned()),
             lock_file: planner.root().join("Build.lock"),
             open_folders: Vec::new(),
@@ -40,7 +54,7 @@ impl Listing {
             mounts: Vec::new(),
             leftover: None,
         };
-        let path = planner.root().join(folder);
+        let path = base.join(folder);
         if path.is_dir() {
             let is_out = matches!(planner.file().place_at(&path), Place::Out);
             walk.folder(folder, fs_err::canonicalize(&path)?)?;
@@ -59,7 +73,9 @@ impl Listing {
 
 struct Walk<'a> {
     planner: &'a Planner,
+    base: &'a Path,
     pattern: Option<&'a Pattern>,
+    left_out: &'a [&'a str],
     /// The cache's folder, without links.
     cache: PathBuf,
     lock_file: PathBuf,
@@ -87,6 +103,10 @@ impl Walk<'_> {
         for name in names {
             let separator = if path.is_empty() { "" } else { "/" };
             let inner = format!("{path}{separator}{}", name.to_string_lossy());
+            let is_git = name == ".git" && !self.pattern.is_some_and(|glob| glob.names(".git"));
+            if is_git || self.left_out.contains(&inner.as_str()) {
+                continue;
+            }
             if self.pattern.is_none_or(|pattern| pattern.may_reach(&inner)) {
                 ensure!(
                     name.to_str().is_some() || !self.takes(&inner),
@@ -115,9 +135,21 @@ impl Walk<'_> {
                 match metadata.map_or_else(|| entry.metadata(), Ok) {
                     Ok(found) if found.is_dir() => self.folder(&path, real)?,
                     _ if !self.takes(&path) => {}
+                    Err(error) if error.kind() == ErrorKind::NotFound && entry.is_symlink() => {
+                        if !path
+                            .rsplit('/')
+                            .next()
+                            .is_some_and(|name| name.starts_with(EDITOR_LOCK))
+                        {
+                            bail!(
+                                "`{path}` is a link to nothing: {} does not exist; mend or remove the link, or name narrower inputs",
+                                real.display()
+                            );
+                        }
+                    }
                     found => {
                         let found = found.with_context(|| format!("cannot read `{path}`"))?;
-                        let file = self.planner.root().join(&path);
+                        let file = self.base.join(&path);
                         let source = self.planner.files().file_with(file, &found)?;
                         self.files.insert(TreePath::new(path)?, Some(source));
                     }

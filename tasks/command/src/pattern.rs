@@ -2,22 +2,30 @@
 
 use std::path::Path;
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{GlobBuilder, GlobSet};
 use mlkiln_plan::WILDCARDS;
 
-/// A glob over paths in the project. One that matches a folder takes all that is in it.
+/// How many components of a glob may each be read in two ways. Each doubles the readings.
+const MAX_BRACKETED: usize = 6;
+
+/// A glob over paths. One that matches a folder takes all that is in it. Brackets and braces also
+/// stand for themselves, so `data/[v2]/*.csv` finds the folder `[v2]`.
 pub(crate) struct Pattern {
     text: String,
     /// How many components a match has, unless `**` or `{` leaves that open.
     depth: Option<usize>,
-    matcher: GlobMatcher,
+    matcher: GlobSet,
 }
 
 impl Pattern {
     pub(crate) fn new(text: &str) -> Result<Self, globset::Error> {
-        let glob = GlobBuilder::new(text).literal_separator(true).build()?;
+        let compile = |text: &str| GlobBuilder::new(text).literal_separator(true).build();
+        let globs: Vec<_> = readings(text).iter().filter_map(|text| compile(text).ok()).collect();
+        if globs.is_empty() {
+            compile(text)?;
+        }
         let depth = (!text.contains("**") && !text.contains('{')).then(|| text.split('/').count());
-        Ok(Self { text: text.to_owned(), depth, matcher: glob.compile_matcher() })
+        Ok(Self { text: text.to_owned(), depth, matcher: GlobSet::new(globs)? })
     }
 
     /// The text that every match starts with.
@@ -32,6 +40,11 @@ impl Pattern {
         let folder = start.rsplit_once('/').map_or("", |(folder, _)| folder);
         let rest = self.text[folder.len()..].trim_start_matches('/');
         (folder, rest.split('/').next().unwrap_or_default())
+    }
+
+    /// Whether one of its components is just `name`.
+    pub(crate) fn names(&self, name: &str) -> bool {
+        self.text.split('/').any(|component| component == name)
     }
 
     /// Whether it takes `path`. A name with wildcard characters in it also stands for itself.
@@ -52,4 +65,22 @@ impl Pattern {
         let leads_on = self.depth.is_none_or(|depth| path.split('/').count() < depth);
         (leads_on && globs.zip(path.split('/')).all(fits)) || self.matches(path)
     }
+}
+
+/// `glob`, with the brackets and braces of each component both as they are and escaped.
+fn readings(glob: &str) -> Vec<String> {
+    const BRACKETS: [char; 4] = ['[', ']', '{', '}'];
+    let mut readings = vec![String::new()];
+    for component in glob.split_inclusive('/') {
+        let mut spellings = vec![component.to_owned()];
+        if component.contains(BRACKETS) && readings.len() < 1 << MAX_BRACKETED {
+            let escape =
+                |text: String, bracket: &char| text.replace(*bracket, &format!("\\{bracket}"));
+            spellings.push(BRACKETS.iter().fold(component.to_owned(), escape));
+        }
+        let longer =
+            |start: &String| Vec::from_iter(spellings.iter().map(|end| format!("{start}{end}")));
+        readings = readings.iter().flat_map(longer).collect();
+    }
+    readings
 }

@@ -1,11 +1,27 @@
-//! Finds the program that a shell script starts with.
+//! The shell that reads a string in `run`, and the program that such a script starts with.
 
-/// Words that POSIX's `sh` knows without looking for a program.
+/// `/bin/sh` may be a dash, which cannot tell that the start of a pipeline failed.
+pub(crate) const BASH: &str = "/bin/bash";
+
+/// Stops at the first failure, also in a pipeline or within `$(...)`.
+const STRICT: [&str; 5] = ["-e", "-o", "pipefail", "-O", "inherit_errexit"];
+
+/// Keeps the meaning that POSIX's `sh` gives a script: `echo` reads backslashes, aliases work, and
+/// `{a,b}` is plain text. `--posix` would have `echo -n` print its option.
+const AS_SH: [&str; 5] = ["-O", "xpg_echo", "-O", "expand_aliases", "+B"];
+
+/// The program and arguments that run `script`.
+pub(crate) fn arguments_for(script: &str) -> Vec<&str> {
+    [&[BASH][..], &STRICT, &AS_SH, &["-c", script]].concat()
+}
+
+/// Words that the shell knows without looking for a program.
 const SHELL_WORDS: &[&str] = &[
     "!", ".", ":", "[", "alias", "break", "case", "cd", "command", "continue", "echo", "eval",
     "exec", "exit", "export", "false", "for", "getopts", "hash", "if", "kill", "printf", "pwd",
     "read", "readonly", "return", "set", "shift", "test", "times", "trap", "true", "type",
-    "ulimit", "umask", "unset", "until", "wait", "while", "{",
+    "ulimit", "umask", "unset", "until", "wait", "while", "{", "[[", "declare", "pushd", "shopt",
+    "source", "time",
 ];
 
 /// The program that a shell script starts with, if that can be told without running it.
@@ -23,7 +39,7 @@ pub(crate) fn first_word(script: &str) -> Option<String> {
         };
         let defines_or_redirects = after.trim_start().starts_with('(')
             || (after.starts_with(['<', '>']) && raw.parse::<u8>().is_ok());
-        if raw.is_empty() || defines_or_redirects || raw.contains('`') {
+        if raw.is_empty() || defines_or_redirects || raw.contains('`') || raw.starts_with("PATH=") {
             return None;
         }
         if raw == "exec" || raw.split_once('=').is_some_and(|(name, _)| is_name(name)) {
@@ -83,6 +99,7 @@ mod tests {
             "2>e tar",
             "a=$(x y)",
             "a=1; b",
+            "PATH=sdk tar",
         ] {
             assert_eq!(first_word(script), None, "{script}");
         }
