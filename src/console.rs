@@ -12,6 +12,7 @@ use mlkiln_exec::MeterDisplay;
 pub use mlkiln_plan::commands::count;
 
 use crate::cli::Global;
+use crate::screen;
 
 const VERB: Style = AnsiColor::Green.on_default().bold();
 const QUIET_VERB: Style = Style::new().dimmed();
@@ -51,8 +52,10 @@ pub fn install(global: &Global) {
         _ => Verbosity::Verbose,
     };
     let redraws = std::io::stderr().is_terminal() && !ProgressDrawTarget::stderr().is_hidden();
-    let _ = TERMINAL
-        .set(Terminal { verbosity, bars: (redraws && !global.quiet).then(MultiProgress::new) });
+    let bars =
+        (redraws && !global.quiet).then(|| MultiProgress::with_draw_target(screen::draw_target()));
+    let _ = TERMINAL.set(Terminal { verbosity, bars });
+    mlkiln_cache::show_waits_with(|line| mlkiln_exec::status("Waiting", line));
     mlkiln_exec::set_console(Box::new(Console));
 }
 

@@ -66,8 +66,8 @@ pub fn describe(error: &anyhow::Error) -> String {
         .map(io::Error::kind);
     match kind {
         Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => format!(
-            "{error:#}\nthe disk is full: make room, for instance with `mlkiln cache gc`, and build again; \
-             what had finished is kept"
+            "{error:#}\nthe disk is full: make room, for instance with `mlkiln cache gc --max-size SIZE`, \
+             and build again; what had finished is kept"
         ),
         _ => format!("{error:#}"),
     }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 use mlkiln_cache::Record;
-use mlkiln_exec::{check_interrupt, status, warn};
+use mlkiln_exec::{check_interrupt, status};
 use mlkiln_graph::{NodeRef, Outcome, Visit};
 use mlkiln_plan::commands::{self, Delivery, Host, OnFailure};
 use mlkiln_plan::{BuildFile, LockMode, Planner, Problem};
@@ -20,7 +20,7 @@ use crate::exit::{self, Shown};
 use crate::grammar::GRAMMAR;
 use crate::project::Project;
 use crate::summary::summarise;
-use mlkiln_driver::budget;
+use mlkiln_driver::budget::Budgets;
 use mlkiln_driver::build::Built;
 use mlkiln_driver::build::TargetReport;
 
@@ -123,9 +123,8 @@ impl commands::Project for LentProject<'_> {
         report.outputs = outputs;
         built.visits = visits;
         check_interrupt()?;
-        if let Err(error) = budget::enforce(self.project.store(), budget::chosen(None)?) {
-            warn(format_args!("cannot clean up the cache: {error:#}"));
-        }
+        let Project { planner, .. } = &self.project;
+        Budgets::read(None)?.after_build(planner.store(), planner.file(), &built.visits);
         summarise(&built, self.invocation.began)
     }
 }

@@ -14,6 +14,7 @@ mod progress;
 mod project;
 mod remote;
 mod report;
+mod screen;
 mod summary;
 mod survey;
 mod target_table;
@@ -21,6 +22,7 @@ mod timings;
 
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::Parser;
 
 /// glibc's allocator takes a third of the time of a large no-op build.
@@ -38,6 +40,12 @@ fn main() -> ExitCode {
         }
     };
     console::install(&cli.global);
-    let handled = mlkiln_exec::handle_interrupts().map_err(anyhow::Error::from);
-    exit::status_of(handled.and_then(|()| cli.command.run(&cli.global)))
+    exit::status_of(run(&cli))
+}
+
+fn run(cli: &commands::Cli) -> anyhow::Result<()> {
+    mlkiln_exec::handle_interrupts()
+        .context("cannot listen for Ctrl-C; check the limits on processes and open files")?;
+    mlkiln_driver::threads::start_pool()?;
+    cli.command.run(&cli.global)
 }

@@ -32,11 +32,11 @@ pub struct Progress {
     waiting: Mutex<Waiting>,
 }
 
-/// A node that ran, as its line tells of it.
+/// A node, as its line tells of it.
 struct Line {
     id: NodeId,
-    /// How the result was made, such as "Linked".
-    verb: String,
+    /// How the result was made, such as "Linked". Of a result from a cache, only notes are shown.
+    verb: Option<String>,
     seconds: f32,
     remote: bool,
     notes: Vec<String>,
@@ -64,7 +64,7 @@ impl Progress {
         let bar = self.bar.get_or_init(|| {
             let bar = console::bar("[{bar:25}] {pos}/{len}, {elapsed}: {wide_msg}", 1)?
                 .with_prefix("Building");
-            bar.enable_steady_tick(Duration::from_millis(250));
+            keep_ticking(&bar);
             Some(bar)
         });
         if let (Some(bar), Ok(mut running)) = (bar, self.running.lock()) {
@@ -82,6 +82,20 @@ impl Progress {
             log.iter().for_each(|log| console::raw(quoted(&tail(&plain_text(log)))));
             return;
         }
+        self.show_folded(visit, line);
+    }
+
+    fn show_hit(&self, visit: &Visit) {
+        if console::verbosity() == Verbosity::Verbose {
+            let verb = if visit.status == Status::Cached { "Cached" } else { "Downloaded" };
+            detail(verb, &visit.id);
+            print_lines(visit.id.as_str(), &[&Line::of(visit)]);
+        } else if !visit.notes.is_empty() {
+            self.show_folded(visit, Line::of(visit));
+        }
+    }
+
+    fn show_folded(&self, visit: &Visit, line: Line) {
         let mut waiting = self.waiting();
         if has_layer(&visit.id) {
             waiting.lines.insert(visit.id.clone(), (Instant::now(), line));
@@ -109,6 +123,7 @@ impl Line {
         if let Some(first) = verb.get_mut(..1) {
             first.make_ascii_uppercase();
         }
+        let verb = (visit.status == Status::Ran).then_some(verb);
         let Visit { id, seconds, remote, notes, .. } = visit;
         Self { id: id.clone(), verb, seconds: *seconds, remote: *remote, notes: notes.clone() }
     }
@@ -134,13 +149,25 @@ impl Waiting {
     }
 }
 
+/// Redraws `bar` for as long as it exists. indicatif's own ticker panics if it gets no thread.
+fn keep_ticking(bar: &ProgressBar) {
+    let bar = bar.downgrade();
+    let _ = std::thread::Builder::new().spawn(move || {
+        while bar.upgrade().map(|bar| bar.tick()).is_some() {
+            std::thread::sleep(Duration::from_millis(250));
+        }
+    });
+}
+
 /// Prints one line for one or more like nodes, with the time that they took together.
 fn print_lines(label: &str, lines: &[&Line]) {
     let first = lines[0];
     let time = seconds(lines.iter().map(|line| line.seconds).sum());
     let together = if lines.len() > 1 { " in all" } else { "" };
     let place = if first.remote { ", remotely" } else { "" };
-    status(&first.verb, format_args!("{label} ({time}{together}{place})"));
+    if let Some(verb) = &first.verb {
+        status(verb, format_args!("{label} ({time}{together}{place})"));
+    }
     for note in &first.notes {
         let note = if lines.len() > 1 { &without_layer(&first.id, note) } else { note };
         status("Note", format_args!("{label}: {note}"));
@@ -164,10 +191,7 @@ impl Observer for Progress {
                 show_failure(&visit.id, failure);
             }
             (Status::Ran, _) => self.show_run(visit),
-            (Status::Cached, _) if console::verbosity() == Verbosity::Verbose => {
-                detail("Cached", &visit.id)
-            }
-            (Status::Downloaded, _) => detail("Downloaded", &visit.id),
+            (Status::Cached | Status::Downloaded, _) => self.show_hit(visit),
             _ => {}
         }
         if let Some(Some(bar)) = self.bar.get() {

@@ -47,6 +47,7 @@ impl RemoteFlags {
             read_only: self.remote_read_only,
             required: self.remote_required,
             off: self.no_remote,
+            also_named: Vec::new(),
         }
     }
 }

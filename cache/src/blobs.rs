@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -98,7 +98,8 @@ impl Store {
         ensure!(found.is_file(), "{} is not a regular file", path.display());
         let mut writer = self.writer()?;
         copy_range(fs_err::File::open(path)?.file(), 0..found.len(), &mut writer)?;
-        Ok(Content { sections: vec![writer.finish()?], mode: Stamp::of(&found).mode })
+        let private = found.mode() & 0o077 == 0;
+        Ok(Content { sections: vec![writer.finish()?], mode: Stamp::of(&found).mode, private })
     }
 
     /// Whether this machine has a file of the right size for `blob`. It is not read.
@@ -153,13 +154,23 @@ impl Store {
     /// reflink where the file system can, but never a hard link: root writes through read-only
     /// modes, and would change the cache.
     pub fn write_file(&self, content: &Content, path: &Path) -> Result<Digest> {
+        self.create(content, path, 0o777)
+    }
+
+    /// Like [`write_file`](Self::write_file), for a file that the user gets: a private one stays so.
+    pub fn deliver_file(&self, content: &Content, path: &Path) -> Result<Digest> {
+        self.create(content, path, if content.private { 0o700 } else { 0o777 })
+    }
+
+    fn create(&self, content: &Content, path: &Path, most_rights: u32) -> Result<Digest> {
         let mode = match content.mode {
             Mode::Folder => return Ok(fs_err::create_dir_all(path).map(|()| content.digest())?),
             Mode::Executable => 0o777,
             Mode::Plain => 0o666,
         };
         let mut options = File::options();
-        let file = options.read(true).write(true).create_new(true).mode(mode).open(path);
+        let file =
+            options.read(true).write(true).create_new(true).mode(mode & most_rights).open(path);
         let file = file.with_context(|| format!("cannot create {}", path.display()))?;
         self.fill(file, content).with_context(|| format!("cannot write {}", path.display()))
     }

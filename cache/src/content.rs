@@ -53,17 +53,21 @@ pub struct Content {
     /// The kind of file.
     #[serde(default)]
     pub mode: Mode,
+    /// Whether only its owner could read the file. It is delivered so. No job sees this, and so
+    /// it is in no digest.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub private: bool,
 }
 
 impl Content {
     /// An ordinary file made of `sections`.
     pub fn new(sections: Vec<Blob>) -> Self {
-        Self { sections, mode: Mode::Plain }
+        Self { sections, mode: Mode::Plain, private: false }
     }
 
     /// An empty folder.
     pub fn folder() -> Self {
-        Self { sections: Vec::new(), mode: Mode::Folder }
+        Self { sections: Vec::new(), mode: Mode::Folder, private: false }
     }
 
     /// The file's length.

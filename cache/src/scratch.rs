@@ -7,12 +7,15 @@ use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 
+use crate::waiting::lock_folder;
+
 const PREFIX: &str = "session-";
 const STARTED: &str = "started";
+const CLAIMED: &str = "claimed";
 
 /// A folder for one process's temporary files, removed when dropped.
 #[derive(Debug)]
@@ -25,14 +28,9 @@ pub struct Scratch {
 impl Scratch {
     /// Starts a session in `parent`, and clears away those whose process has died.
     pub fn open(parent: &Path) -> Result<Self> {
+        remove_dead_sessions(parent)?;
         // Held so that no sweep sees the new folder before it is locked.
-        let gate = lock_folder(parent)?;
-        let dead: Vec<_> = sessions(parent)
-            .filter_map(|path| {
-                let folder = File::open(&path).ok()?;
-                folder.try_lock().ok().map(|()| (path, folder))
-            })
-            .collect();
+        let _gate = lock_folder(parent)?;
         let folder = tempfile::Builder::new()
             .prefix(PREFIX)
             .permissions(PermissionsExt::from_mode(0o755))
@@ -40,8 +38,6 @@ impl Scratch {
             .with_context(|| format!("cannot create a folder in {}", parent.display()))?;
         let lock = lock_folder(folder.path())?;
         fs_err::File::create(folder.path().join(STARTED))?;
-        drop(gate);
-        dead.iter().for_each(|(path, _)| Self::remove(path));
         Ok(Self { path: folder.keep(), next: AtomicU64::new(0), _lock: lock })
     }
 
@@ -63,13 +59,12 @@ impl Scratch {
         }
     }
 
-    /// When the oldest other session that still runs beside this one began.
-    pub(crate) fn oldest_neighbour(&self) -> Option<SystemTime> {
-        sessions(self.path.parent()?)
-            .filter(|path| *path != self.path)
-            .filter(|path| File::open(path).is_ok_and(|folder| folder.try_lock().is_err()))
-            .filter_map(|path| path.join(STARTED).metadata().ok()?.modified().ok())
-            .min()
+    /// Tells other processes' clean-ups that this session may use results whose last use is marked
+    /// up to `span` before it began.
+    pub(crate) fn claim_uses_before_start(&self, span: Duration) {
+        if let (Ok(started), Ok(file)) = (self.started(), File::create(self.path.join(CLAIMED))) {
+            let _ = file.set_modified(started - span);
+        }
     }
 
     /// When this session began, by the file system's clock.
@@ -84,10 +79,28 @@ impl Drop for Scratch {
     }
 }
 
-fn lock_folder(path: &Path) -> Result<File> {
-    let folder = fs_err::File::open(path)?.into_file();
-    folder.lock().with_context(|| format!("cannot lock {}", path.display()))?;
-    Ok(folder)
+/// Removes the sessions in `parent` whose process has died.
+pub(crate) fn remove_dead_sessions(parent: &Path) -> Result<()> {
+    let gate = lock_folder(parent)?;
+    let dead: Vec<_> = sessions(parent)
+        .filter_map(|path| {
+            let folder = File::open(&path).ok()?;
+            folder.try_lock().ok().map(|()| (path, folder))
+        })
+        .collect();
+    drop(gate);
+    dead.iter().for_each(|(path, _)| Scratch::remove(path));
+    Ok(())
+}
+
+/// The earliest mark of use that a result can bear if a running session in `parent` has used it.
+pub(crate) fn in_use_since(parent: &Path, except: Option<&Path>) -> Option<SystemTime> {
+    sessions(parent)
+        .filter(|path| Some(path.as_path()) != except)
+        .filter(|path| File::open(path).is_ok_and(|folder| folder.try_lock().is_err()))
+        .flat_map(|path| [STARTED, CLAIMED].map(|name| path.join(name)))
+        .filter_map(|path| path.metadata().ok()?.modified().ok())
+        .min()
 }
 
 fn sessions(parent: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -118,6 +131,9 @@ mod tests {
         std::fs::create_dir_all(dead.join("work")).unwrap();
         let new = Scratch::open(parent.path()).unwrap();
         assert!(live.path().exists() && !dead.exists());
-        assert_eq!(new.oldest_neighbour(), Some(live.started().unwrap()));
+        let since = || in_use_since(parent.path(), Some(new.path()));
+        assert_eq!(since(), Some(live.started().unwrap()));
+        live.claim_uses_before_start(Duration::from_secs(9));
+        assert_eq!(since(), Some(live.started().unwrap() - Duration::from_secs(9)));
     }
 }

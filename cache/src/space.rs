@@ -55,7 +55,7 @@ pub fn ensure_space(path: &Path, needed: u64) -> Result<()> {
     ensure!(
         free >= needed,
         "not enough disk space at {}: about {} is needed and {} is free; \
-         make room, for instance with `mlkiln cache gc`",
+         make room, for instance with `mlkiln cache gc --max-size SIZE`",
         path.display(),
         Size(needed),
         Size(free)

@@ -9,11 +9,10 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use rustix::fs::{Timespec, Timestamps, UTIME_NOW};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::layout::{DIGESTS, Layout, PROJECTS, TMP};
+use crate::layout::{DIGESTS, Layout, PROJECTS, TMP, touch};
 use crate::{Blob, CacheKey, Digest, Files, KeyLock, Miss, Record, Scratch, private_temp_dir};
 
 /// Marking a use writes an inode, which would double the time of a very large no-op build. So only
@@ -93,6 +92,7 @@ impl Store {
             || format!("cannot use {} as the cache; set MLKILN_CACHE_DIR", folder.display());
         let layout = layout.with_context(advice)?;
         let scratch = Scratch::open(&layout.root.join(TMP)).with_context(advice)?;
+        layout.show_session(scratch.path());
         Ok(Self(Arc::new(Session {
             folder,
             layout,
@@ -132,9 +132,7 @@ impl Store {
 
     /// The folder for what this user's builds of `project` remember. It may be deleted at any time.
     pub fn project_folder(&self, project: &Path) -> PathBuf {
-        let user = rustix::process::geteuid().as_raw();
-        let id = Digest::of_value("project", &(project.as_os_str().as_bytes(), user));
-        self.0.layout.root.join(PROJECTS).join(&id.hex()[..32])
+        self.0.layout.of_project(PROJECTS, project)
     }
 
     /// The path of a small file that concerns the whole cache.
@@ -223,21 +221,21 @@ impl Store {
 
     /// Takes `key` for this thread, unless another thread or process has it.
     pub fn try_lock(&self, key: CacheKey) -> Result<Option<KeyLock>> {
-        self.acquire(key, false)
+        KeyLock::try_acquire(self.0.layout.open_locks()?, key).with_context(|| self.cannot_lock())
     }
 
     /// Takes `key` for this thread, waiting for whoever has it.
     pub fn lock(&self, key: CacheKey) -> Result<KeyLock> {
-        self.acquire(key, true)?.context("the kernel refused a lock that it should wait for")
+        KeyLock::acquire(self.0.layout.open_locks()?, key).with_context(|| self.cannot_lock())
     }
 
-    fn acquire(&self, key: CacheKey, wait: bool) -> Result<Option<KeyLock>> {
-        KeyLock::acquire(self.0.layout.open_locks()?, key, wait).with_context(|| {
-            format!(
-                "cannot lock files in {}; put the cache on a local disk",
-                self.folder().display()
-            )
-        })
+    /// The id of the process that has taken `key`, if any has.
+    pub fn holder_of(&self, key: CacheKey) -> Option<u32> {
+        KeyLock::holder(&self.0.layout.open_locks().ok()?, key)
+    }
+
+    fn cannot_lock(&self) -> String {
+        format!("cannot lock files in {}; put the cache on a local disk", self.folder().display())
     }
 
     /// Whether `key` was [evicted](Self::evict) by hand and has not been made since.
@@ -255,10 +253,7 @@ impl Store {
         file.read_exact(&mut bytes).map_err(|_| Miss::Damaged)?;
         let record = Record::decode(key, &bytes)?;
         if self.should_mark_use(found.st_mtime) {
-            // "Now" is the one time that a user may set on another user's writable file.
-            let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-            let times = Timestamps { last_access: now, last_modification: now };
-            let _ = rustix::fs::futimens(&file, &times);
+            let _ = touch(&file);
         }
         Ok(record)
     }
@@ -267,7 +262,9 @@ impl Store {
     fn should_mark_use(&self, marked: i64) -> bool {
         // Past the first hits, threads only read the counter, and so do not contend for it.
         if self.0.hits.load(Ordering::Relaxed) < EXACT_USES {
-            self.0.hits.fetch_add(1, Ordering::Relaxed);
+            if self.0.hits.fetch_add(1, Ordering::Relaxed) + 1 == EXACT_USES {
+                self.0.scratch.claim_uses_before_start(USE_INTERVAL);
+            }
             return true;
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;

@@ -17,10 +17,15 @@ pub fn load_table<T: DeserializeOwned>(path: &Path, format: &str) -> Option<T> {
 
 /// Replaces an index. `format` names the type of `table`, with a version.
 pub fn save_table(path: &Path, format: &str, table: &impl Serialize) -> Result<()> {
+    write_atomically(path, &encode_table(format, table)?)
+}
+
+/// The bytes of an index.
+pub(crate) fn encode_table(format: &str, table: &impl Serialize) -> Result<Vec<u8>> {
     let mut bytes = postcard::to_extend(table, vec![0; 32])?;
     let check = check(format, &bytes[32..]);
     bytes[..32].copy_from_slice(&check);
-    write_atomically(path, &bytes)
+    Ok(bytes)
 }
 
 fn check(format: &str, body: &[u8]) -> [u8; 32] {

@@ -12,7 +12,7 @@ use mlkiln_plan::OUT;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::budget;
+use crate::budget::Budgets;
 use crate::delivery::Deliveries;
 use crate::execution::{Execution, merge_visits};
 use crate::manifest::Ingredients;
@@ -54,7 +54,7 @@ pub fn build(
     words: &[String],
     built: &mut Built,
 ) -> Result<()> {
-    let budget = budget::chosen(Some(project.planner.file()))?;
+    let budgets = Budgets::read(Some(project.planner.file()))?;
     project.planner.lock().save()?;
     built.root = project.planner.root().to_owned();
 
@@ -69,11 +69,7 @@ pub fn build(
     if !built.visits.iter().any(|visit| visit.status == Status::Failed) {
         uploaded?;
     }
-    if built.visits.iter().any(|visit| matches!(visit.status, Status::Ran | Status::Downloaded))
-        && let Err(error) = budget::enforce(project.store(), budget)
-    {
-        mlkiln_exec::warn(format_args!("cannot clean up the cache: {error:#}"));
-    }
+    budgets.after_build(project.store(), project.planner.file(), &built.visits);
     Ok(())
 }
 

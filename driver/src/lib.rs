@@ -14,3 +14,4 @@ pub mod request;
 pub mod resources;
 mod room;
 pub mod survey;
+pub mod threads;

@@ -41,9 +41,14 @@ pub struct Project {
     pub state: PathBuf,
 }
 
+/// The folder of the cache.
+pub(crate) fn cache_folder() -> Result<PathBuf> {
+    user_dir("MLKILN_CACHE_DIR", "cache")
+}
+
 /// Opens the cache.
 pub fn open_store() -> Result<Store> {
-    let folder = user_dir("MLKILN_CACHE_DIR", "cache")?;
+    let folder = cache_folder()?;
     let store = Store::open(&folder)?;
     if store.is_read_only() {
         let (asked, used) = (folder.display(), store.folder().display());

@@ -15,7 +15,7 @@ use crate::console::{answer, answer_json, count};
 use crate::exit::{FAILED, Shown};
 use crate::project::{self, Project, open_store};
 use crate::survey::matching;
-use mlkiln_driver::budget;
+use mlkiln_driver::budget::Budgets;
 
 #[derive(Subcommand)]
 pub enum Arguments {
@@ -27,7 +27,7 @@ pub enum Arguments {
     },
     /// Drop the least recently used results; safe while builds run
     Gc {
-        /// The size to shrink to, such as 20GB; 0 empties the cache [default: the budget]
+        /// The size to shrink to, such as 20GB; 0 empties the cache [default: the budgets]
         #[arg(long, value_name = "SIZE")]
         max_size: Option<Size>,
         /// Also drop what has not been used for this long, such as 30d
@@ -86,20 +86,24 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     }
 }
 
-/// The budget, by the Build.toml here if there is one.
-fn budget_here(global: &Global) -> Result<Size> {
+/// The budgets, by the Build.toml here if there is one.
+fn budgets_here(global: &Global) -> Result<Budgets> {
     let file = project::load_if_any(global).transpose()?;
-    Ok(budget::chosen(file.as_ref())?.unwrap_or(budget::DEFAULT))
+    Ok(Budgets::read(file.as_ref())?)
 }
 
 fn stats(global: &Global, json: bool) -> Result<()> {
-    let (budget, store) = (budget_here(global)?, open_store()?);
+    let budgets = budgets_here(global)?;
+    let budget = budgets.whole();
+    let of_project = budgets.project.map(|(_, size)| size);
+    let store = open_store()?;
     let (usage, free) = (store.usage(), free_space(store.folder()));
     if json {
         let Usage { results, blobs, bytes } = usage;
         let folder = store.folder().to_string_lossy();
         return answer_json(&json!({
             "folder": folder, "results": results, "blobs": blobs, "bytes": bytes, "max_size": budget.0, "free_bytes": free,
+            "project_max_size": of_project.map(|size| size.0),
         }));
     }
     answer(format_args!(
@@ -107,6 +111,9 @@ fn stats(global: &Global, json: bool) -> Result<()> {
         store.folder().display(),
         describe(usage)
     ));
+    of_project
+        .iter()
+        .for_each(|size| answer(format_args!("        {size} for this project's own results")));
     free.iter().for_each(|&free| answer(format_args!("free    {}", Size(free))));
     Ok(())
 }
@@ -117,12 +124,19 @@ fn gc(
     max_age: Option<Duration>,
     json: bool,
 ) -> Result<()> {
-    let budget = max_size.map_or_else(|| budget_here(global), Ok)?;
-    let collected = open_store()?.collect(budget.0, max_age)?;
+    let budgets = match max_size {
+        Some(_) => Budgets { chosen: max_size, project: None },
+        None => budgets_here(global)?,
+    };
+    let collected = budgets.collect(max_age)?;
     if json {
         return answer_json(&collected);
     }
-    let why = if collected.kept.bytes > budget.0 { ", which running builds use" } else { "" };
+    let why = if collected.kept.bytes > budgets.whole().0 {
+        ", which running builds use or other users own"
+    } else {
+        ""
+    };
     answer(format_args!(
         "removed {}\nkept    {}{why}",
         describe(collected.removed),
@@ -142,6 +156,10 @@ fn verify(json: bool) -> Result<()> {
             describe(verified.checked),
             verified.damaged.len()
         ));
+        if verified.unreadable > 0 {
+            let files = count(verified.unreadable, "file");
+            answer(format_args!("left alone {files} that you may not read"));
+        }
         if verified.incomplete > 0 || !verified.damaged.is_empty() {
             let incomplete = count(verified.incomplete, "result");
             answer(format_args!(

@@ -152,7 +152,7 @@ fn disk() -> Result<String> {
         let Some(free) = free_space(&folder).map(Size) else { continue };
         ensure!(
             free.0 >= LOW_DISK,
-            "only {free} is free for {what} in {}; try `mlkiln cache gc`",
+            "only {free} is free for {what} in {}; try `mlkiln cache gc --max-size SIZE`",
             folder.display()
         );
         lines.push(format!("{free} free for {what}"));

@@ -247,6 +247,26 @@ fn the_token_is_sent_but_never_shown() {
 }
 
 #[test]
+fn the_token_is_held_back_if_the_user_says_so() {
+    let hub = Hub::new();
+    let project = hub.project.clone().with_env("HF_TOKEN", "hf_secret");
+    project.with_env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1").build(NODE);
+    let requests = hub.server.take_requests();
+    assert!(!requests.is_empty() && !format!("{requests:?}").contains("hf_secret"));
+}
+
+#[test]
+fn a_branch_is_not_pinned_to_an_old_copy_because_the_hub_is_down() {
+    let hub = Hub::new();
+    hub.project.build(NODE);
+    fs::remove_file(hub.project.path("Build.lock")).unwrap();
+    let down = HttpServer::start(|_| Response::new(503, ""));
+    let project = hub.project.clone().with_env("HF_ENDPOINT", down.url());
+    project.try_build(NODE).exits(1).says("HF_HUB_OFFLINE=1");
+    project.with_env("HF_HUB_OFFLINE", "1").build(NODE);
+}
+
+#[test]
 fn a_listing_cannot_name_a_file_outside_the_model() {
     let hub = Hub::new();
     hub.change(|state| drop(state.files.insert("../../config.json".into(), b"{}".into())));

@@ -1,9 +1,11 @@
 //! What a build prints for people, and what becomes of an answer that cannot be written.
 
 use std::fs::File;
+use std::os::fd::FromRawFd;
+use std::ptr::{null, null_mut};
 
-use mlkiln_testkit::Project;
 use mlkiln_testkit::checkpoint::Model;
+use mlkiln_testkit::{Project, wait_until};
 
 const TASK: &str = "[task.t]\nrun = 'echo said; echo 1234 > o'\noutputs = ['o']\n";
 
@@ -108,4 +110,48 @@ fn a_script_whose_interpreter_is_missing_is_not_called_missing() {
     project.write_script("x.sh", "");
     project.write("x.sh", "#!/bin/sh\r\necho\r\n");
     project.try_build(&[]).exits(1).says("the interpreter that its `#!` line names");
+}
+
+#[test]
+fn a_build_goes_on_when_its_terminal_is_closed() {
+    let gate = r#"touch o "$AT/started"; until [ -e "$AT/open" ]; do sleep 0.02; done"#;
+    let project = Project::new(&format!("[task.t]\nrun = '{gate}'\nenv = ['AT']\noutputs = ['o']"));
+    let project = project.clone().with_env("AT", project.outside("")).with_env("TERM", "xterm");
+    let mut ends = [0; 2];
+    // SAFETY: the call fills in two new descriptors, and each gets one owner.
+    let [window, terminal] = unsafe {
+        let [window, terminal] = &mut ends;
+        assert_eq!(libc::openpty(window, terminal, null_mut(), null(), null()), 0);
+        for end in ends {
+            libc::fcntl(end, libc::F_SETFD, libc::FD_CLOEXEC);
+        }
+        ends.map(|end| File::from_raw_fd(end))
+    };
+    let mut build = project.command(&["build"]).stderr(terminal).spawn().unwrap();
+    wait_until("the task runs", || project.outside("started").exists());
+    drop(window);
+    project.write("../open", "");
+    assert!(build.wait().unwrap().success() && project.path("out/t/o").exists());
+}
+
+#[test]
+fn a_build_that_waits_for_a_lock_names_the_process_that_has_it() {
+    let project = Project::new(TASK);
+    project.build(&[]);
+    let store = mlkiln_cache::Store::open(&project.cache).unwrap();
+    let waits = |arguments: &[&str], lock: Box<dyn Send>| {
+        let log = File::create(project.outside("log")).unwrap();
+        let mut command = project.command(arguments);
+        let mut running = command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        let line = format!("Waiting for process {}, ", std::process::id());
+        wait_until("it says that it waits", || project.read("../log").contains(&line));
+        drop(lock);
+        assert!(running.wait().unwrap().success());
+    };
+    for folder in [project.path("out"), project.cache.join("v1/tmp")] {
+        std::fs::remove_file(project.path("out/t/o")).unwrap();
+        waits(&["build"], Box::new(mlkiln_cache::lock_folder(&folder).unwrap()));
+    }
+    let key = mlkiln_cache::CacheKey::of("clean-up", &());
+    waits(&["cache", "gc"], Box::new(store.lock(key).unwrap()));
 }

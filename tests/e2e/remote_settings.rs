@@ -1,6 +1,9 @@
-//! How a shared cache is chosen. tests/servers has the tests that need a server.
+//! How a shared cache is chosen and kept up. tests/servers has the tests that need a real server.
 
-use mlkiln_testkit::Project;
+use std::time::Duration;
+
+use mlkiln_testkit::http::{HttpServer, Response};
+use mlkiln_testkit::{Project, files_below};
 
 const TASK: &str = "[task.t]\nrun = 'echo x > o'\noutputs = ['o']\n";
 
@@ -29,4 +32,24 @@ fn a_wrong_setting_is_refused_before_anything_runs() {
         .write("Build.toml", format!("[remote]\ncache = 'http://me:s3cret@127.0.0.1:1'\n{TASK}"));
     let run = project.try_build(&[]).exits(2).says("MLKILN_REMOTE_CACHE");
     assert!(!format!("{run:?}").contains("s3cret") && !project.path("out").exists());
+}
+
+#[test]
+fn a_server_that_trickles_an_error_page_is_given_up() {
+    let trickle = Some(Duration::from_millis(200));
+    let server = HttpServer::start(move |_| Response { trickle, ..Response::new(404, [0; 40]) });
+    Project::new(&format!("[remote]\ntimeout = 1\n{TASK}"))
+        .build(&["--remote-cache", &server.url(), "--remote-read-only"])
+        .says("does not answer in time");
+}
+
+#[test]
+fn a_warm_build_refills_a_remote_whose_blobs_have_expired() {
+    let project = Project::new(TASK).with_env("MLKILN_REMOTE_CACHE", "file://shared");
+    project.build(&[]);
+    let blobs = files_below(&project.path("shared/cas"));
+    assert!(!blobs.is_empty());
+    std::fs::remove_dir_all(project.path("shared/cas")).unwrap();
+    project.build(&[]).ran_only(&[]);
+    assert_eq!(files_below(&project.path("shared/cas")), blobs);
 }

@@ -90,10 +90,7 @@ fn the_budget_drops_the_least_recently_used() {
     }
     project.build(&["t.N-3"]).says("least recently used");
     let stats = project.run(&["cache", "stats", "--json"]).ok().json();
-    assert_eq!(
-        (&stats["results"], &stats["blobs"], &stats["max_size"]),
-        (&2.into(), &2.into(), &250_000.into())
-    );
+    assert_eq!((&stats["blobs"], &stats["project_max_size"]), (&2.into(), &250_000.into()));
     project.run(&["explain"]).ok().says("t.N-2 would run\n    evicted");
     project.build(&[]).ran_only(&["t.N-2"]);
 }

@@ -73,3 +73,12 @@ fn a_target_folder_on_a_disk_of_its_own_is_delivered_to_and_cleaned() {
         "out/t/.mlkiln-partial/b\nout/t/mine\nout/t/mlkiln-manifest.json\nmine\n"
     );
 }
+
+#[test]
+fn a_cache_is_shrunk_on_a_disk_without_room_for_one_more_file() {
+    let project = tasks("head -c 500000 /dev/zero > o");
+    let script = r#"mount -o remount,nr_inodes=200 "$SMALL" && $0 build || exit 98
+                    cat /dev/zero > "$SMALL/bytes"; i=0; while touch "$SMALL/$i"; do i=$((i+1)); done
+                    $0 cache gc --max-size 0 && echo left: $(find "$SMALL/v1/blobs" -type f) ."#;
+    with_small_disk(&project, &project.cache, script).ok().says("removed 50").says("left: .");
+}

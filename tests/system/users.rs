@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -29,6 +30,10 @@ fn public() -> Project {
 
 /// Runs mlkiln as `user`, with a strict umask and no variables but `cache`, in a project of theirs.
 fn run_as(user: u32, project: &Project, cache: Option<&Path>, arguments: &[&str]) -> Run {
+    Running::start(command_as(user, project, cache, arguments), None).finish()
+}
+
+fn command_as(user: u32, project: &Project, cache: Option<&Path>, arguments: &[&str]) -> Command {
     let own = project.sibling(&format!("user-{user}"), TASKS);
     std::os::unix::fs::chown(&own.root, Some(user), Some(user)).expect("this suite runs as root");
     let mut command = Command::new("/usr/bin/setpriv");
@@ -43,7 +48,7 @@ fn run_as(user: u32, project: &Project, cache: Option<&Path>, arguments: &[&str]
         .args(arguments);
     command.current_dir(&own.root).env_clear().env("TMPDIR", project.outside("tmp"));
     command.envs(cache.map(|cache| ("MLKILN_CACHE_DIR", cache)));
-    Running::start(command, None).finish()
+    command
 }
 
 #[test]
@@ -68,6 +73,7 @@ fn two_users_share_and_clean_one_cache() {
 #[test]
 fn a_read_only_cache_is_read_and_new_results_go_elsewhere() {
     let project = public();
+    set_mode(&project.cache, 0o2755);
     project.build(&["t.N-1"]);
     let before = mlkiln_testkit::files_below(&project.cache);
     let run = || run_as(60001, &project, Some(&project.cache), &["build"]).ok();
@@ -82,4 +88,42 @@ fn a_user_without_a_home_still_has_a_cache() {
     let project = public();
     run_as(60001, &project, None, &["build"]).ok().says("(2 ran)");
     run_as(60001, &project, None, &["build"]).ok().says("(0 ran, 2 cached)");
+}
+
+#[test]
+fn upkeep_leaves_alone_what_another_user_has_made_unreadable() {
+    let project = public();
+    set_mode(&project.cache, 0o777);
+    let run = |user, arguments: &[&str]| run_as(user, &project, Some(&project.cache), arguments);
+    run(60001, &["build"]).ok();
+    for area in ["v1/results", "v1/blobs"] {
+        for file in mlkiln_testkit::files_below(&project.cache.join(area)) {
+            fs::set_permissions(file, PermissionsExt::from_mode(0o600)).unwrap();
+        }
+    }
+    run(60002, &["cache", "verify"]).ok().says("0 damaged").says("that you may not read");
+    run(60002, &["cache", "gc"]).ok();
+    run(60001, &["clean"]).ok();
+    run(60001, &["build"]).ok().says("(0 ran, 2 cached)");
+}
+
+#[test]
+fn no_limit_on_processes_causes_a_panic() {
+    let project = public();
+    run_as(60003, &project, None, &["build"]).ok();
+    let statuses = [1, 2, 3, 4, 5, 6, 1000].map(|limit| {
+        let mut command = command_as(60003, &project, None, &["build"]);
+        let limit = libc::rlimit { rlim_cur: limit, rlim_max: limit };
+        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        unsafe {
+            command.pre_exec(move || {
+                libc::setrlimit(libc::RLIMIT_NPROC, &limit);
+                Ok(())
+            })
+        };
+        let run = Running::start(command, None).finish();
+        assert!(run.status == 0 || run.stderr.contains("on processes"), "{}", run.stderr);
+        run.status
+    });
+    assert_eq!(statuses, [1, 1, 0, 0, 0, 0, 0]);
 }

@@ -12,7 +12,7 @@ use mlkiln_plan::MANIFEST;
 
 use super::change::{Change, withdraw};
 use super::out_folder::{OutFolder, target_of};
-use super::stamps::{Delivered, Stamps, Unstamped};
+use super::stamps::{Delivered, Stamps, Unstamped, origin_of};
 use super::{owner, pieces};
 use crate::manifest::{Ingredients, Manifest, Output, Outputs};
 use crate::project::Project;
@@ -100,8 +100,8 @@ impl Deliveries {
         for (path, content) in due {
             mlkiln_exec::check_interrupt()?;
             let file = change.add(path);
-            let digest = self.store.write_file(content, &file)?;
-            staged.insert(path, Unstamped::mark(&file, content.digest(), digest)?);
+            let digest = self.store.deliver_file(content, &file)?;
+            staged.insert(path, Unstamped::mark(&file, origin_of(content), digest)?);
         }
         Ok(kept)
     }

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
-use mlkiln_cache::Scratch;
+use mlkiln_cache::{Scratch, lock_folder};
 pub use mlkiln_plan::BOOKKEEPING;
 use mlkiln_plan::OUT;
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
@@ -112,9 +112,4 @@ pub fn target_of(folder: &str) -> &str {
 
 fn nearest_existing(path: &Path) -> &Path {
     path.ancestors().find(|path| path.exists()).unwrap_or(path)
-}
-
-fn lock_folder(path: &Path) -> Result<File> {
-    let locked = File::open(path).and_then(|folder| folder.lock().map(|()| folder));
-    locked.with_context(|| format!("cannot lock {}", path.display()))
 }

@@ -103,10 +103,15 @@ impl Delivered {
     }
 }
 
+/// Identifies all that decides the delivered form of `content`.
+pub fn origin_of(content: &Content) -> Digest {
+    if content.private { Digest::of_value("private", &content.digest()) } else { content.digest() }
+}
+
 impl Written {
     /// The file at `path`, if it was made from `content` and has not been touched since.
     pub fn unchanged(&self, content: &Content, path: &Path) -> Option<Unstamped> {
-        if self.origin != content.digest() {
+        if self.origin != origin_of(content) {
             return None;
         }
         let found = path.symlink_metadata().ok()?;

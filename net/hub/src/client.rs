@@ -172,7 +172,9 @@ impl Client {
     }
 
     fn access(&self, repo: &str) -> String {
-        format!("ask for access at {}/{repo} and set HF_TOKEN to your token", self.name())
+        let unset =
+            if self.env.sends_token { "" } else { ", without HF_HUB_DISABLE_IMPLICIT_TOKEN" };
+        format!("ask for access at {}/{repo} and set HF_TOKEN to your token{unset}", self.name())
     }
 
     fn name(&self) -> String {

@@ -10,6 +10,8 @@ pub(crate) struct Environment {
     pub endpoint: String,
     pub cache: PathBuf,
     pub offline: bool,
+    /// Whether the user lets their token be sent at all.
+    pub sends_token: bool,
     pub timeout: Duration,
     token_file: PathBuf,
 }
@@ -31,8 +33,8 @@ impl Environment {
         Ok(Environment {
             endpoint: endpoint.trim_end_matches('/').to_owned(),
             cache: std::path::absolute(cache.unwrap_or_else(|| home.join("hub")))?,
-            offline: offline
-                .is_some_and(|value| matches!(&*value.to_uppercase(), "1" | "ON" | "YES" | "TRUE")),
+            offline: offline.is_some_and(is_true),
+            sends_token: !text("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some_and(is_true),
             timeout: Duration::from_secs(seconds.unwrap_or(15).clamp(1, 3600)),
             token_file: path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token")),
         })
@@ -40,6 +42,9 @@ impl Environment {
 
     /// The token in the environment, else the one that `hf auth login` saved.
     pub fn token(&self) -> Result<Option<String>> {
+        if !self.sends_token {
+            return Ok(None);
+        }
         let token = text("HF_TOKEN")
             .or_else(|| text("HUGGING_FACE_HUB_TOKEN"))
             .or_else(|| std::fs::read_to_string(&self.token_file).ok())
@@ -52,6 +57,10 @@ impl Environment {
         );
         Ok(token)
     }
+}
+
+fn is_true(value: String) -> bool {
+    matches!(&*value.to_uppercase(), "1" | "ON" | "YES" | "TRUE")
 }
 
 fn text(name: &str) -> Option<String> {

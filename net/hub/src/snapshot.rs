@@ -112,6 +112,12 @@ fn resolve_or_recall(spec: &Spec, client: &Client, repository: &Repository) -> R
     };
     let Some(commit) = repository.cached_commit(spec.revision()) else { return Err(error) };
     if !client.env.offline {
+        // A branch or a tag may have moved since it was cached.
+        anyhow::ensure!(
+            commit == spec.revision(),
+            "{error}; to take {spec} as the Hugging Face cache has it, at {commit:.12}, set \
+             HF_HUB_OFFLINE=1"
+        );
         mlkiln_exec::warn(format_args!(
             "{error}; using the copy of {spec} in the Hugging Face cache"
         ));

@@ -26,6 +26,8 @@ pub struct Address {
     pub path: String,
     /// What authenticates each request.
     pub headers: Vec<(HeaderName, HeaderValue)>,
+    /// Whether requests go without any of the user's credentials.
+    pub anonymous: bool,
     shown: String,
 }
 
@@ -48,6 +50,7 @@ impl Address {
                 authority,
                 path: unescape(rest),
                 headers,
+                anonymous: false,
                 shown: url.to_owned(),
             });
         }
@@ -68,8 +71,22 @@ impl Address {
             authority: authority.to_owned(),
             path: path.trim_matches('/').to_owned(),
             headers: credentials(login)?,
+            anonymous: false,
             shown: format!("{word}://{}", rest.trim_end_matches('/')),
         })
+    }
+
+    /// Whether the environment holds credentials for a server of this kind.
+    pub fn has_credentials(&self) -> bool {
+        match self.scheme {
+            Scheme::S3 => variable("AWS_ACCESS_KEY_ID").is_some(),
+            _ => !self.headers.is_empty(),
+        }
+    }
+
+    /// The same address, to which no credentials are sent.
+    pub fn without_credentials(self) -> Self {
+        Self { headers: Vec::new(), anonymous: true, ..self }
     }
 }
 

@@ -17,6 +17,7 @@ mod health;
 mod proto;
 mod settings;
 mod sha;
+mod trust;
 mod workers;
 
 mlkiln_logic::include_digests!();

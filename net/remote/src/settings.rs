@@ -19,6 +19,7 @@ use crate::grpc::Grpc;
 use crate::health::{Health, Totals};
 use crate::proto::api::Platform;
 use crate::proto::api::platform::Property;
+use crate::trust::{advice, is_trusted};
 
 /// The default timeout. A silent server may cost it three times (reading, writing and executing),
 /// which together must stay under half a minute.
@@ -64,6 +65,8 @@ pub struct Choices {
     pub required: bool,
     /// Use no server, whatever else is said.
     pub off: bool,
+    /// URLs that the user has named, but which are not to be used themselves.
+    pub also_named: Vec<String>,
 }
 
 /// A build's servers. Nothing is sent to them before it is needed.
@@ -103,6 +106,8 @@ impl Remotes {
             let problem = Problem::new("a remote is required, but none is set");
             bail!(problem.help("set MLKILN_REMOTE_CACHE, or `cache` in Build.toml's [remote]"));
         }
+        let writable = !(choices.read_only || settings.flag("read_only"));
+        let (cache, executor) = withhold(file, choices, required, writable, cache, executor)?;
         let farm =
             executor.map(|at| (Arc::new(Grpc::new(&at, timeout)), health(at.to_string()), at));
         let mut remotes = Self { cache: None, farm: None, totals: totals.clone() };
@@ -129,7 +134,7 @@ impl Remotes {
                     (Arc::new(Http::new(&at, timeout).map_err(unusable)?), health(at.to_string()))
                 }
             };
-            let writable = !(choices.read_only || settings.flag("read_only"));
+            let writable = writable && !at.anonymous;
             let (name, cache) =
                 (health.name.clone(), SharedCache::new(backend, health, writable, store));
             store.set_remote(Arc::new(cache.clone()));
@@ -176,7 +181,9 @@ impl Remotes {
             !choices.off
                 && chosen.as_deref().or(settings.text(key)).is_some_and(|url| !url.is_empty())
         };
-        let (off, strict) = (Some(String::new()), Choices { required: true, ..choices.clone() });
+        let off = Some(String::new());
+        let also_named = choices.cache.iter().chain(&choices.executor).cloned().collect();
+        let strict = Choices { required: true, also_named, ..choices.clone() };
         let cache = is_set(&choices.cache, "cache")
             .then(|| Choices { executor: off.clone(), ..strict.clone() });
         let farm =
@@ -200,6 +207,47 @@ impl Remotes {
         };
         cache.into_iter().chain(farm).map(check).collect()
     }
+}
+
+/// Leaves a cache that only the project names without credentials, and drops such an executor. It
+/// says how to name them: in a warning, or in an error if the remote is `required`.
+fn withhold(
+    file: &BuildFile,
+    choices: &Choices,
+    required: bool,
+    writable: bool,
+    mut cache: Option<Address>,
+    mut executor: Option<Address>,
+) -> Result<(Option<Address>, Option<Address>), Problem> {
+    let urls = [&choices.cache, &choices.executor].into_iter().flatten().chain(&choices.also_named);
+    let chosen: Vec<_> = urls.filter_map(|url| Address::parse(url).ok()).collect();
+    let tell = |key: &str, at: &Address, withheld: &str| {
+        let fact = format!("the remote {at} is named only by this project, so it gets {withheld}");
+        let advice = advice(key, at, file.root());
+        if required {
+            return Err(Problem::new(fact).help(advice));
+        }
+        mlkiln_exec::warn(format_args!("{fact}; {advice}"));
+        Ok(())
+    };
+    if let Some(at) = cache.as_ref().filter(|_| choices.cache.is_none())
+        && !is_trusted(at, file.root(), &chosen)?
+    {
+        if executor.as_ref() == Some(at) {
+            tell("cache", at, "no credentials, uploads or jobs")?;
+            executor = None;
+        } else if writable || at.has_credentials() {
+            tell("cache", at, "no credentials and no uploads")?;
+        }
+        cache = cache.map(Address::without_credentials);
+    }
+    if let Some(at) = executor.as_ref().filter(|_| choices.executor.is_none())
+        && !is_trusted(at, file.root(), &chosen)?
+    {
+        tell("executor", at, "no jobs")?;
+        executor = None;
+    }
+    Ok((cache, executor))
 }
 
 fn address(

@@ -30,6 +30,8 @@ pub struct Response {
     pub body: Vec<u8>,
     /// Closes the connection after this many bytes of the body.
     pub cut_at: Option<usize>,
+    /// Sends the body a byte at a time, with this pause after each.
+    pub trickle: Option<std::time::Duration>,
 }
 
 impl Response {
@@ -107,7 +109,7 @@ fn read(stream: &TcpStream) -> io::Result<Request> {
 }
 
 fn write(mut stream: &TcpStream, request: &Request, response: &Response) -> io::Result<()> {
-    let Response { status, headers, body, cut_at } = response;
+    let Response { status, headers, body, cut_at, trickle } = response;
     let mut head = format!(
         "HTTP/1.1 {status} Test\r\nconnection: close\r\ncontent-length: {}\r\n",
         body.len()
@@ -115,7 +117,9 @@ fn write(mut stream: &TcpStream, request: &Request, response: &Response) -> io::
     head.extend(headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
     stream.write_all(format!("{head}\r\n").as_bytes())?;
     let length = if request.method == "HEAD" { 0 } else { cut_at.unwrap_or(usize::MAX) };
-    stream.write_all(&body[..length.min(body.len())])
+    let body = &body[..length.min(body.len())];
+    let Some(pause) = trickle else { return stream.write_all(body) };
+    body.chunks(1).try_for_each(|byte| stream.write_all(byte).map(|()| std::thread::sleep(*pause)))
 }
 
 /// The status with which the server on this port of loopback answers a GET.

@@ -20,8 +20,8 @@ impl Objects for Folder {
         file.and_then(|file| file.take(limit).read_to_end(buffer)).map(drop).map_err(unreadable)
     }
 
-    fn exists(&self, area: &str, hash: &str) -> Result<bool, Fault> {
-        self.path(area, hash).try_exists().map_err(unreadable)
+    fn exists(&self, area: &str, hash: &str) -> Result<Option<bool>, Fault> {
+        self.path(area, hash).try_exists().map(Some).map_err(unreadable)
     }
 
     fn write(&self, area: &str, hash: &str, bytes: &[u8]) -> Result<(), Fault> {

@@ -18,6 +18,7 @@ const MIN_BYTES_PER_SECOND: u64 = 16 << 10;
 
 pub struct Http {
     access: Access,
+    anonymous: bool,
     timeout: Duration,
     agent: OnceLock<Agent>,
 }
@@ -35,7 +36,7 @@ impl Http {
     pub fn new(address: &Address, timeout: Duration) -> Result<Self> {
         let path = mlkiln_http::unescape(&address.path);
         let access = if address.scheme == Scheme::S3 {
-            Access::S3(Bucket::from_env(&address.authority, path)?.into())
+            Access::S3(Bucket::from_env(&address.authority, path, address.anonymous)?.into())
         } else {
             let scheme =
                 if address.scheme == (Scheme::Http { tls: true }) { "https" } else { "http" };
@@ -44,7 +45,7 @@ impl Http {
             let base = base.trim_end_matches('/').to_owned();
             Access::Plain { base, headers: address.headers.clone() }
         };
-        Ok(Self { access, timeout, agent: OnceLock::new() })
+        Ok(Self { access, anonymous: address.anonymous, timeout, agent: OnceLock::new() })
     }
 
     /// Makes one request for `name`, a path below the cache's URL.
@@ -88,6 +89,7 @@ impl Http {
         let status = response.status();
         let answered = format!("answered {method} with {status}");
         let credentials = match self.access {
+            _ if self.anonymous => "it gets no credentials until you name it",
             Access::Plain { .. } => "check MLKILN_REMOTE_TOKEN",
             Access::S3(_) => "check the AWS_ variables",
         };
@@ -95,8 +97,10 @@ impl Http {
             (200..300, _) => return Ok(response),
             (404, "GET" | "HEAD") => {
                 // Reading the page to its end keeps the connection.
-                response.into_body().into_with_config().limit(1 << 16).read_to_vec().ok();
-                Fault::Missing
+                match self.read_body(response, 1 << 16, &mut Vec::new()) {
+                    Err(too_slow @ Fault::Permanent(_)) => too_slow,
+                    _ => Fault::Missing,
+                }
             }
             (401 | 403 | 405, "PUT") => {
                 Fault::Permanent(format!("{answered} ({credentials}, or pass --remote-read-only)"))
@@ -110,11 +114,14 @@ impl Http {
             _ => Fault::Permanent(answered),
         })
     }
-}
 
-impl Objects for Http {
-    fn read(&self, area: &str, hash: &str, limit: u64, buffer: &mut Vec<u8>) -> Result<(), Fault> {
-        let response = self.check("GET", self.send("GET", &format!("{area}/{hash}"), None)?)?;
+    /// Appends at most `limit` bytes of a body to `buffer`, unless the server trickles them.
+    fn read_body(
+        &self,
+        response: Response<Body>,
+        limit: u64,
+        buffer: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
         let (began, mut body) = (Instant::now(), response.into_body().into_reader().take(limit));
         let mut piece = [0; 1 << 16];
         loop {
@@ -129,12 +136,21 @@ impl Objects for Http {
             }
         }
     }
+}
 
-    fn exists(&self, area: &str, hash: &str) -> Result<bool, Fault> {
+impl Objects for Http {
+    fn read(&self, area: &str, hash: &str, limit: u64, buffer: &mut Vec<u8>) -> Result<(), Fault> {
+        let response = self.check("GET", self.send("GET", &format!("{area}/{hash}"), None)?)?;
+        self.read_body(response, limit, buffer)
+    }
+
+    fn exists(&self, area: &str, hash: &str) -> Result<Option<bool>, Fault> {
         let response = self.send("HEAD", &format!("{area}/{hash}"), None)?;
         // Sending it again is harmless, so a server without HEAD is no fault.
-        let unknown = matches!(response.status().as_u16(), 405 | 501);
-        Ok(!unknown && Fault::optional(self.check("HEAD", response))?.is_some())
+        if matches!(response.status().as_u16(), 405 | 501) {
+            return Ok(None);
+        }
+        Ok(Some(Fault::optional(self.check("HEAD", response))?.is_some()))
     }
 
     fn write(&self, area: &str, hash: &str, bytes: &[u8]) -> Result<(), Fault> {

@@ -19,6 +19,11 @@ pub trait Backend: Send + Sync {
     /// Whether the store holds the entry with this digest.
     fn has(&self, digest: &Digest) -> Result<bool, Fault>;
 
+    /// Whether the store is known to lack the entry. One that cannot tell neither has nor lacks it.
+    fn lacks(&self, digest: &Digest) -> Result<bool, Fault> {
+        Ok(!self.has(digest)?)
+    }
+
     /// Appends an entry to `buffer`. Reading stops soon after the size that `digest` states.
     fn get(&self, digest: &Digest, buffer: &mut Vec<u8>) -> Result<(), Fault>;
 
@@ -32,7 +37,8 @@ pub trait Objects: Send + Sync {
     /// Appends at most `limit` bytes of an object to `buffer`.
     fn read(&self, area: &str, hash: &str, limit: u64, buffer: &mut Vec<u8>) -> Result<(), Fault>;
 
-    fn exists(&self, area: &str, hash: &str) -> Result<bool, Fault>;
+    /// Whether an object exists, if the store can tell.
+    fn exists(&self, area: &str, hash: &str) -> Result<Option<bool>, Fault>;
 
     fn write(&self, area: &str, hash: &str, bytes: &[u8]) -> Result<(), Fault>;
 }
@@ -49,7 +55,11 @@ impl<T: Objects> Backend for T {
     }
 
     fn has(&self, digest: &Digest) -> Result<bool, Fault> {
-        self.exists("cas", &digest.hash)
+        Ok(self.exists("cas", &digest.hash)? == Some(true))
+    }
+
+    fn lacks(&self, digest: &Digest) -> Result<bool, Fault> {
+        Ok(self.exists("cas", &digest.hash)? == Some(false))
     }
 
     fn get(&self, digest: &Digest, buffer: &mut Vec<u8>) -> Result<(), Fault> {

@@ -21,7 +21,7 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    pub fn from_env(name: &str, prefix: String) -> Result<Self> {
+    pub fn from_env(name: &str, prefix: String, anonymous: bool) -> Result<Self> {
         let first = |names: &[&str]| names.iter().find_map(|name| variable(name));
         let region =
             first(&["AWS_REGION", "AWS_DEFAULT_REGION"]).unwrap_or_else(|| "us-east-1".to_owned());
@@ -37,6 +37,7 @@ impl Bucket {
             .context("AWS_ENDPOINT_URL must be an http(s) URL, AWS_REGION a region, and the bucket's name lowercase")?;
         let keys = (variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY"));
         let credentials = match (keys, variable("AWS_SESSION_TOKEN")) {
+            _ if anonymous => None,
             ((Some(id), Some(secret)), Some(token)) => {
                 Some(Credentials::new_with_token(id, secret, token))
             }

@@ -71,11 +71,13 @@ impl SharedCache {
         Ok("can be read and written")
     }
 
-    /// Queues a local result, to be uploaded if the remote lacks it.
+    /// Queues a local result, to be uploaded if the remote lacks any of it.
     fn upload_if_missing(&self, store: &Store, key: CacheKey) {
         let (session, store) = (self.0.clone(), store.clone());
-        self.0.uploads.push(move || match (session.fetch(key)?, store.local_record(key)) {
-            (None, Ok(record)) => session.send(&store, key, &record),
+        self.0.uploads.push(move || match store.local_record(key) {
+            Ok(record) if session.needs(&store, key, usize::MAX)? => {
+                session.send(&store, key, &record)
+            }
             _ => Ok(()),
         });
     }
@@ -110,7 +112,10 @@ impl Remote for SharedCache {
             }
         }
         match (self.0.writable.load(Relaxed), lock(&self.0.ledger).contains(key)) {
-            (true, true) => knowledge.in_ledger.push((store.clone(), key)),
+            (true, true) => {
+                let blob = record.blobs().find(|blob| blob.size > 0);
+                knowledge.in_ledger.push((store.clone(), key, blob));
+            }
             (true, false) => self.upload_if_missing(store, key),
             (false, _) => {}
         }
@@ -122,14 +127,18 @@ impl Remote for SharedCache {
 
     fn finish(&self) -> Result<()> {
         let Session { health, uploads, ledger, knowledge, .. } = &*self.0;
-        // One question shows whether the remote has been emptied behind the ledger's back.
-        let in_ledger = std::mem::take(&mut lock(knowledge).in_ledger);
-        if let Some((_, last)) = in_ledger.last()
-            && self.0.fetch(*last)?.is_none()
+        // One result and one of its chunks show whether the remote has been emptied
+        // behind the ledger's back.
+        let mut in_ledger = std::mem::take(&mut lock(knowledge).in_ledger);
+        fastrand::shuffle(&mut in_ledger);
+        let with_blob =
+            in_ledger.iter().find(|(store, _, blob)| blob.is_some_and(|blob| store.has(blob)));
+        if let Some((store, key, _)) = with_blob.or(in_ledger.first())
+            && self.0.needs(store, *key, 1)?
             && health.serves(Purpose::Write)?
         {
             lock(ledger).clear();
-            in_ledger.iter().for_each(|(store, key)| self.upload_if_missing(store, *key));
+            in_ledger.iter().for_each(|(store, key, _)| self.upload_if_missing(store, *key));
         }
         let drained = uploads.drain(&health.name, &health.totals.sent);
         lock(ledger).save();

@@ -35,6 +35,14 @@ impl Queue {
 
     /// Waits for every upload, showing how `sent` grows if that takes a while.
     pub fn drain(&self, remote: &str, sent: &AtomicU64) -> Result<()> {
+        let mut state = lock(&self.0.0);
+        // Under a limit on processes, no thread may have started.
+        let is_unattended = state.threads == 0;
+        state.threads += usize::from(is_unattended);
+        drop(state);
+        if is_unattended {
+            self.work();
+        }
         let (mut state, mut meter, mut shown) = (lock(&self.0.0), None, 0);
         while state.threads > 0 {
             mlkiln_exec::check_interrupt()?;

@@ -39,8 +39,10 @@ pub struct Knowledge {
     pub unusable: HashSet<Blob>,
     /// Held while a blob travels, so that it does so once; afterwards, its chunks if it was sent.
     pub transfer_locks: HashMap<Blob, Arc<Mutex<Option<Chunks>>>>,
-    /// Local results that the ledger says the remote has.
-    pub in_ledger: Vec<(Store, CacheKey)>,
+    /// Local results that the ledger says the remote has, each with a blob of it that is not empty.
+    pub in_ledger: Vec<(Store, CacheKey, Option<Blob>)>,
+    /// Chunks that the remote has been asked about, and has.
+    pub present: HashSet<Digest>,
     /// Results whose upload has been queued, or found unnecessary.
     pub offered: HashSet<CacheKey>,
 }
@@ -71,6 +73,28 @@ impl Session {
         lock(&self.knowledge).chunks.extend(chunks);
         lock(&self.ledger).insert(key);
         Ok(Some(record))
+    }
+
+    /// Whether the remote lacks the result of `key`, or has lost a chunk of it that `store` can make
+    /// up for. At most `limit` chunks are asked about.
+    pub fn needs(&self, store: &Store, key: CacheKey, limit: usize) -> Result<bool> {
+        let Some(theirs) = self.fetch(key)? else { return Ok(true) };
+        let is_whole_here =
+            store.local_record(key).is_ok_and(|ours| ours.sections().all(|blob| store.has(blob)));
+        let blobs = theirs
+            .blobs()
+            .filter(|&blob| store.has(blob) || (is_whole_here && theirs.log != Some(blob)));
+        let chunks = blobs.filter_map(|blob| lock(&self.knowledge).chunks.get(&blob).cloned());
+        for chunk in chunks.flat_map(|chunks| chunks.to_vec()).take(limit) {
+            if lock(&self.knowledge).present.contains(&chunk) {
+                continue;
+            }
+            if self.health.attempt(Purpose::Write, || self.backend.lacks(&chunk))? == Some(true) {
+                return Ok(true);
+            }
+            lock(&self.knowledge).present.insert(chunk);
+        }
+        Ok(false)
     }
 
     /// Fills `buffer` with an entry, unchecked. Gives whether it exists, if the remote answers.

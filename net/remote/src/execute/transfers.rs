@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::Result;
-use fs_err::os::unix::fs::OpenOptionsExt;
 use mlkiln_cache::{Scratch, Size, TreePath};
 use mlkiln_exec::Meter;
+use std::os::unix::fs::PermissionsExt;
 
 use super::inputs::Inputs;
 use super::outputs::Outputs;
@@ -93,14 +93,13 @@ impl Transfers {
             let path = aside.join(path);
             let Some((digest, executable)) = file else { return Ok(fs_err::create_dir_all(path)?) };
             fs_err::create_dir_all(path.parent().unwrap_or(&aside))?;
-            let mut options = fs_err::File::options();
-            options.write(true).create(true).truncate(true).mode(if *executable {
-                0o777
-            } else {
-                0o666
-            });
-            self.request(|| self.download(digest, options.open(&path).map_err(Fault::local)?))
-                .map(drop)
+            let create = || {
+                let file = fs_err::File::create(&path)?;
+                // The modes that the job's own umask gives, whatever this process's is.
+                let mode = if *executable { 0o755 } else { 0o644 };
+                file.set_permissions(PermissionsExt::from_mode(mode)).map(|()| file)
+            };
+            self.request(|| self.download(digest, create().map_err(Fault::local)?)).map(drop)
         })?;
         if !self.health.serves(Purpose::Execute)? {
             return Ok(false);
