@@ -163,7 +163,10 @@ fn outputs_inside_the_models_folder_do_not_feed_back() {
         let listing = fs::read_dir(project.path("out/m/config")).unwrap();
         let mut names: Vec<_> = listing.map(|entry| entry.unwrap().file_name()).collect();
         names.sort();
-        assert_eq!(names, ["config.json", "tokenizer_config.json"]);
+        assert_eq!(
+            names,
+            ["chat_template.jinja", "config.json", "tokenizer.json", "tokenizer_config.json"]
+        );
     }
 }
 

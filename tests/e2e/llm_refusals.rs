@@ -148,15 +148,15 @@ fn a_damaged_or_missing_config() {
 #[test]
 fn a_mode_that_does_not_fit_the_dtype() {
     let f16 = Model { dtype: "float16", ..Model::tiny("llama") }.checkpoint();
-    let mut f32 = llama();
-    f32.config["dtype"] = json!("float32");
+    let mut f64 = llama();
+    f64.config["dtype"] = json!("float64");
     for (checkpoint, mode, cause) in [
         (llama(), "w4f16", "dtype bfloat16"),
         (llama(), "f32", "dtype bfloat16"),
         (llama(), "auto", "not quantised"),
         // Upstream lets this one through, and mixes the two types in one model.
         (f16, "w4bf16", "dtype float16"),
-        (f32, "bf16", "\"float32\""),
+        (f64, "bf16", "\"float64\""),
     ] {
         let project = project(&checkpoint, &format!("quantize = '{mode}'"));
         refused(&project, 2).says("Build.toml:4").says("model/config.json").says(cause);
@@ -270,13 +270,14 @@ fn four_bit_keys_must_divide_among_the_devices() {
 }
 
 #[test]
-fn settings_without_their_effect_are_warned_of() {
-    let keys = "quantize = 'w4bf16'\nq_group_size = 48\nmax_input_length = 99\nmmproj = 'x'";
-    let run = project(&llama(), keys).run(&["plan"]).ok();
-    run.says("stay unquantised")
-        .says("128 fits all")
-        .says("built as 64")
-        .says("mmproj is not used");
-    let run = project(&llama(), "quantize = 'bf16'\nq_group_size = 48").run(&["plan"]).ok();
-    assert!(!run.stderr.contains("warning"), "{}", run.stderr);
+fn settings_that_would_not_have_their_effect() {
+    for (keys, cause, fix) in [
+        ("q_group_size = 48", "stay unquantised", "q_group_size = 128"),
+        ("max_input_length = 99", "above `seq_length`", "at most 64"),
+        ("mmproj = 'x'", "only with a GGUF model", "remove it"),
+    ] {
+        let project = project(&llama(), &format!("quantize = 'w4bf16'\n{keys}"));
+        refused(&project, 2).says("Build.toml:5").says(cause).says(fix);
+    }
+    project(&llama(), "quantize = 'bf16'\nq_group_size = 48").run(&["plan"]).ok();
 }

@@ -5,9 +5,9 @@
 use std::fs;
 use std::process::Command;
 
+use mlkiln_testkit::Project;
 use mlkiln_testkit::checkpoint::{Checkpoint, Fill, Format, Model, edit_tensor};
 use mlkiln_testkit::upstream::{self, Reference};
-use mlkiln_testkit::{Project, Run};
 use serde_json::{Value, json};
 
 /// `llm_convert.py`'s flags for the keys of a target.
@@ -36,11 +36,10 @@ fn assert_built_as(project: &Project, reference: &Reference) {
     upstream::assert_same_files(&project.path("out/m/config"), &reference.dir.join("config"));
 }
 
-fn same_as_upstream(checkpoint: Checkpoint, keys: Value) -> Run {
+fn same_as_upstream(checkpoint: Checkpoint, keys: Value) {
     let project = project(&checkpoint, &keys);
-    let run = project.build(&[]);
+    project.build(&[]);
     assert_built_as(&project, &Reference::of(&project.path("model"), &flags(&keys)));
-    run
 }
 
 /// The checkpoint with its config.json as transformers 4 writes it.
@@ -100,7 +99,7 @@ fn qwen3_with_wide_heads_and_llama3_rope_in_16_bits_on_cv186x() {
 #[test]
 fn tied_qwen3_with_longrope_in_small_symmetric_groups_on_bm1684x2() {
     let factors = |step: f64| (0..32).map(|i| 1.0 + f64::from(i) * step).collect::<Vec<_>>();
-    let rope = json!({"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 64,
+    let rope = json!({"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 64, "factor": 2.0,
                       "short_factor": factors(0.01), "long_factor": factors(0.3)});
     same_as_upstream(
         with_rope(Model { tied: true, ..Model::tiny("qwen3") }, rope),
@@ -141,12 +140,11 @@ fn gptq_compiled_dynamically_for_bm1688() {
 }
 
 #[test]
-fn gptq_in_8_bits_overrides_the_mode_and_the_group_size() {
+fn gptq_in_8_bits_decides_the_mode_and_the_group_size() {
     same_as_upstream(
         Model { format: Format::Gptq { bits: 8 }, group: 128, ..Model::tiny("llama") }.checkpoint(),
-        json!({"seq_length": 128, "quantize": "w4bf16", "q_group_size": 32}),
-    )
-    .says("built as w8bf16, not w4bf16");
+        json!({"seq_length": 128}),
+    );
 }
 
 #[test]
@@ -370,10 +368,15 @@ fn smollm2_from_the_hub_and_then_without_it() {
     let snapshot = snapshots
         .map(Result::unwrap)
         .find(|entry| lock.contains(entry.file_name().to_str().unwrap()));
-    assert_built_as(
-        &project,
-        &Reference::of(&snapshot.unwrap().path(), &["-s", "256", "-q", "w4bf16"]),
-    );
+    let reference = Reference::of(&snapshot.unwrap().path(), &["-s", "256", "-q", "w4bf16"]);
+    upstream::assert_same_model(&project.path("out/m/m.bmodel"), &reference.file("bmodel"));
+    // Upstream's config/ also gets the trainer's files, if they have been downloaded.
+    for name in ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
+    {
+        let ours = project.path("out/m/config").join(name);
+        upstream::assert_same_files(&ours, &reference.dir.join("config").join(name));
+    }
+    assert!(!project.path("out/m/config/trainer_state.json").exists());
 
     // With the lock file and a warm cache, no file of the model is needed.
     let empty = project.outside("empty hub");

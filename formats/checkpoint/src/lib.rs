@@ -3,8 +3,11 @@
 //! Each reader is given a file's size and a function that reads a range of it. It reads a bounded
 //! number of bytes, so a huge file that is no model is refused at once. No tensor's values are read.
 
+pub mod adapter;
 pub mod json;
 pub mod pickle;
+pub mod quantize_config;
+pub mod runtime_files;
 pub mod safetensors;
 pub mod shards;
 

@@ -13,6 +13,9 @@ use serde::{Deserialize, Serialize};
 /// The format's own limit on a header.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
+/// The format's types that no front end can take.
+const UNSUPPORTED: &[&str] = &["F4", "F6_E2M3", "F6_E3M2", "F8_E4M3FNUZ", "F8_E5M2FNUZ", "C64"];
+
 /// The type of a tensor's elements, named as in the format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs)]
@@ -105,6 +108,12 @@ pub fn parse(read: impl Fn(Range<u64>) -> Result<Vec<u8>>, file_size: u64) -> Re
 
     let mut entries = Vec::with_capacity(header.len());
     for (name, described) in header.into_iter().filter(|(name, _)| name != "__metadata__") {
+        if let Some(dtype) = UNSUPPORTED.iter().find(|dtype| described["dtype"] == **dtype) {
+            bail!(
+                "tensor {name} has the type {dtype}, which is not supported; use a checkpoint in \
+                 16-bit floats, GPTQ or AWQ"
+            );
+        }
         let Described { dtype, shape, data_offsets: (from, to) } =
             serde_json::from_value(described)
                 .with_context(|| format!("its header is damaged at tensor {name}"))?;
@@ -185,6 +194,7 @@ mod tests {
         ] {
             assert!(error(&file(&GOOD.replace(from, to), 16)).contains("damaged"), "{to}");
         }
+        assert!(error(&file(&GOOD.replace("BF16", "F4"), 16)).contains("type F4, which is not"));
         assert!(error(b"<!DOCTYPE html>").contains("not a safetensors file"));
     }
 

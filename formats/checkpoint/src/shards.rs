@@ -1,4 +1,4 @@
-//! Which files of a model hold its weights, and which go to `config/`.
+//! Which files of a model hold its weights.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,39 +6,28 @@ use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::adapter;
+
 /// The file that lists a sharded checkpoint's tensors.
 pub const INDEX: &str = "model.safetensors.index.json";
 const SINGLE: &str = "model.safetensors";
 
-/// Endings of files that `config/` leaves out: weights in any format, their indexes, and code.
-const NOT_CONFIG: &[&str] = &[
-    ".safetensors",
-    ".safetensors.index.json",
-    ".bin",
-    ".bin.index.json",
-    ".pt",
-    ".pth",
-    ".ckpt",
-    ".gguf",
-    ".onnx",
-    ".onnx_data",
-    ".h5",
-    ".msgpack",
-    ".bmodel",
-    ".py",
-];
-
-/// Whether a file or folder of this name belongs in `config/`.
-pub fn is_config(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    !name.starts_with('.')
-        && name != "__pycache__"
-        && !NOT_CONFIG.iter().any(|end| name.ends_with(end))
-}
-
 /// Whether a file of this name holds tensors.
 fn is_shard(name: &str) -> bool {
-    !name.starts_with('.') && name.to_ascii_lowercase().ends_with(".safetensors")
+    !name.starts_with('.')
+        && name.to_ascii_lowercase().ends_with(".safetensors")
+        && !adapter::is_file(name)
+}
+
+/// The files among `present` that hold pickled weights: those that transformers would read, or else
+/// all that may.
+pub fn pickles(present: &BTreeSet<String>) -> Vec<&str> {
+    let may_be = |name: &&str| {
+        name.ends_with(".bin") && *name != "training_args.bin" && !adapter::is_file(name)
+    };
+    let (standard, others): (Vec<_>, _) = (present.iter().map(String::as_str).filter(may_be))
+        .partition(|name| name.starts_with("pytorch_model"));
+    if standard.is_empty() { others } else { standard }
 }
 
 #[derive(Deserialize)]
@@ -46,8 +35,9 @@ struct Index {
     weight_map: BTreeMap<String, String>,
 }
 
-/// The weight files among `present`: those that the index names, or all if there is no index or if
-/// it was left behind when the shards were merged.
+/// The safetensors files among `present` that hold the model: those that transformers would read, or
+/// else all. If there is both a single file and a whole set of shards, either may be stale, so both
+/// are chosen and must agree.
 pub fn choose(
     present: &BTreeSet<String>,
     index: Option<Map<String, Value>>,
@@ -64,8 +54,18 @@ pub fn choose(
             }
             return Ok(named);
         }
+        if named.is_subset(present) {
+            return Ok(named.into_iter().chain([SINGLE.to_owned()]).collect());
+        }
     }
-    let shards: BTreeSet<_> = present.iter().filter(|name| is_shard(name)).cloned().collect();
+    if present.contains(SINGLE) {
+        return Ok([SINGLE.to_owned()].into());
+    }
+    let mut shards: BTreeSet<_> = present.iter().filter(|name| is_shard(name)).cloned().collect();
+    let is_standard = |name: &String| name.starts_with("model-") && name.contains("-of-");
+    if shards.iter().any(is_standard) || present.contains("pytorch_model.bin") {
+        shards.retain(is_standard);
+    }
     if let Some(missing) = shards.iter().find_map(|name| missing_sibling(name, &shards)) {
         bail!("the shard {missing} is missing; download or copy it");
     }
@@ -101,6 +101,17 @@ mod tests {
             ["a.safetensors"]
         );
         assert_eq!(chosen(&[SINGLE, "._model.safetensors"], LISTS_A).unwrap(), [SINGLE]);
+    }
+
+    #[test]
+    fn other_weights_beside_the_model_are_left_alone() {
+        let others = ["adapter_model.safetensors", "consolidated.safetensors"];
+        for model in [SINGLE, "model-1-of-1.safetensors"] {
+            assert_eq!(chosen(&[others[0], others[1], model], None).unwrap(), [model]);
+        }
+        assert!(chosen(&[others[1], "pytorch_model.bin"], None).unwrap().is_empty());
+        let present = ["optimizer.bin", "pytorch_model.bin"].map(str::to_owned).into();
+        assert_eq!(pickles(&present), ["pytorch_model.bin"]);
     }
 
     #[test]

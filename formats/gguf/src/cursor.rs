@@ -70,23 +70,29 @@ impl<'a> Cursor<'a> {
         Ok(String::from_utf8_lossy(self.take(length)?).into())
     }
 
-    /// A value of the metadata, as text. Only strings and unsigned numbers are kept, alone or in a
-    /// short array.
+    /// A value of the metadata, as text. The items of a long array are left out.
     pub fn values(&mut self) -> Result<Vec<String>> {
         let (kind, count) = match self.number(4)? {
             ARRAY => (self.number(4)?, self.number(8)?),
             kind => (kind, 1),
         };
-        let (width, is_unsigned) = match kind {
+        let (width, show): (u64, fn(u64) -> String) = match kind {
             STRING => return self.texts(count),
-            0 | 1 | 7 => (1, kind == 0),
-            2 | 3 => (2, kind == 2),
-            4..=6 => (4, kind == 4),
-            10..=12 => (8, kind == 10),
+            0 => (1, |bits| bits.to_string()),
+            1 => (1, |bits| (bits as i8).to_string()),
+            2 => (2, |bits| bits.to_string()),
+            3 => (2, |bits| (bits as i16).to_string()),
+            4 => (4, |bits| bits.to_string()),
+            5 => (4, |bits| (bits as i32).to_string()),
+            6 => (4, |bits| f32::from_bits(bits as u32).to_string()),
+            7 => (1, |bits| (bits != 0).to_string()),
+            10 => (8, |bits| bits.to_string()),
+            11 => (8, |bits| (bits as i64).to_string()),
+            12 => (8, |bits| f64::from_bits(bits).to_string()),
             _ => bail!("its metadata has a value of the unknown type {kind}"),
         };
-        if is_unsigned && count <= MAX_KEPT_ITEMS {
-            return (0..count).map(|_| Ok(self.number(width)?.to_string())).collect();
+        if count <= MAX_KEPT_ITEMS {
+            return (0..count).map(|_| Ok(show(self.number(width)?))).collect();
         }
         self.take(count.saturating_mul(width))?;
         Ok(Vec::new())

@@ -28,7 +28,7 @@ const TYPES: [&str; 31] = [
 pub struct Header {
     /// The number of bytes before the first tensor.
     pub size: u64,
-    /// Strings and unsigned numbers as text. A short array has several values, and a long one none.
+    /// The values as text. A short array has several values, and a long one none.
     pub metadata: BTreeMap<String, Vec<String>>,
     /// The tensors, in the order of their bytes. There is at least one.
     pub tensors: Vec<Tensor>,

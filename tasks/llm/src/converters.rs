@@ -64,8 +64,9 @@ pub const CONVERTERS: &[Converter] = &[
 ];
 
 impl Converter {
-    /// The converter for a `model_type`.
+    /// The converter for a `model_type`. Upstream has none for mistral, whose pieces are llama's.
     pub fn find(model_type: &str) -> Option<&'static Self> {
+        let model_type = if model_type == "mistral" { "llama" } else { model_type };
         CONVERTERS.iter().find(|converter| converter.model_types.contains(&model_type))
     }
 

@@ -46,6 +46,7 @@ pub const KEYS: &[Setting] = &[
     flag("use_block_with_kv", "Another name for use_history_kv."),
     flag("link", "Link weights into compiled templates; false compiles every piece.").or(True),
     Setting::new("allow_unread", Type::List(&Type::Text), "Tensors that may go unused, where * stands for any text."),
+    flag("adapter", "false builds the model without the adapter that lies in its folder."),
     Setting::new("frontend", Type::Choice(&["auto", "native", "upstream"]), "Which converter writes the MLIR: the Rust one, upstream's, or the first that can.").or(Text("auto")),
     flag("trust_remote_code", "Let upstream's converter run code that is shipped in the checkpoint."),
     refused("dynamic_vit", "it is deprecated: a vision tower is always dynamic now, so remove it"),

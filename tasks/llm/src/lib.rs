@@ -19,6 +19,7 @@ mod options;
 mod pitfalls;
 mod plan;
 mod route;
+mod stated;
 mod summary;
 mod unread;
 

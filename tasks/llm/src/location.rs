@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use mlkiln_hub::{Snapshot, Spec};
-use mlkiln_plan::{OUT, Planner, Settings};
+use mlkiln_plan::{Planner, Settings};
 
 use crate::checkpoint::Checkpoint;
 
@@ -67,11 +67,9 @@ impl Location {
             Self::Hub(snapshot) => {
                 planner.shared(written, || Checkpoint::open_hub(snapshot, written, files, store))
             }
-            Self::Folder(folder) => planner.shared(written, || {
-                let mut foreign = vec![planner.root().join(OUT), store.folder().to_owned()];
-                foreign.extend(std::env::var_os("MLKILN_TOOLCHAIN_DIR").map(PathBuf::from));
-                Checkpoint::open_folder(folder, written, files, &foreign)
-            }),
+            Self::Folder(folder) => {
+                planner.shared(written, || Checkpoint::open_folder(folder, written, files))
+            }
         };
         checkpoint.map(Some)
     }

@@ -43,8 +43,6 @@ pub struct Options {
     /// None for `auto`.
     pub quantize: Option<Quantize>,
     pub q_group_size: u64,
-    /// Whether `q_group_size` was written, and is not the default.
-    pub is_group_size_set: bool,
     pub symmetric: bool,
     pub chip: Chip,
     /// Never 0.
@@ -53,8 +51,6 @@ pub struct Options {
     pub distribute_strategy: Strategy,
     /// From 1 to `seq_length`.
     pub max_input_length: u64,
-    /// Whether the `max_input_length` that was written is above `seq_length`.
-    pub is_input_length_cut: bool,
     pub dynamic: bool,
     pub use_history_kv: bool,
     pub chunk_length: u64,
@@ -81,14 +77,12 @@ impl Options {
             seq_length,
             quantize: None,
             q_group_size: 64,
-            is_group_size_set: false,
             symmetric: false,
             chip: Chip::Bm1684x,
             num_core: 1,
             num_device: 1,
             distribute_strategy: Strategy::Tensor,
             max_input_length: seq_length,
-            is_input_length_cut: false,
             dynamic: false,
             use_history_kv: false,
             chunk_length: 0,
@@ -124,7 +118,6 @@ impl Options {
             seq_length: number("seq_length"),
             quantize: text("quantize").parse().ok(),
             q_group_size: number("q_group_size"),
-            is_group_size_set: settings.has("q_group_size"),
             symmetric: settings.flag("symmetric"),
             chip: settings.text("processor").unwrap_or(text("chip")).parse()?,
             num_core: number("num_core") as u32,
@@ -135,7 +128,6 @@ impl Options {
                 Strategy::Tensor
             },
             max_input_length: number("max_input_length"),
-            is_input_length_cut: number("max_input_length") > number("seq_length"),
             dynamic: settings.flag("dynamic"),
             use_history_kv: settings.flag("use_history_kv") || settings.flag("use_block_with_kv"),
             chunk_length: number("chunk_length"),
@@ -216,6 +208,18 @@ impl Options {
             let message = "`batch` above 1 cannot be compiled: tpu_mlir's batched blocks fail its own shape \
                            inference, and its kernel that writes their history does not build";
             bail!(settings.problem("batch", message).help("remove `batch`"));
+        }
+        Ok(())
+    }
+
+    /// Fails if `quantize` asks for another mode than the one that the checkpoint is `built` in.
+    pub fn check_mode(&self, settings: &Settings, built: &str) -> Result<()> {
+        if let Some(asked) = self.quantize.filter(|asked| asked.to_string() != built) {
+            let message = format_args!(
+                "the checkpoint is already quantised, so it can be built as {built}, but not as {asked}"
+            );
+            let problem = settings.problem("quantize", message);
+            bail!(problem.help(format_args!("remove `quantize` (-q), or make it \"{built}\"")));
         }
         Ok(())
     }

@@ -1,66 +1,190 @@
-//! Settings that both front ends would take, and then not do what was meant.
+//! What both front ends would take, and then build another model from than the one that was meant.
 
-use anyhow::{Result, bail};
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use mlkiln_cache::Digest;
+use mlkiln_checkpoint::adapter;
 use mlkiln_exec::warn;
+use mlkiln_plan::{Planner, Settings};
 use mlkiln_tpu::Quantize;
 use serde_json::{Map, Value};
 
 use crate::checkpoint::{Checkpoint, Tensor};
+use crate::native::{Family, Packing};
 use crate::options::Options;
+use crate::stated::quantization::QUANTISED_LM_HEAD;
+use crate::{gguf, stated};
 
-/// Refuses or warns of each such setting. `checkpoint` is none for a GGUF file.
-pub fn check(target: &str, options: &Options, checkpoint: Option<&Checkpoint>) -> Result<()> {
+/// The inputs that share a scale in the blocks of a quantised GGUF file.
+const GGUF_GROUP: u64 = 32;
+
+/// Checks the settings that no model has a say in.
+pub fn check_settings(settings: &Settings, options: &Options) -> Result<()> {
+    let target = settings.name();
     if options.gen_test_input {
         warn(format_args!(
             "{target}: gen_test_input checks nothing here; run `mlkiln verify {target}`"
         ));
     }
-    if options.is_input_length_cut {
-        warn(format_args!(
-            "{target}: max_input_length is above seq_length, so it is built as {}",
+    if settings.integer("max_input_length") > Some(options.seq_length) {
+        let problem =
+            settings.problem("max_input_length", "`max_input_length` is above `seq_length`");
+        bail!(problem.help(format_args!(
+            "a prompt is part of the conversation: use at most {}, or raise `seq_length`",
             options.seq_length
-        ));
+        )));
     }
-    let Some(checkpoint) = checkpoint else { return Ok(()) };
-    if options.mmproj.is_some() {
-        warn(format_args!("{target}: mmproj is not used, because the model is no GGUF file"));
+    if settings.flag("adapter") {
+        let problem = settings.problem("adapter", "`adapter` can only be false");
+        bail!(problem.help(adapter::HOW_TO_MERGE));
     }
-    let text = checkpoint.config.get("text_config").and_then(Value::as_object);
-    if let Some(key) = [&checkpoint.config].into_iter().chain(text).find_map(disputed_rope_key) {
-        bail!(
-            "cannot use {}: `rope_scaling` and `rope_parameters` disagree on `{key}`; move the \
-             scaling into `rope_parameters`, and remove `rope_scaling`",
-            checkpoint.config_name()
-        );
-    }
-    warn_of_unquantised(target, options, checkpoint);
     Ok(())
 }
 
-/// transformers lets `rope_scaling` win, and upstream's converters `rope_parameters`.
-fn disputed_rope_key(config: &Map<String, Value>) -> Option<&str> {
-    let (old, new) = (config.get("rope_scaling")?, config.get("rope_parameters")?);
-    let kind = |rope: &Value| {
-        let kind = rope["rope_type"].as_str().or(rope["type"].as_str())?;
-        Some(kind.replace("mrope", "default"))
-    };
-    // Parameters by layer type have no kind.
-    if kind(new)? != kind(old)? {
-        return Some("rope_type");
+/// Checks the GGUF file at `path`.
+pub fn check_gguf(
+    planner: &Planner,
+    settings: &Settings,
+    options: &Options,
+    path: &Path,
+) -> Result<()> {
+    let header = gguf::read_header(&planner.files().open(path)?, path)?;
+    stated::gguf::check(&header, options.seq_length)
+        .with_context(|| format!("cannot use {}", options.model))?;
+    let mut of_blocks = header.tensors.iter().filter(|tensor| tensor.name.starts_with("blk."));
+    if of_blocks.any(|tensor| tensor.dtype.contains('Q')) {
+        check_group_size(settings, options, GGUF_GROUP)?;
     }
-    let differs = |(key, value): &(&String, &Value)| match value.as_f64() {
-        Some(number) => new[key].as_f64() != Some(number),
-        None => !value.is_null() && !key.ends_with("type") && new[key] != **value,
+    Ok(())
+}
+
+/// Checks a model in the Hugging Face layout.
+pub fn check_checkpoint(
+    settings: &Settings,
+    options: &Options,
+    checkpoint: &Checkpoint,
+) -> Result<()> {
+    if options.mmproj.is_some() {
+        let problem = settings.problem("mmproj", "`mmproj` goes only with a GGUF model");
+        bail!(problem.help("remove it, or name the .gguf file that it belongs to as `model`"));
+    }
+    check_adapter(settings, checkpoint)?;
+    let unusable = || format!("cannot use {}", checkpoint.config_name());
+    let is_native_family = checkpoint.model_type().and_then(Family::find).is_some();
+    stated::config::check(&checkpoint.config, is_native_family).with_context(unusable)?;
+    match quantization_config(&checkpoint.config) {
+        Some(stated) => {
+            let packing = read_packing(stated).context("in `quantization_config`");
+            if let Some(packing) = packing.with_context(unusable)? {
+                check_packed(settings, options, checkpoint, packing)?;
+            }
+        }
+        None => check_groups_fit(settings, options, checkpoint)?,
+    }
+    for missing in &checkpoint.missing_for_runtime {
+        warn(format_args!(
+            "{}: {} has no {missing}, so config/ has none for the runtime",
+            settings.name(),
+            checkpoint.name
+        ));
+    }
+    Ok(())
+}
+
+/// transformers applies an adapter that lies in the model's folder.
+fn check_adapter(settings: &Settings, checkpoint: &Checkpoint) -> Result<()> {
+    let name = &checkpoint.name;
+    if let Some(tensor) = checkpoint.tensors.keys().find(|tensor| tensor.contains(".lora_A.")) {
+        bail!(
+            "{name} holds a LoRA adapter that is not merged, in {tensor}; {}",
+            adapter::HOW_TO_MERGE
+        );
+    }
+    let file = checkpoint.file_names.iter().find(|file| adapter::is_file(file));
+    if let Some(file) = file.filter(|_| !settings.has("adapter")) {
+        let message = format_args!("{name} holds an adapter ({file}), which would not be merged");
+        bail!(settings.problem("model", message).help(format_args!(
+            "{}; or write `adapter = false` (--no-adapter) for the model without it",
+            adapter::HOW_TO_MERGE
+        )));
+    }
+    Ok(())
+}
+
+/// The language model's `quantization_config`.
+fn quantization_config(config: &Map<String, Value>) -> Option<&Map<String, Value>> {
+    let nested = config.values().filter_map(|nest| nest.get("quantization_config"));
+    let mut all = config.get("quantization_config").into_iter().chain(nested);
+    all.find_map(|stated| stated.as_object().filter(|stated| !stated.is_empty()))
+}
+
+/// How the matrices are packed. fp8 ones are not.
+fn read_packing(stated: &Map<String, Value>) -> Result<Option<Packing>> {
+    let is_fp8 = stated.get("quant_method").is_some_and(|method| method == "fp8");
+    let packing = (!is_fp8).then(|| Packing::read(stated)).transpose()?;
+    stated::quantization::check(stated)?;
+    Ok(packing)
+}
+
+fn check_packed(
+    settings: &Settings,
+    options: &Options,
+    checkpoint: &Checkpoint,
+    packing: Packing,
+) -> Result<()> {
+    let is_packed_head = |name: &String| {
+        name.ends_with("lm_head.qweight") || name.ends_with("lm_head.weight_packed")
     };
-    old.as_object()?.iter().find(differs).map(|(key, _)| key.as_str())
+    ensure!(
+        !checkpoint.tensors.keys().any(is_packed_head),
+        "cannot use {}: {QUANTISED_LM_HEAD}",
+        checkpoint.name
+    );
+    check_zero_points(checkpoint, packing)?;
+    check_group_size(settings, options, packing.group)?;
+    if options.symmetric && !packing.symmetric {
+        let message = "the checkpoint is already quantised, and not around zero";
+        bail!(settings.problem("symmetric", message).help("remove `symmetric`"));
+    }
+    Ok(())
+}
+
+/// A symmetric GPTQ matrix has one zero point, so its tensor shows which version wrote it.
+fn check_zero_points(checkpoint: &Checkpoint, packing: Packing) -> Result<()> {
+    let Some((byte, version)) = packing.zeros_of_other_version() else { return Ok(()) };
+    let mut digests = BTreeMap::new();
+    for (name, tensor) in checkpoint.tensors.iter().filter(|entry| entry.0.ends_with(".qzeros")) {
+        let size = tensor.source.size();
+        let other = digests.entry(size).or_insert_with(|| Digest::of(vec![byte; size as usize]));
+        ensure!(
+            tensor.source.digest() != *other,
+            "{}: tensor {name} holds the zero points of the format {version:?}, which \
+             `quantization_config` does not state; set its `checkpoint_format` to {version:?}",
+            tensor.file
+        );
+    }
+    Ok(())
+}
+
+/// A quantised model has groups of its `own` size.
+fn check_group_size(settings: &Settings, options: &Options, own: u64) -> Result<()> {
+    if settings.has("q_group_size") && options.q_group_size != own {
+        let message = format_args!(
+            "the checkpoint is already quantised, with a q_group_size of {own}, not {}",
+            options.q_group_size
+        );
+        bail!(settings.problem("q_group_size", message).help("remove `q_group_size` (-g)"));
+    }
+    Ok(())
 }
 
 /// The compiler leaves a matrix in 16 bits if its rows are no whole number of groups.
-fn warn_of_unquantised(target: &str, options: &Options, checkpoint: &Checkpoint) {
-    let has_groups = options.quantize.is_some_and(Quantize::has_groups);
+fn check_groups_fit(settings: &Settings, options: &Options, checkpoint: &Checkpoint) -> Result<()> {
     let group = options.q_group_size;
-    if !has_groups || group == 0 || checkpoint.config.contains_key("quantization_config") {
-        return;
+    if !options.quantize.is_some_and(Quantize::has_groups) || group == 0 {
+        return Ok(());
     }
     let is_of_a_block = |name: &str| {
         name.ends_with("_proj.weight") && !name.contains("vis") && !name.contains("audio")
@@ -71,13 +195,15 @@ fn warn_of_unquantised(target: &str, options: &Options, checkpoint: &Checkpoint)
     };
     let all: Vec<_> = checkpoint.tensors.iter().filter_map(width).collect();
     let misfits: Vec<_> = all.iter().filter(|(_, width)| width % group != 0).collect();
-    let Some((name, width)) = misfits.first() else { return };
+    let Some((name, width)) = misfits.first() else { return Ok(()) };
     let fits = |size: &u64| all.iter().all(|(_, width)| width % size == 0);
     let better = [128, 64, 32].into_iter().find(fits).unwrap_or(0);
-    warn(format_args!(
-        "{target}: {} of {} matrices stay unquantised, because q_group_size {group} does not divide \
-         their width, such as the {width} of {name}; q_group_size = {better} fits all",
+    let message = format!(
+        "{} of {} matrices would stay unquantised, because q_group_size {group} does not divide \
+         their width, such as the {width} of {name}",
         misfits.len(),
         all.len()
-    ));
+    );
+    let problem = settings.problem("q_group_size", message);
+    bail!(problem.help(format_args!("q_group_size = {better} (-g {better}) fits all")))
 }

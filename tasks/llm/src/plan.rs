@@ -23,7 +23,12 @@ pub fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     if let (Location::Folder(folder), Some(checkpoint)) = (&location, &checkpoint) {
         refuse_delivered_files(planner, settings, &options, folder, checkpoint)?;
     }
-    pitfalls::check(target, &options, checkpoint.as_deref())?;
+    pitfalls::check_settings(settings, &options)?;
+    if let Some(checkpoint) = &checkpoint {
+        pitfalls::check_checkpoint(settings, &options, checkpoint)?;
+    } else if let Location::Gguf(path) = &location {
+        pitfalls::check_gguf(planner, settings, &options, path)?;
+    }
     let toolchain = mlkiln_toolchain::tpu_mlir(planner)?;
     let bridged = route::is_bridged(settings, &options, checkpoint.as_deref(), &toolchain.version)?;
     let compiler = Compiler::of(planner)?;

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use mlkiln_checkpoint::adapter;
 use mlkiln_checkpoint::json::{self, CONFIG};
 use mlkiln_gguf::Header;
 use mlkiln_plan::Planner;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::checkpoint::file_names;
 use crate::gguf;
 use crate::location::Location;
 use crate::native::Family;
@@ -63,8 +65,17 @@ impl Summary {
             Location::Gguf(path) => {
                 return Ok(Self::of_gguf(&gguf::read_header(&planner.files().open(path)?, path)?));
             }
-            Location::Hub(snapshot) => snapshot.file(CONFIG).with_context(missing)?.fetch()?,
-            Location::Folder(folder) => folder.join(CONFIG),
+            Location::Hub(snapshot) => {
+                adapter::refuse_alone(
+                    name,
+                    &snapshot.files.iter().map(|file| file.name.clone()).collect(),
+                )?;
+                snapshot.file(CONFIG).with_context(missing)?.fetch()?
+            }
+            Location::Folder(folder) => {
+                adapter::refuse_alone(name, &file_names(folder)?)?;
+                folder.join(CONFIG)
+            }
         };
         ensure!(path.exists(), missing());
         let read = |path: &Path| {
@@ -84,13 +95,14 @@ impl Summary {
                 levels.iter().rev().flat_map(|level| keys.iter().filter_map(|key| level.get(*key)));
             values.find(|value| !value.is_null())
         };
-        let number = |keys| find(keys)?.as_u64();
+        let count = |value: &Value| u64::try_from(json::whole(value)?).ok();
+        let number = |keys| count(find(keys)?);
         let quantisation = find(&["quantization_config"]).map(|stated| {
             let group = &stated["config_groups"]["group_0"]["weights"];
             Quantisation {
                 method: stated["quant_method"].as_str().unwrap_or("unknown").to_owned(),
-                bits: stated["bits"].as_u64().or(group["num_bits"].as_u64()),
-                group_size: stated["group_size"].as_u64().or(group["group_size"].as_u64()),
+                bits: count(&stated["bits"]).or(count(&group["num_bits"])),
+                group_size: count(&stated["group_size"]).or(count(&group["group_size"])),
             }
         });
         let family = config.get("model_type").and_then(Value::as_str);
@@ -150,7 +162,9 @@ impl Summary {
 
     /// A `quantize` that fits the model: `auto` if it decides that itself, else four bits.
     pub fn suggested_mode(&self, is_gguf: bool) -> String {
-        let half = if self.dtype.as_deref() == Some("bfloat16") { "bf16" } else { "f16" };
+        // Only bfloat16 has the range of float32.
+        let is_wide = matches!(self.dtype.as_deref(), Some("bfloat16" | "float32"));
+        let half = if is_wide { "bf16" } else { "f16" };
         match &self.quantisation {
             Some(_) if !is_gguf => "auto".to_owned(),
             Some(Quantisation { bits: Some(5..), .. }) => format!("w8{half}"),

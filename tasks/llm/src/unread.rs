@@ -21,6 +21,10 @@ const HARMLESS: &[&str] = &[
     ".v_scale",
 ];
 
+/// Endings of tensors that every answer depends on, so that no pattern excuses them.
+const ESSENTIAL: &[&str] =
+    &["rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight"];
+
 /// How many names a message lists.
 const LISTED: usize = 8;
 
@@ -40,8 +44,9 @@ impl Allowed {
 
     /// Fails if one of the `unread` tensors of the model `name` is neither harmless nor allowed.
     pub fn check<'a>(&self, name: &str, unread: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let ends_in = |tensor: &str, ends: &[&str]| ends.iter().any(|end| tensor.ends_with(end));
         let matters = |tensor: &&str| {
-            !HARMLESS.iter().any(|end| tensor.ends_with(end)) && !self.0.is_match(tensor)
+            ends_in(tensor, ESSENTIAL) || !(ends_in(tensor, HARMLESS) || self.0.is_match(tensor))
         };
         let unread: Vec<_> = unread.into_iter().filter(matters).collect();
         let Some(first) = unread.first() else { return Ok(()) };
@@ -50,9 +55,18 @@ impl Allowed {
             list += &format!(" and {} more", unread.len() - LISTED);
         }
         let noun = if unread.len() == 1 { "tensor" } else { "tensors" };
+        let advice = if unread.iter().any(|tensor| ends_in(tensor, ESSENTIAL)) {
+            "use the model's safetensors checkpoint, whose rope settings are carried out".to_owned()
+        } else if first.ends_with("lm_head.weight") {
+            "it differs from the embedding, so set `tie_word_embeddings` to false in config.json"
+                .to_owned()
+        } else {
+            format!(
+                "if it is not needed, add allow_unread = [{first:?}], where * stands for any text"
+            )
+        };
         bail!(
-            "no piece reads the {noun} {list} of {name}, so the bmodel would not be that model; \
-             if it is not needed, add allow_unread = [{first:?}], where * stands for any text"
+            "no piece reads the {noun} {list} of {name}, so the bmodel would not be that model; {advice}"
         )
     }
 }

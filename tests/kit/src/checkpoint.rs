@@ -118,9 +118,12 @@ impl Model {
         }
     }
 
-    /// Writes the checkpoint into `dir`, as one file.
+    /// Writes a whole model into `dir`: the checkpoint as one file, a tokenizer and a chat template.
     pub fn write(&self, dir: impl AsRef<Path>) {
-        self.checkpoint().write(dir);
+        self.checkpoint().write(&dir);
+        for (name, text) in [("tokenizer.json", "{}"), ("chat_template.jinja", "{{ messages }}")] {
+            fs::write(dir.as_ref().join(name), text).expect(name);
+        }
     }
 
     /// The checkpoint, not yet written.

@@ -48,6 +48,50 @@ fn a_gguf_file_is_the_model_that_it_was_made_from() {
 }
 
 #[test]
+fn rope_settings_and_modes_that_upstream_passes_over_are_carried_out() {
+    let keys = json!({"quantize": "w4bf16", "q_group_size": 32});
+    let mut tables = table("native", "llama", &keys)
+        + &table("yarn", "yarn", &keys)
+        + "[llm.yarn.variant.bridged]\nfrontend = 'upstream'\n";
+    let changes = ["linear", "rope_freqs", "mixed", "unpacked"];
+    for change in changes {
+        tables += &table(change, &format!("./gguf_llama/gguf_llama.gguf.{change}.gguf"), &keys);
+    }
+    let project = project(&["llama", "gguf_llama"], &tables);
+    for change in changes {
+        let file = project.path("gguf_llama/gguf_llama.gguf");
+        let mut python = upstream::command("python");
+        upstream::succeed(python.args(["-c", include_str!("edit_gguf.py")]).arg(file).arg(change));
+    }
+    edit_config(&project, "llama", |config| {
+        config["rms_norm_eps"] = json!(1e-5);
+        config["rope_parameters"] = json!({"rope_type": "linear", "factor": 4.0});
+    });
+    let mut yarn = Model::tiny("llama").checkpoint();
+    yarn.config["rope_parameters"] = json!({"rope_type": "yarn", "factor": 4.0});
+    yarn.write(project.path("yarn"));
+
+    let twins = [
+        ["linear", "native"],
+        ["rope_freqs", "native"],
+        ["mixed", "unpacked"],
+        ["yarn.bridged", "yarn"],
+    ];
+    let mut goals: Vec<_> =
+        twins.as_flattened().iter().map(|target| format!("{target}/block_0")).collect();
+    goals.push("rope_freqs:tensors".to_owned());
+    project
+        .build(&goals.iter().map(String::as_str).collect::<Vec<_>>())
+        .says("2 of 2 layers are quantised again");
+    for pair in twins {
+        let [ours, twin] = pair.map(|target| {
+            project.path(format!("out/{target}/pieces/block_0/bmodel/block_0.bmodel"))
+        });
+        upstream::assert_same_model(&ours, &twin);
+    }
+}
+
+#[test]
 fn an_untied_quantised_gguf_file_has_an_lm_head_of_its_own() {
     let keys = json!({"quantize": "w8bf16"});
     let tables = table("tied", "gguf_tied_q8_0", &keys) + &table("untied", "gguf_q8_0", &keys);
@@ -112,6 +156,12 @@ fn gptq_that_upstream_would_unpack_wrongly_is_refused() {
     checkpoint.write(project.path("model"));
     project.build(&["m/block_0:mlir"]);
     project.try_build(&["m/block_1:mlir"]).exits(1).says(name).says("act-order");
+    project.try_build(&["--set", "quantize=w8f16"]).exits(1).says("already quantised");
+
+    let zeros = "model.layers.0.mlp.up_proj.qzeros";
+    checkpoint.tensors.get_mut(zeros).unwrap().fill = Fill::Bits(0xff);
+    checkpoint.write(project.path("model"));
+    project.try_build(&["m/block_0:mlir"]).exits(1).says(zeros).says("zero point of 0");
 
     edit_config(&project, "model", |config| {
         config["quantization_config"]["checkpoint_format"] = json!("gptq_v2")

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use mlkiln_cache::Store;
+use mlkiln_cache::{Digest, Store};
 use mlkiln_graph::{Node, Run};
 
 use super::model::Model;
@@ -43,6 +43,9 @@ impl Conversion {
             .setting("trust_remote_code", self.trust_remote_code)
             .digest("mlkiln's Python", Server::scripts())
             .digest("the names and shapes of the tensors", model.shapes);
+        if let Some(stated) = &model.quantization {
+            node = node.digest("the quantiser's settings", Digest::of(stated.to_string()));
+        }
         for (name, value) in &self.flags {
             node = node.setting(*name, value.as_deref().unwrap_or("true"));
         }

@@ -57,7 +57,7 @@ pub fn plan(
         Ok(Server::new(python, assembly.compiler.tool().clone(), store.clone()))
     })?;
     let conversion = Arc::new(Conversion::new(server, store.clone(), model, options));
-    let surveyed = survey::add(graph, &conversion, &Arc::new(settings.clone()));
+    let surveyed = survey::add(graph, &conversion, &Arc::new(settings.clone()), options);
     let copied_config = checkpoint.map(|checkpoint| add_config(graph, target, checkpoint, None));
 
     let roots = Arc::new(OnceLock::new());

@@ -8,9 +8,10 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, bail, ensure};
 use fs_err as fs;
 use mlkiln_cache::{Digest, Source, Store};
-use mlkiln_checkpoint::json::CONFIG;
-use mlkiln_checkpoint::pickle;
+use mlkiln_checkpoint::json::{self, CONFIG};
+use mlkiln_checkpoint::{pickle, shards};
 use mlkiln_plan::{Planner, Settings};
+use serde_json::Value;
 
 use super::server::Folder;
 use crate::checkpoint::Checkpoint;
@@ -21,6 +22,7 @@ use crate::options::Options;
 
 const GGUF: &str = "model.gguf";
 const MMPROJ: &str = "mmproj.gguf";
+const QUANTIZATION: &str = "quantization_config";
 
 /// What a converter can read.
 pub struct Model {
@@ -33,6 +35,8 @@ pub struct Model {
     pub common_inputs: BTreeMap<String, Source>,
     /// The digest of the tensors' names, types and shapes, unless a GGUF header holds them.
     pub shapes: Digest,
+    /// `quantization_config`, with the settings that the quantiser kept in a file of its own.
+    pub quantization: Option<Value>,
     /// The folder's files, each by any slice of it.
     files: BTreeMap<String, Source>,
     folder: Mutex<Option<Folder>>,
@@ -46,9 +50,8 @@ impl Model {
         checkpoint: &Checkpoint,
         trust_remote_code: bool,
     ) -> Result<Self> {
-        let is_pickle = |name: &str| {
-            checkpoint.tensors.is_empty() && name.ends_with(".bin") && name != "training_args.bin"
-        };
+        let pickles = shards::pickles(&checkpoint.file_names);
+        let is_pickle = |name: &str| checkpoint.tensors.is_empty() && pickles.contains(&name);
         let mut common_inputs = BTreeMap::new();
         for name in &checkpoint.file_names {
             if let (true, Location::Folder(folder)) = (is_pickle(name), location) {
@@ -79,6 +82,7 @@ impl Model {
             tensors: tensors().map(|(name, t)| (name.clone(), t.source.clone())).collect(),
             common_inputs,
             shapes: Digest::of_value("tensor shapes", &shapes),
+            quantization: checkpoint.config.get(QUANTIZATION).cloned(),
             files,
             folder: Mutex::default(),
         })
@@ -113,6 +117,7 @@ impl Model {
             tensors: tensors.map(|tensor| (tensor.name, tensor.source)).collect(),
             common_inputs: files.iter().map(header).collect(),
             shapes: Digest::of(""),
+            quantization: None,
             files,
             folder: Mutex::default(),
         })
@@ -139,11 +144,23 @@ impl Model {
         Ok(arguments)
     }
 
+    /// The bytes of config.json, which is the only file that a converter takes settings from.
+    fn completed_config(&self, stored: Vec<u8>) -> Result<Vec<u8>> {
+        let mut config = json::parse(|_| Ok(stored.clone()), stored.len() as u64)?;
+        match &self.quantization {
+            Some(whole) if config.get(QUANTIZATION) != Some(whole) => {
+                config.insert(QUANTIZATION.to_owned(), whole.clone());
+                Ok(serde_json::to_vec(&config)?)
+            }
+            _ => Ok(stored),
+        }
+    }
+
     fn lay_out(&self, store: &Store) -> Result<Folder> {
         let folder = Folder::new(store)?;
         for (name, source) in &self.files {
             match name.as_str() {
-                CONFIG => fs::write(folder.0.join(name), source.read()?)?,
+                CONFIG => fs::write(folder.0.join(name), self.completed_config(source.read()?)?)?,
                 _ => fs::os::unix::fs::symlink(
                     std::path::absolute(source.path()?)?,
                     folder.0.join(name),

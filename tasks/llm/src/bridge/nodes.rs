@@ -41,12 +41,6 @@ pub fn add(
 ) -> Result<Roots> {
     let Assembly { graph, target, options, .. } = *assembly;
     let survey = Arc::new(survey);
-    if let Some(asked) = options.quantize.filter(|asked| asked.to_string() != survey.quantize) {
-        mlkiln_exec::warn(format_args!(
-            "{target}: the checkpoint is already quantised, so it is built as {}, not {asked}",
-            survey.quantize
-        ));
-    }
     for correction in &survey.corrected {
         mlkiln_exec::status("Correcting", format_args!("{target}: {correction}"));
     }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::conversion::{Conversion, note_reads};
 use super::server::Refusal;
+use crate::options::Options;
 
 /// Nearly all of a survey is the start of Python with PyTorch.
 const ESTIMATE: Estimate = Estimate { seconds: 6.0, memory: 600 << 20, disk: 0 };
@@ -67,15 +68,22 @@ pub struct Listed {
 }
 
 /// Adds the node. `settings` lets a refusal point at the key to change.
-pub fn add(graph: &Graph, conversion: &Arc<Conversion>, settings: &Arc<Settings>) -> NodeRef {
+pub fn add(
+    graph: &Graph,
+    conversion: &Arc<Conversion>,
+    settings: &Arc<Settings>,
+    options: &Options,
+) -> NodeRef {
     let node = conversion.node(format!("{}:survey", settings.name()), "llm survey");
     let conversion = conversion.clone();
     let settings = settings.clone();
+    let options = options.clone();
     graph.add(node.estimate(ESTIMATE), move |run| {
         let reply = conversion.ask(None, run.deadline())?;
         run.log(reply.log())?;
         let survey: Survey = reply.result().map_err(|error| blame(&settings, error))?;
         survey.check_flags(&settings)?;
+        options.check_mode(&settings, &survey.quantize)?;
         note_reads(run, &survey.reads)?;
         run.set_facts(&survey)
     })

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use mlkiln_cache::{Blob, CacheKey, Files, Source, Store, TreePath};
-use mlkiln_checkpoint::shards;
+use mlkiln_checkpoint::runtime_files;
 use mlkiln_hub::{HubFile, Snapshot};
 use mlkiln_plan::NotDownloaded;
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,7 @@ struct Index {
     /// For each shard: name, type, shape, offset and content of its tensors.
     shards: BTreeMap<String, Vec<Stored>>,
     config_files: BTreeMap<TreePath, Blob>,
+    missing_for_runtime: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,29 +39,31 @@ impl Checkpoint {
         let file_names = top_level.collect();
         let contents: Vec<_> = snapshot.files.iter().map(|file| (&file.name, file.id())).collect();
         let key = CacheKey::of("checkpoint index", &(crate::logic::CHECKPOINT, contents));
-        let index = store.memo(key, || {
-            let checkpoint =
-                Self::index(name.to_owned(), Clone::clone(&file_names), files, |path| {
-                    file(path)?.fetch()
-                })?;
-            let mut index = Index {
-                config: checkpoint.config,
-                shards: BTreeMap::new(),
-                config_files: BTreeMap::new(),
-            };
-            for (tensor, Tensor { dtype, shape, source, file, .. }) in checkpoint.tensors {
-                let shard = index.shards.entry(file[name.len() + 1..].to_owned()).or_default();
-                shard.push(Stored(tensor, dtype, shape, source.offset(), source.blob()));
-            }
-            for file in
-                snapshot.files.iter().filter(|file| file.name.split('/').all(shards::is_config))
-            {
-                index
-                    .config_files
-                    .insert(TreePath::new(&*file.name)?, files.file(&file.fetch()?)?.blob());
-            }
-            Ok(index)
-        });
+        let index =
+            store.memo(key, || {
+                let (checkpoint, code) =
+                    Self::index(name.to_owned(), Clone::clone(&file_names), files, |path| {
+                        file(path)?.fetch()
+                    })?;
+                let mut index = Index {
+                    config: checkpoint.config,
+                    shards: BTreeMap::new(),
+                    config_files: BTreeMap::new(),
+                    missing_for_runtime: checkpoint.missing_for_runtime,
+                };
+                for (tensor, Tensor { dtype, shape, source, file, .. }) in checkpoint.tensors {
+                    let shard = index.shards.entry(file[name.len() + 1..].to_owned()).or_default();
+                    shard.push(Stored(tensor, dtype, shape, source.offset(), source.blob()));
+                }
+                for file in snapshot.files.iter().filter(|file| {
+                    runtime_files::is_needed(&file.name) || code.contains(&file.name)
+                }) {
+                    index
+                        .config_files
+                        .insert(TreePath::new(&*file.name)?, files.file(&file.fetch()?)?.blob());
+                }
+                Ok(index)
+            });
         let index = index.map_err(|error| match error.is::<NotDownloaded>() {
             true => {
                 NotDownloaded { size: snapshot.files.iter().map(|file| file.size).sum() }.into()
@@ -85,7 +88,14 @@ impl Checkpoint {
             let source = Source::pinned(file(path.as_str())?, 0, blob);
             config_files.insert(path, source);
         }
-        Ok(Self { name: name.to_owned(), config: index.config, tensors, config_files, file_names })
+        Ok(Self {
+            name: name.to_owned(),
+            config: index.config,
+            tensors,
+            config_files,
+            missing_for_runtime: index.missing_for_runtime,
+            file_names,
+        })
     }
 }
 

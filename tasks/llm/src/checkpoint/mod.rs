@@ -14,21 +14,25 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use mlkiln_cache::{Files, Source, TreePath};
 use mlkiln_checkpoint::json::{self, CONFIG};
-use mlkiln_checkpoint::{safetensors, shards};
+use mlkiln_checkpoint::{adapter, quantize_config, runtime_files, safetensors, shards};
 use serde_json::{Map, Value};
 
+pub use self::folder::file_names;
 pub use mlkiln_checkpoint::safetensors::Dtype;
 
 /// A model in the Hugging Face layout.
+#[derive(Clone)]
 pub struct Checkpoint {
     /// The folder or `hf:` name, for messages.
     pub name: String,
-    /// The contents of config.json.
+    /// The contents of config.json, with the settings that a quantiser kept in a file of its own.
     pub config: Map<String, Value>,
     /// The tensors of its safetensors files. None if it has weights in another format only.
     pub tensors: BTreeMap<String, Tensor>,
     /// What the runtime gets in `config/`: tokenizer, chat template and the like.
     pub config_files: BTreeMap<TreePath, Source>,
+    /// What the runtime needs and the model lacks, such as "tokenizer".
+    pub missing_for_runtime: Vec<String>,
     /// The names of all files at its top level.
     pub file_names: BTreeSet<String>,
 }
@@ -76,12 +80,14 @@ impl Checkpoint {
     }
 
     /// Reads config.json and the shards' headers. `locate` gives the path of one of `file_names`.
+    /// The caller fills `config_files`, and is given the names of the Python files that belong there.
     fn index(
         name: String,
         file_names: BTreeSet<String>,
         files: &Files,
         locate: impl Fn(&str) -> Result<PathBuf>,
-    ) -> Result<Self> {
+    ) -> Result<(Self, BTreeSet<String>)> {
+        adapter::refuse_alone(&name, &file_names)?;
         ensure!(
             file_names.contains(CONFIG),
             "{name} has no {CONFIG}, so it is not a Hugging Face model"
@@ -91,7 +97,7 @@ impl Checkpoint {
             let file = files.open(&locate(file)?)?;
             json::parse(|range| file.read(range), file.size())
         };
-        let config = read_json(CONFIG).with_context(|| unusable(CONFIG))?;
+        let mut config = read_json(CONFIG).with_context(|| unusable(CONFIG))?;
         let index = file_names.contains(shards::INDEX).then(|| read_json(shards::INDEX));
         let index = index.transpose().with_context(|| unusable(shards::INDEX))?;
         let shards =
@@ -126,6 +132,28 @@ impl Checkpoint {
                 );
             }
         }
-        Ok(Self { name, config, tensors, config_files: BTreeMap::new(), file_names })
+        // A model that was unpacked again may still have the quantiser's file.
+        let is_packed = tensors.keys().any(|tensor| tensor.ends_with(".qweight"));
+        let own_file = quantize_config::FILES.iter().find(|row| file_names.contains(row.0));
+        if let Some((file, method)) = own_file.filter(|_| is_packed) {
+            read_json(file)
+                .and_then(|settings| quantize_config::merge(&mut config, settings, method))
+                .with_context(|| unusable(file))?;
+        }
+        let read_start = |file: &str, most: u64| {
+            let file = files.open(&locate(file)?)?;
+            file.read(0..file.size().min(most))
+        };
+        let found = runtime_files::survey(&file_names, read_start)
+            .with_context(|| format!("cannot use {name}"))?;
+        let checkpoint = Self {
+            name,
+            config,
+            tensors,
+            config_files: BTreeMap::new(),
+            missing_for_runtime: found.missing,
+            file_names,
+        };
+        Ok((checkpoint, found.code))
     }
 }

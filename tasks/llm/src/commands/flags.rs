@@ -36,8 +36,11 @@ const CLAMPED: &[&str] = &[
 const DEPRECATED: &[&str] = &["dynamic_vit", "input_length_list"];
 /// mlkiln's own keys that have a flag.
 const OWN: &[&str] = &["allow_unread", "frontend", "trust_remote_code"];
-/// The key whose flag, `--no-link`, sets it to false.
-const LINK: &str = "link";
+/// The keys whose flag sets them to false, with that flag and its help.
+const NEGATED: &[(&str, &str, &str)] = &[
+    ("link", "no-link", "Compile every piece, instead of linking weights into templates"),
+    ("adapter", "no-adapter", "Build the model without the adapter that lies in its folder"),
+];
 
 /// The flags that were given and that stand for keys of `[llm.NAME]`, with their values.
 #[derive(Default)]
@@ -92,12 +95,11 @@ fn argument(key: &'static Setting) -> Arg {
     } else {
         argument
     };
+    if let Some(&(name, long, help)) = NEGATED.iter().find(|row| row.0 == key.name) {
+        let argument = Arg::new(name).long(long).action(ArgAction::SetTrue);
+        return argument.help(help).help_heading("Not in llm_convert.py");
+    }
     match key.accepts {
-        _ if key.name == LINK => Arg::new(LINK)
-            .long("no-link")
-            .action(ArgAction::SetTrue)
-            .help("Compile every piece, instead of linking weights into templates")
-            .help_heading("Not in llm_convert.py"),
         Type::Flag => argument.action(ArgAction::SetTrue),
         Type::Refused(_) => argument.action(ArgAction::SetTrue).hide(true),
         Type::Integer(..) => argument.value_name("N").value_parser(value_parser!(i64)),
@@ -113,7 +115,8 @@ fn argument(key: &'static Setting) -> Arg {
 fn value_of(key: &Setting, matches: &ArgMatches) -> Option<Value> {
     Some(match key.accepts {
         Type::Flag | Type::Refused(_) => {
-            matches.get_flag(key.name).then_some(key.name != LINK)?.into()
+            let is_negated = NEGATED.iter().any(|row| row.0 == key.name);
+            matches.get_flag(key.name).then_some(!is_negated)?.into()
         }
         Type::Integer(..) => {
             let number = *matches.get_one::<i64>(key.name)?;

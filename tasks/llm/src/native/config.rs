@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 
-use crate::native::family::{FAMILIES, Family};
+use crate::native::family::{FAMILIES, Family, Windowed};
 use crate::native::json::Object;
 use crate::native::packing::Packing;
 use crate::native::rotary::Rotary;
@@ -13,20 +13,29 @@ const MAX_LAYERS: u64 = 4096;
 const MAX_HEADS: u64 = 4096;
 const MAX_WIDTH: u64 = 1 << 24;
 
-/// A value of `hidden_act`, and the operation that computes it.
+/// transformers' defaults, which all native families share.
+const DEFAULT_NORM_EPS: f64 = 1e-6;
+const DEFAULT_WINDOW: u64 = 4096;
+const DEFAULT_LAYERS_WITHOUT_WINDOW: i64 = 28;
+
+/// The values of `hidden_act` that mean one function, and the operation that computes it.
 #[derive(Debug)]
 pub struct Activation {
-    pub name: &'static str,
+    pub names: &'static [&'static str],
     pub op: &'static str,
     pub attributes: &'static str,
 }
 
 const ACTIVATIONS: &[Activation] = &[
-    Activation { name: "silu", op: "SiLU", attributes: "" },
-    Activation { name: "gelu", op: "GELU", attributes: "" },
-    Activation { name: "gelu_pytorch_tanh", op: "GELU", attributes: "approx_mode = \"tanh\"" },
-    Activation { name: "quick_gelu", op: "Swish", attributes: "beta = 1.702 : f64" },
-    Activation { name: "relu", op: "Relu", attributes: "" },
+    Activation { names: &["silu", "swish"], op: "SiLU", attributes: "" },
+    Activation { names: &["gelu", "gelu_python"], op: "GELU", attributes: "" },
+    Activation {
+        names: &["gelu_pytorch_tanh", "gelu_python_tanh", "gelu_new", "gelu_fast", "gelu_accurate"],
+        op: "GELU",
+        attributes: "approx_mode = \"tanh\"",
+    },
+    Activation { names: &["quick_gelu"], op: "Swish", attributes: "beta = 1.702 : f64" },
+    Activation { names: &["relu"], op: "Relu", attributes: "" },
 ];
 
 /// The architecture of a model of a native family.
@@ -72,18 +81,26 @@ impl Config {
             heads % kv_heads == 0,
             "{heads} attention heads cannot share {kv_heads} key and value heads"
         );
-        let head_dim = json.count("head_dim", MAX_HEADS)?.unwrap_or(hidden / heads);
+        let head_dim = json
+            .count("head_dim", MAX_HEADS)?
+            .or(family.default_head_dim)
+            .unwrap_or(hidden / heads);
         ensure!(
             (2..=MAX_HEADS).contains(&head_dim) && head_dim % 2 == 0,
             "a head has {head_dim} values, but must have an even number up to {MAX_HEADS}"
         );
         let activation = json.text("hidden_act")?.unwrap_or("silu");
-        refuse_sliding_window(json, layers, seq_length)?;
+        refuse_sliding_window(json, family, layers, seq_length)?;
+        let context =
+            json.count("max_position_embeddings", u64::MAX)?.unwrap_or(family.default_context);
         Ok(Self {
             family,
             dtype: json.text("dtype")?.or(json.text("torch_dtype")?).map(str::to_owned),
-            packing: (json.object("quantization_config")?.map(Packing::read).transpose())
-                .context("in `quantization_config`")?,
+            packing: (json
+                .object("quantization_config")?
+                .map(|stated| Packing::read(stated.0))
+                .transpose())
+            .context("in `quantization_config`")?,
             layers,
             hidden,
             ffn: count("intermediate_size", MAX_WIDTH)?,
@@ -91,27 +108,41 @@ impl Config {
             kv_heads,
             head_dim,
             vocab: count("vocab_size", MAX_WIDTH)?,
-            norm_eps: json.need("rms_norm_eps", Object::float)?,
-            activation: (ACTIVATIONS.iter().find(|row| row.name == activation))
+            norm_eps: json.float("rms_norm_eps")?.unwrap_or(DEFAULT_NORM_EPS),
+            activation: (ACTIVATIONS.iter().find(|row| row.names.contains(&activation)))
                 .ok_or_else(|| anyhow!("hidden_act {activation:?} is not supported"))?,
             tied: json.flag("tie_word_embeddings")?.unwrap_or(false),
             attention_bias: json.flag("attention_bias")?.unwrap_or(false),
             mlp_bias: json.flag("mlp_bias")?.unwrap_or(false),
-            rotary: Rotary::read(json, head_dim, seq_length).context("in its rope settings")?,
+            rotary: Rotary::read(json, head_dim, context, seq_length)
+                .context("in its rope settings")?,
         })
     }
 }
 
 /// The blocks attend to every earlier token, which is right only while the window holds them all.
-fn refuse_sliding_window(json: Object, layers: u64, seq_length: u64) -> Result<()> {
-    if json.flag("use_sliding_window")? != Some(true) {
-        return Ok(());
-    }
-    let slides = match json.get("layer_types").and_then(Value::as_array) {
-        Some(types) => types.iter().any(|kind| kind == "sliding_attention"),
-        None => json.integer("max_window_layers")?.unwrap_or(28) < layers as i64,
+fn refuse_sliding_window(
+    json: Object,
+    family: &Family,
+    layers: u64,
+    seq_length: u64,
+) -> Result<()> {
+    let slides = match (family.windowed, json.get("layer_types").and_then(Value::as_array)) {
+        (Windowed::Never, _) => return Ok(()),
+        (Windowed::Always, _) => true,
+        _ if json.flag("use_sliding_window")? != Some(true) => return Ok(()),
+        (_, Some(types)) => types.iter().any(|kind| kind == "sliding_attention"),
+        (_, None) => {
+            json.integer("max_window_layers")?.unwrap_or(DEFAULT_LAYERS_WITHOUT_WINDOW)
+                < layers as i64
+        }
     };
-    match json.count("sliding_window", u64::MAX)? {
+    // Here `null` is not the same as absent: it means no window.
+    let window = match json.0.contains_key("sliding_window") {
+        true => json.count("sliding_window", u64::MAX)?,
+        false => Some(DEFAULT_WINDOW),
+    };
+    match window {
         Some(window) if slides && window < seq_length => bail!(
             "the model attends through a sliding window of {window} tokens, which the compiler cannot do; \
              use a seq_length of at most {window}"

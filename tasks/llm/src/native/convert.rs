@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 use mlkiln_cache::{Digest, TreePath};
+use mlkiln_checkpoint::shards;
 use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef};
 use mlkiln_plan::{Planner, Settings};
 use mlkiln_tpu::Quantize;
@@ -13,6 +14,7 @@ use crate::checkpoint::{Checkpoint, Dtype, Tensor};
 use crate::contract::{Contract, Sizes};
 use crate::native::config::Config;
 use crate::native::family::Family;
+use crate::native::names;
 use crate::native::nets::{Model, Net};
 use crate::native::pieces::Piece;
 use crate::native::values::{Tables, Values};
@@ -33,8 +35,8 @@ pub fn obstacle(checkpoint: &Checkpoint) -> Option<String> {
         .config
         .get("quantization_config")
         .and_then(|config| config["quant_method"].as_str());
-    let pickled = checkpoint.tensors.is_empty()
-        && checkpoint.file_names.iter().any(|name| name.ends_with(".bin"));
+    let pickled =
+        checkpoint.tensors.is_empty() && !shards::pickles(&checkpoint.file_names).is_empty();
     match checkpoint.model_type() {
         Some(family) if Family::find(family).is_none() => Some(format!("model_type {family:?}")),
         _ if method == Some("fp8") => Some("fp8 weights".to_owned()),
@@ -52,9 +54,10 @@ pub fn convert(
 ) -> Result<Converted> {
     let config = Config::read(&checkpoint.config, options.seq_length);
     let config = config.with_context(|| format!("cannot use {}", checkpoint.config_name()))?;
+    let checkpoint = &*names::standardised(checkpoint, &config);
     let model = Model { checkpoint, config: &config, options };
     let quantize = model.quantize().map_err(|error| settings.problem("quantize", error))?;
-    warn_of_overrides(settings.name(), &config, options, quantize);
+    options.check_mode(settings, &quantize.to_string())?;
     check_split(settings, &config, options, quantize)?;
     let pieces = model.pieces(quantize)?;
     let half = if quantize.half() == Some(Quantize::Bf16) { Dtype::BF16 } else { Dtype::F16 };
@@ -106,21 +109,6 @@ pub fn convert(
         ),
         embedding: embedding.map(|tensor| (tensor, half)),
     })
-}
-
-fn warn_of_overrides(target: &str, config: &Config, options: &Options, quantize: Quantize) {
-    let Some(packing) = config.packing else { return };
-    if let Some(asked) = options.quantize.filter(|&asked| asked != quantize) {
-        mlkiln_exec::warn(format_args!(
-            "{target}: the checkpoint is already quantised, so it is built as {quantize}, not {asked}"
-        ));
-    }
-    if options.is_group_size_set && options.q_group_size != packing.group {
-        mlkiln_exec::warn(format_args!(
-            "{target}: the checkpoint is already quantised, so q_group_size is its own {}",
-            packing.group
-        ));
-    }
 }
 
 /// Each device gets whole bytes of the keys' and values' matrices, and a byte has two 4-bit codes.

@@ -23,6 +23,21 @@ pub struct Family {
     pub down: &'static str,
     /// Whether query, key and value have a bias whatever config.json says.
     pub always_biased: bool,
+    /// `max_position_embeddings`, if config.json has none.
+    pub default_context: u64,
+    /// `head_dim`, if config.json has none and it is not a head's share of the hidden state.
+    pub default_head_dim: Option<u64>,
+    /// Which layers attend through `sliding_window`.
+    pub windowed: Windowed,
+}
+
+/// Which of a family's layers attend through a sliding window.
+#[derive(Clone, Copy, Debug)]
+pub enum Windowed {
+    Never,
+    Always,
+    /// With `use_sliding_window`, those that `layer_types` or `max_window_layers` picks.
+    IfAsked,
 }
 
 const LLAMA: Family = Family {
@@ -42,16 +57,23 @@ const LLAMA: Family = Family {
     up: "mlp.up_proj",
     down: "mlp.down_proj",
     always_biased: false,
+    default_context: 2048,
+    default_head_dim: None,
+    windowed: Windowed::Never,
 };
+
+const QWEN: Family = Family { default_context: 32_768, windowed: Windowed::IfAsked, ..LLAMA };
 
 /// Every family of the Rust front end.
 pub const FAMILIES: &[Family] = &[
     LLAMA,
-    Family { model_type: "qwen2", always_biased: true, ..LLAMA },
+    Family { model_type: "mistral", default_context: 131_072, windowed: Windowed::Always, ..LLAMA },
+    Family { model_type: "qwen2", always_biased: true, ..QWEN },
     Family {
         model_type: "qwen3",
         head_norms: Some(["self_attn.q_norm", "self_attn.k_norm"]),
-        ..LLAMA
+        default_head_dim: Some(128),
+        ..QWEN
     },
 ];
 

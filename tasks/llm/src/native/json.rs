@@ -1,6 +1,7 @@
 //! Typed reading of config.json, with errors that name the key.
 
 use anyhow::{Result, anyhow};
+use mlkiln_checkpoint::json::whole;
 use serde_json::{Map, Number, Value};
 
 /// An object of config.json. A key whose value is `null` counts as absent.
@@ -32,13 +33,15 @@ impl<'a> Object<'a> {
     }
 
     pub fn integer(self, key: &str) -> Result<Option<i64>> {
-        self.typed(key, "a whole number", Value::as_i64)
+        self.typed(key, "a whole number", whole)
     }
 
     /// A whole number from 1 to `limit`.
     pub fn count(self, key: &str, limit: u64) -> Result<Option<u64>> {
         let kind = format!("a whole number from 1 to {limit}");
-        self.typed(key, &kind, |value| value.as_u64().filter(|n| (1..=limit).contains(n)))
+        self.typed(key, &kind, |value| {
+            u64::try_from(whole(value)?).ok().filter(|n| (1..=limit).contains(n))
+        })
     }
 
     /// A number that is not negative.

@@ -1,4 +1,4 @@
-//! The Rust front end: the MLIR of llama, qwen2 and qwen3, written with no Python.
+//! The Rust front end: the MLIR of llama, mistral, qwen2 and qwen3, written with no Python.
 //!
 //! All that can be checked without compiling is checked while planning: config.json, and the name,
 //! type and shape of every tensor. No tensor's values are read until a piece is compiled or linked.
@@ -8,6 +8,7 @@ mod convert;
 mod family;
 mod json;
 mod mlir;
+mod names;
 mod nets;
 mod packing;
 mod pieces;
@@ -19,6 +20,7 @@ use mlkiln_plan::{Planned, Planner, Settings};
 
 pub use self::convert::obstacle;
 pub use self::family::Family;
+pub use self::packing::Packing;
 use crate::assemble::{Assembly, main_output};
 use crate::checkpoint::Checkpoint;
 use crate::config_folder::{CONFIG_FOLDER, add_config};

@@ -6,19 +6,38 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::Serialize;
+use serde_json::{Map, Value};
 
 use crate::native::json::Object;
 
 /// The layout of a checkpoint's quantised matrices.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum Format {
-    /// Words run down the inputs. Before `gptq_v2`, a zero point is stored less one.
-    Gptq { zero_offset: u8 },
+    /// Words run down the inputs.
+    Gptq(StoredZeros),
     /// Words run along the outputs, even ones first.
     Awq,
     /// Rows are already as the compiler wants them. Symmetric matrices store no zero points.
     Compressed { symmetric: bool },
 }
+
+/// How GPTQ's zero points are stored. The three forms of version 1 differ only for a zero point of 0.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum StoredZeros {
+    /// Version 2: as they are.
+    Plain,
+    /// Ones are subtracted from a whole word, so a 0 borrows from its neighbour.
+    Borrowing,
+    /// One is subtracted from each alone, so a 0 becomes the largest value.
+    Wrapping,
+    /// AutoRound's, to each of which one is added with no wrapping.
+    LessOne,
+}
+
+/// The first version of GPTQModel that writes [`StoredZeros::Wrapping`].
+const WRAPPING_SINCE: [u64; 2] = [7, 7];
+/// The `group_size` of GPTQ, AWQ and AutoRound, if they state none.
+const DEFAULT_GROUP: i64 = 128;
 
 /// What `quantization_config` says.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -28,28 +47,23 @@ pub struct Packing {
     pub bits: u64,
     /// Inputs that share a scale; 0 for a whole row.
     pub group: u64,
+    /// Whether the matrices were quantised around zero.
+    pub symmetric: bool,
 }
 
 /// The name and shape of one of the tensors that hold a matrix.
 pub type Stored = (&'static str, [u64; 2]);
 
 impl Packing {
-    pub fn read(json: Object) -> Result<Self> {
+    /// Reads a `quantization_config`.
+    pub fn read(stated: &Map<String, Value>) -> Result<Self> {
+        let json = Object(stated);
         let method = json.need("quant_method", Object::text)?;
         let (format, sizes, bits_key) = match method {
-            "gptq" => {
-                let zero_offset = match json.text("checkpoint_format")?.unwrap_or("gptq") {
-                    "gptq" => 1,
-                    "gptq_v2" => 0,
-                    other => bail!(
-                        "checkpoint_format {other:?} is not supported, only \"gptq\" and \"gptq_v2\""
-                    ),
-                };
-                (Format::Gptq { zero_offset }, json, "bits")
-            }
+            "gptq" => (Format::Gptq(gptq_zeros(json)?), json, "bits"),
             "awq" => (Format::Awq, json, "bits"),
             "auto-round" => match json.text("packing_format")?.unwrap_or("auto_round:auto_gptq") {
-                "auto_round:auto_gptq" => (Format::Gptq { zero_offset: 1 }, json, "bits"),
+                "auto_round:auto_gptq" => (Format::Gptq(StoredZeros::LessOne), json, "bits"),
                 "auto_round:auto_awq" => (Format::Awq, json, "bits"),
                 other => bail!(
                     "packing_format {other:?} is not supported, only \"auto_round:auto_gptq\" and \
@@ -63,18 +77,50 @@ impl Packing {
             }
             _ => bail!("quant_method {method:?} is not supported"),
         };
-        let bits = sizes.need(bits_key, Object::integer)?;
+        let bits = match format {
+            Format::Awq => sizes.integer(bits_key)?.unwrap_or(4),
+            _ => sizes.need(bits_key, Object::integer)?,
+        };
         ensure!(bits == 4 || bits == 8, "{bits}-bit weights are not supported, only 4 and 8");
         if format == Format::Awq {
-            let version = json.text("version")?.unwrap_or("gemm");
+            for key in ["version", "format", "checkpoint_format"] {
+                let layout = json.text(key)?.unwrap_or("gemm");
+                ensure!(
+                    layout.eq_ignore_ascii_case("gemm"),
+                    "AWQ {key} {layout:?} is not supported, only \"gemm\""
+                );
+            }
             ensure!(
-                version.eq_ignore_ascii_case("gemm"),
-                "AWQ version {version:?} is not supported, only \"gemm\""
+                json.text("backend")? != Some("llm-awq"),
+                "the backend \"llm-awq\" is not supported"
             );
             ensure!(bits == 4, "{bits}-bit AWQ is not supported, only 4");
         }
-        let group = sizes.integer("group_size")?.unwrap_or(0).max(0) as u64;
-        Ok(Self { format, bits: bits as u64, group })
+        let (default_group, symmetric) = match format {
+            Format::Gptq(_) => (DEFAULT_GROUP, json.flag("sym")?.unwrap_or(true)),
+            Format::Awq => (DEFAULT_GROUP, json.flag("zero_point")? == Some(false)),
+            Format::Compressed { symmetric } => (0, symmetric),
+        };
+        let group = sizes.integer("group_size")?.unwrap_or(default_group).max(0) as u64;
+        Ok(Self { format, bits: bits as u64, group, symmetric })
+    }
+
+    /// For symmetric GPTQ, the version that is not stated, and the byte that fills its zero points.
+    pub fn zeros_of_other_version(self) -> Option<(u8, &'static str)> {
+        let middle = self.ones() << (self.bits - 1);
+        match self.format {
+            _ if !self.symmetric => None,
+            Format::Gptq(StoredZeros::Plain) => Some((middle - self.ones(), "gptq")),
+            Format::Gptq(StoredZeros::Borrowing | StoredZeros::Wrapping) => {
+                Some((middle, "gptq_v2"))
+            }
+            _ => None,
+        }
+    }
+
+    /// A byte in which each value is one.
+    fn ones(self) -> u8 {
+        if self.bits == 4 { 0x11 } else { 1 }
     }
 
     /// The number of scales in a row.
@@ -88,7 +134,7 @@ impl Packing {
 
     pub fn stored_values(self, outputs: u64, inputs: u64) -> Stored {
         match self.format {
-            Format::Gptq { .. } => ("qweight", [inputs / self.per_word(), outputs]),
+            Format::Gptq(_) => ("qweight", [inputs / self.per_word(), outputs]),
             Format::Awq => ("qweight", [inputs, outputs / self.per_word()]),
             Format::Compressed { .. } => ("weight_packed", [outputs, inputs / self.per_word()]),
         }
@@ -113,7 +159,7 @@ impl Packing {
     /// The tensor that gives each input's group, if the format has one.
     pub fn stored_order(self) -> Option<&'static str> {
         match self.format {
-            Format::Gptq { .. } => Some("g_idx"),
+            Format::Gptq(_) => Some("g_idx"),
             Format::Awq => None,
             Format::Compressed { .. } => Some("weight_g_idx"),
         }
@@ -130,7 +176,7 @@ impl Packing {
     pub fn values(self, stored: Vec<u8>, outputs: usize) -> Vec<u8> {
         match self.format {
             Format::Compressed { .. } => stored,
-            Format::Gptq { .. } => transpose(stored.as_chunks::<4>().0, outputs).into_flattened(),
+            Format::Gptq(_) => transpose(stored.as_chunks::<4>().0, outputs).into_flattened(),
             Format::Awq => awq_rows(&stored, outputs),
         }
     }
@@ -157,8 +203,19 @@ impl Packing {
             _ => words.to_vec(),
         };
         let by_group: Vec<u8> = match self.format {
-            Format::Gptq { zero_offset } => {
-                spread(stored).iter().map(|z| z.wrapping_add(zero_offset)).collect()
+            Format::Gptq(StoredZeros::Plain) => spread(stored),
+            Format::Gptq(StoredZeros::Borrowing) => {
+                let ones = u32::from_le_bytes([self.ones(); 4]);
+                let raise =
+                    |word: &[u8; 4]| u32::from_le_bytes(*word).wrapping_add(ones).to_le_bytes();
+                spread(&stored.as_chunks::<4>().0.iter().flat_map(raise).collect::<Vec<_>>())
+            }
+            Format::Gptq(StoredZeros::Wrapping) => {
+                let largest = u8::MAX >> (8 - self.bits);
+                spread(stored).iter().map(|zero| zero.wrapping_add(1) & largest).collect()
+            }
+            Format::Gptq(StoredZeros::LessOne) => {
+                spread(stored).iter().map(|zero| zero.wrapping_add(1)).collect()
             }
             Format::Awq => spread(stored)
                 .chunks_exact(8)
@@ -172,6 +229,35 @@ impl Packing {
         };
         transpose(&by_group, outputs)
     }
+}
+
+/// `format` is the newer name of `checkpoint_format`.
+fn gptq_zeros(json: Object) -> Result<StoredZeros> {
+    let old = json.text("checkpoint_format")?.map(str::to_ascii_lowercase);
+    let new = json.text("format")?.map(str::to_ascii_lowercase);
+    if let (Some(old), Some(new)) = (&old, &new) {
+        ensure!(
+            old == new,
+            "`checkpoint_format` is {old:?}, but `format` is {new:?}; remove the wrong one"
+        );
+    }
+    match old.or(new).as_deref().unwrap_or("gptq") {
+        "gptq" if gptqmodel_version(json) >= Some(WRAPPING_SINCE) => Ok(StoredZeros::Wrapping),
+        "gptq" => Ok(StoredZeros::Borrowing),
+        "gptq_v2" => Ok(StoredZeros::Plain),
+        other => {
+            bail!("checkpoint_format {other:?} is not supported, only \"gptq\" and \"gptq_v2\"")
+        }
+    }
+}
+
+/// The major and minor version in an entry `gptqmodel:VERSION` of `meta.quantizer`.
+fn gptqmodel_version(json: Object) -> Option<[u64; 2]> {
+    let stated = &json.get("meta")?["quantizer"];
+    let entries = stated.as_array().map_or(std::slice::from_ref(stated), Vec::as_slice);
+    let version = entries.iter().find_map(|entry| entry.as_str()?.strip_prefix("gptqmodel:"))?;
+    let mut numbers = version.split('.').map(|number| number.parse().ok());
+    Some([numbers.next()??, numbers.next()??])
 }
 
 fn compressed_weights(json: Object) -> Result<Object> {
@@ -250,7 +336,7 @@ mod tests {
     }
 
     fn packing(format: Format) -> Packing {
-        Packing { format, bits: 4, group: 32 }
+        Packing { format, bits: 4, group: 32, symmetric: false }
     }
 
     const AWQ_ORDER: [usize; 8] = [0, 2, 4, 6, 1, 3, 5, 7];
@@ -261,7 +347,7 @@ mod tests {
         let gptq = words(INPUTS / 8, OUTPUTS, |row, column, n| value(column, row * 8 + n));
         let awq =
             words(INPUTS, OUTPUTS / 8, |row, column, n| value(column * 8 + AWQ_ORDER[n], row));
-        assert_eq!(packing(Format::Gptq { zero_offset: 1 }).values(gptq, OUTPUTS), rows);
+        assert_eq!(packing(Format::Gptq(StoredZeros::Plain)).values(gptq, OUTPUTS), rows);
         assert_eq!(packing(Format::Awq).values(awq, OUTPUTS), rows);
     }
 
@@ -271,13 +357,13 @@ mod tests {
         let gptq = words(5, OUTPUTS / 8, |row, column, n| value(column * 8 + n, row));
         let awq = words(5, OUTPUTS / 8, |row, column, n| value(column * 8 + AWQ_ORDER[n], row));
         let compressed = words(OUTPUTS / 8, 5, |row, column, n| value(row * 8 + n, column));
-        assert_eq!(packing(Format::Gptq { zero_offset: 0 }).zeros(&gptq, OUTPUTS), zeros);
+        assert_eq!(packing(Format::Gptq(StoredZeros::Plain)).zeros(&gptq, OUTPUTS), zeros);
         assert_eq!(packing(Format::Awq).zeros(&awq, OUTPUTS), zeros);
         assert_eq!(
             packing(Format::Compressed { symmetric: false }).zeros(&compressed, OUTPUTS),
             zeros
         );
         let raised: Vec<u8> = zeros.iter().map(|zero| zero + 1).collect();
-        assert_eq!(packing(Format::Gptq { zero_offset: 1 }).zeros(&gptq, OUTPUTS), raised);
+        assert_eq!(packing(Format::Gptq(StoredZeros::LessOne)).zeros(&gptq, OUTPUTS), raised);
     }
 }

@@ -20,7 +20,7 @@ pub struct Piece {
 }
 
 impl Model<'_> {
-    /// The mode of the blocks. A pre-quantised checkpoint decides it whatever the settings say.
+    /// The mode of the blocks. A pre-quantised checkpoint decides it, and float32 is rounded to either type.
     pub fn quantize(self) -> Result<Quantize> {
         let (config, asked) = (self.checkpoint.config_name(), self.options.quantize);
         let bf16 = match self.config.dtype.as_deref() {
@@ -28,9 +28,9 @@ impl Model<'_> {
             Some("bfloat16") => true,
             Some("float16") => false,
             None => asked.and_then(Quantize::half) == Some(Quantize::Bf16),
+            Some("float32") => asked.and_then(Quantize::half) != Some(Quantize::F16),
             Some(other) => bail!(
-                "{config} gives the dtype {other:?}, and the chips run bfloat16 or float16 models; to have the \
-                 weights rounded, set its dtype to one of those"
+                "{config} gives the dtype {other:?}; save the model in bfloat16, float16 or float32"
             ),
         };
         let modes = match bf16 {

@@ -136,6 +136,9 @@ class Conversion:
         generate()
         if group == "ends":
             corrections.complete_lm_head(converter, base_class())
+        # glm4v leaves a table for the runtime among its pieces.
+        for table in Path().glob("*.npy"):
+            table.rename(Path(converter.config_dir, table.name))
         modules = {
             path.stem: finish_module(path.resolve())
             for path in sorted(Path().glob("*/*.mlir"))

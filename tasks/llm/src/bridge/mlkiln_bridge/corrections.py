@@ -5,7 +5,9 @@ Each correction looks for its fault, so it does nothing to a toolchain that has 
 
 import importlib
 import inspect
+import json
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,9 +36,13 @@ def correct_converter(converter: Any, base: Any, is_gguf: bool) -> list[str]:
     """Corrects a converter that has not run. Says how the model now differs from upstream's."""
     check_packing(converter, is_gguf)
     check_attention(converter)
-    corrections = [keep_final_norm(converter, base), add_local_rotary(converter)]
+    corrections = [keep_final_norm(converter, base)]
     if is_gguf:
         corrections += [correct(converter) for correct in gguf_corrections.ALL]
+        corrections.append(gguf_corrections.use_rope_settings(converter, base))
+    else:
+        corrections.append(use_context_length(converter))
+    corrections.append(add_local_rotary(converter))
     return [correction for correction in corrections if correction]
 
 
@@ -54,6 +60,23 @@ def keep_final_norm(converter: Any, base: Any) -> str | None:
 
 def rope() -> Any:
     return importlib.import_module("llm.transformers_compat")
+
+
+def use_context_length(converter: Any) -> str | None:
+    """Some rope scalings take defaults from `max_position_embeddings`, which is set to `seq_length`."""
+    config = converter.llm_config
+    if rope().build_rope_parameters(config).get("rope_type") not in ("llama3", "yarn", "longrope"):
+        return None
+    level = json.loads(Path(converter.model_path, "config.json").read_bytes())
+    for nest in ("thinker_config", "text_config", "llm_config", "language_config"):
+        level = level.get(nest) or level
+    config.max_position_embeddings = level.get("max_position_embeddings", converter.seq_length)
+    tables = converter.rotary_embedding()
+    config.max_position_embeddings = converter.seq_length
+    if np.array_equal(tables, converter.rotary_embedding()):
+        return None
+    converter.cos, converter.sin = tables
+    return "the rope scaling follows max_position_embeddings, where llm_convert.py takes seq_length"
 
 
 def add_local_rotary(converter: Any) -> str | None:
@@ -119,7 +142,8 @@ def check_packing(converter: Any, is_gguf: bool) -> None:
     """Every GPTQ checkpoint is unpacked as the first format, whose zero points are stored less one."""
     if is_gguf or converter.quant_mode != "gptq":
         return
-    layout = converter.quantization_config.get("checkpoint_format") or "gptq"
+    stated = converter.quantization_config
+    layout = (stated.get("checkpoint_format") or stated.get("format") or "gptq").lower()
     if layout != "gptq":
         raise RuntimeError(
             f"it would unpack checkpoint_format {layout!r} as 'gptq' and give a wrong model; "
@@ -128,7 +152,7 @@ def check_packing(converter: Any, is_gguf: bool) -> None:
 
 
 def check_packed_reads(converter: Any, is_gguf: bool) -> None:
-    """Reads each packed matrix's group index along with it, and refuses activation order."""
+    """Reads each packed matrix's group index along with it, and refuses what would be unpacked wrongly."""
     if is_gguf or converter.quant_mode is None:
         return
     loader = converter.loader.model
@@ -144,9 +168,22 @@ def check_packed_reads(converter: Any, is_gguf: bool) -> None:
                     f"tensor {index} reorders the inputs (act-order), which it would ignore and give "
                     "a wrong model; use a checkpoint quantised with desc_act = false"
                 )
-        return read(name)
+        values = read(name)
+        if kind == "qzeros" and converter.quantization_config["quant_method"] == "gptq":
+            check_zero_points(name, values, converter.quant_bits)
+        return values
 
     loader.read = read_checked
+
+
+def check_zero_points(name: str, words: Any, bits: int) -> None:
+    """GPTQ stores a zero point of 0 as the largest value, to which upstream adds one with no carry."""
+    largest = (1 << bits) - 1
+    if any(np.any((words >> shift) & largest == largest) for shift in range(0, 32, bits)):
+        raise RuntimeError(
+            f"tensor {name} holds a zero point of 0, which it would read as {largest + 1} and give a "
+            "wrong model; use a checkpoint quantised with sym = true"
+        )
 
 
 def complete_lm_head(converter: Any, base: Any) -> None:

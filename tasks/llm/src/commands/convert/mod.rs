@@ -84,8 +84,8 @@ fn run(host: &dyn Host, given: &ArgMatches) -> Result<()> {
     })
 }
 
-/// Refuses an output folder that is a file, or that lies within the model: the next conversion
-/// would copy the outputs there into `config/`.
+/// Refuses an output folder that is a file, or that lies within the model, whose own files
+/// the outputs could replace.
 fn check_out_dir(out_dir: &Path, model: &Path) -> Result<()> {
     let (found, existing) = out_dir
         .ancestors()

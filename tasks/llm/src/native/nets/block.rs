@@ -211,7 +211,7 @@ impl Block<'_> {
         if model.fuses_mlp() {
             let chip = model.options.chip;
             ensure!(
-                config.activation.name == "silu",
+                config.activation.names.contains(&"silu"),
                 "{chip} runs only an MLP whose hidden_act is \"silu\""
             );
             ensure!(

@@ -1,7 +1,7 @@
 //! Products with a weight matrix: plain or pre-quantised, with a bias or a LoRA branch, alone or as a
 //! fused MLP.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use mlkiln_cache::Digest;
 
 use super::builder::{Builder, FLOATS};
@@ -211,7 +211,12 @@ impl Builder<'_> {
             self.tensor(&format!("{path}.{part}"), &shape, dtypes)
         };
         let values = find(packing.stored_values(outputs, inputs), &[Dtype::I32])?;
-        let scales = find(packing.stored_scales(outputs, inputs), FLOATS)?;
+        let scales = find(packing.stored_scales(outputs, inputs), FLOATS).with_context(|| {
+            format!(
+                "cannot read {path} in groups of {}; check `group_size` in `quantization_config`",
+                packing.group
+            )
+        })?;
         let zeros = packing
             .stored_zeros(outputs, inputs)
             .map(|zeros| find(zeros, &[Dtype::I32]))

@@ -27,7 +27,8 @@ pub struct Rotary {
 
 impl Rotary {
     /// Reads `rope_parameters`, or `rope_theta` and `rope_scaling` as they were before transformers 5.
-    pub fn read(config: Object, head_dim: u64, positions: u64) -> Result<Self> {
+    /// `context` is the model's `max_position_embeddings`, and `positions` the length of the tables.
+    pub fn read(config: Object, head_dim: u64, context: u64, positions: u64) -> Result<Self> {
         let none = Map::new();
         let rope = config.object("rope_parameters")?.or(config.object("rope_scaling")?);
         let rope = rope.unwrap_or(Object(&none));
@@ -49,7 +50,8 @@ impl Rotary {
             periods: (0..head_dim / 2)
                 .map(|i| theta.pow(Real::from(2.0 * i as f64) / head_dim as f64))
                 .collect(),
-            trained: trained.map_or((positions as f64).into(), Real::from_json),
+            trained: Real::from_json(trained.unwrap_or(&context.into())),
+            context: context as f64,
             positions: positions as f64,
         };
         let (frequencies, gain) = match kind {
@@ -65,11 +67,10 @@ impl Rotary {
                 (all, 1.0)
             }
             "dynamic" => {
-                let limit = config.count("max_position_embeddings", u64::MAX)?.unwrap_or(2048);
                 ensure!(
-                    positions <= limit,
+                    positions <= context,
                     "dynamic scaling changes with the length of the text, which a fixed table cannot; \
-                     use a seq_length of at most {limit}"
+                     use a seq_length of at most {context}"
                 );
                 (scaling.divided(1.0), 1.0)
             }
@@ -108,6 +109,8 @@ struct Scaling<'a> {
     periods: Vec<Real>,
     /// The context length before scaling.
     trained: Real,
+    /// The context length after scaling.
+    context: f64,
     positions: f64,
 }
 
@@ -121,7 +124,7 @@ impl Scaling<'_> {
     }
 
     fn factor(&self) -> Result<f64> {
-        Ok(self.rope.float("factor")?.unwrap_or(self.positions / self.trained.value))
+        Ok(self.rope.float("factor")?.unwrap_or(self.context / self.trained.value))
     }
 
     /// Slow pairs are slowed further, fast ones kept, and those between are blended.
@@ -201,7 +204,7 @@ mod tests {
     use super::*;
 
     fn read(config: Value) -> Result<Rotary> {
-        Rotary::read(Object(config.as_object().unwrap()), 4, 3)
+        Rotary::read(Object(config.as_object().unwrap()), 4, 2, 3)
     }
 
     #[test]
@@ -222,15 +225,9 @@ mod tests {
     fn scalings_that_no_table_can_hold_are_refused() {
         for (config, expected) in [
             (json!({"rope_scaling": {"type": "su"}}), "\"su\""),
-            (
-                json!({"rope_scaling": {"type": "dynamic"}, "max_position_embeddings": 2}),
-                "at most 2",
-            ),
+            (json!({"rope_scaling": {"type": "dynamic"}}), "at most 2"),
             (json!({"rope_scaling": {"type": "linear", "factor": 0}}), "not a usable number"),
-            (
-                json!({"rope_scaling": {"type": "longrope", "short_factor": [1]}}),
-                "1 entries, not 2",
-            ),
+            (json!({"rope_scaling": {"type": "longrope", "long_factor": [1]}}), "1 entries, not 2"),
             (json!({"partial_rotary_factor": 0.5}), "partial_rotary_factor"),
         ] {
             let error = read(config).unwrap_err().to_string();

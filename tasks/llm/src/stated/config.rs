@@ -1,0 +1,87 @@
+//! The keys of config.json that transformers 5.6 reads for llama, mistral, qwen2 and qwen3.
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Map, Value};
+
+use super::table::Table;
+use super::table::Treatment::{CarriedOut, Harmless, Only, Refused};
+
+/// transformers ignores a key that is not here.
+const CONFIG: Table = Table {
+    rows: &[
+        (
+            CarriedOut,
+            "model_type dtype torch_dtype vocab_size hidden_size intermediate_size num_hidden_layers
+             num_attention_heads num_key_value_heads head_dim hidden_act rms_norm_eps attention_bias
+             mlp_bias tie_word_embeddings max_position_embeddings original_max_position_embeddings
+             rope_theta rope_parameters rope_scaling partial_rotary_factor use_sliding_window
+             sliding_window max_window_layers layer_types quantization_config",
+        ),
+        (
+            Harmless,
+            "architectures auto_map attention_dropout initializer_range pretraining_tp use_cache
+             bos_token_id eos_token_id pad_token_id",
+        ),
+        (Only(&["true"]), "is_causal"),
+        (
+            Refused("the weights are quantised for MLX; use the model that they were made from"),
+            "quantization",
+        ),
+        (
+            Refused("rename the file that it names to model.safetensors, and remove the key"),
+            "transformers_weights",
+        ),
+    ],
+    is_unknown_refused: |_| false,
+};
+
+/// The keys of `rope_parameters` and of `rope_scaling`.
+const ROPE: Table = Table {
+    rows: &[
+        (
+            CarriedOut,
+            "rope_type type rope_theta partial_rotary_factor factor original_max_position_embeddings
+             attention_factor beta_fast beta_slow mscale mscale_all_dim truncate short_factor
+             long_factor low_freq_factor high_freq_factor",
+        ),
+        // Models are published with these, and transformers ignores them in these families.
+        (Harmless, "attn_factor finetuned mrope_section mrope_interleaved"),
+    ],
+    is_unknown_refused: |_| true,
+};
+
+/// Checks config.json. The keys of the rope settings are known only for a native family.
+pub fn check(config: &Map<String, Value>, is_native_family: bool) -> Result<()> {
+    CONFIG.check(config)?;
+    let text = config.get("text_config").and_then(Value::as_object);
+    if let Some(key) = [config].into_iter().chain(text).find_map(disputed_rope_key) {
+        bail!(
+            "`rope_scaling` and `rope_parameters` disagree on `{key}`; move the scaling into \
+             `rope_parameters`, and remove `rope_scaling`"
+        );
+    }
+    for key in ["rope_parameters", "rope_scaling"] {
+        if is_native_family && let Some(Value::Object(rope)) = config.get(key) {
+            ROPE.check(rope).with_context(|| format!("in `{key}`"))?;
+        }
+    }
+    Ok(())
+}
+
+/// transformers lets `rope_scaling` win, and upstream's converters `rope_parameters`.
+fn disputed_rope_key(config: &Map<String, Value>) -> Option<&str> {
+    let (old, new) = (config.get("rope_scaling")?, config.get("rope_parameters")?);
+    let kind = |rope: &Value| {
+        let kind = rope["rope_type"].as_str().or(rope["type"].as_str())?;
+        Some(kind.replace("mrope", "default"))
+    };
+    // Parameters by layer type have no kind.
+    if kind(new)? != kind(old)? {
+        return Some("rope_type");
+    }
+    let differs = |(key, value): &(&String, &Value)| match value.as_f64() {
+        Some(number) => new[key].as_f64() != Some(number),
+        None => !value.is_null() && !key.ends_with("type") && new[key] != **value,
+    };
+    old.as_object()?.iter().find(differs).map(|(key, _)| key.as_str())
+}
