@@ -65,7 +65,8 @@ pub fn wheel(planner: &Planner, package: &'static Package) -> Result<Installed> 
                 return Ok(installs.tool(package, origin, Some(path)));
             }
             Choice::Path(path) => {
-                return Ok(existing::package(package, &path, planner.files()).map_err(problem)?);
+                return Ok(existing::package(package, &path, installs, planner.files())
+                    .map_err(problem)?);
             }
         };
         Ok(installs.tool(package, origin, None))
@@ -157,7 +158,8 @@ impl Installs {
 
     /// The tool that is installed from `origin` when a job first needs it.
     fn tool(self, package: &'static Package, origin: Origin, wheel: Option<PathBuf>) -> Installed {
-        let digest = Digest::of_value("wheel", &(&origin.sha256, package.root, package.omit));
+        let digest =
+            Digest::of_value("wheel", &(&origin.sha256, package.root, package.omit, package.patch));
         let version = origin.version.clone();
         let root = lazy(move || self.ensure(package, &origin, wheel.as_deref()));
         Installed { tool: Tool::new(package.name, digest, root).portable(), version }

@@ -5,14 +5,17 @@
 //!
 //! ```text
 //! NAME-VERSION-HASH/        the tool's root, with its manifest
+//! NAME-VERSION-HASH-PATCH/  the same, for a package whose files are patched
 //! .work/NAME-VERSION.lock   held while installing
 //! .work/NAME-VERSION/       scratch space, cleared by whoever takes the lock next
 //! ```
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use fs_err as fs;
+use mlkiln_cache::Digest;
 use mlkiln_exec::Meter;
 
 use crate::manifest::{Damage, Manifest, Origin};
@@ -20,6 +23,9 @@ use crate::package::Package;
 use crate::unpack::Selection;
 use crate::wheel::{self, Wheel};
 use crate::{permission, pip};
+
+/// Is told of every run of bytes that is installed, and can stop the work with an error.
+type Progress<'a> = dyn Fn(u64) -> Result<()> + Sync + 'a;
 
 /// The folder that `MLKILN_TOOLCHAIN_DIR` names.
 #[derive(Clone, Debug)]
@@ -194,7 +200,11 @@ impl Installs {
     }
 
     pub(crate) fn root(&self, origin: &Origin) -> PathBuf {
-        self.dir.join(format!("{}-{}-{:.16}", origin.name, origin.version, origin.sha256))
+        let mut name = format!("{}-{}-{:.16}", origin.name, origin.version, origin.sha256);
+        if let Some(patch) = Package::named(&origin.name).and_then(|package| package.patch) {
+            name += &format!("-{}", Digest::of_value("patch", &patch).short());
+        }
+        self.dir.join(name)
     }
 
     pub(crate) fn state(&self, origin: &Origin) -> Result<State> {
@@ -206,21 +216,35 @@ impl Installs {
     }
 
     fn unpack(&self, package: &Package, wheel: &Wheel, held: &InstallLock) -> Result<()> {
-        let Origin { name, version, .. } = &wheel.origin;
         let selection = Selection::new(&wheel.path, package.root, package.omit)?;
         if let Some(missing) = package.programs.iter().find(|path| !selection.contains(path)) {
             anyhow::bail!("{} has no {}/{missing}", wheel.path.display(), package.root);
         }
-        let root = self.root(&wheel.origin);
+        self.write(&wheel.origin, selection.size(), held, |dir, progress| {
+            selection.unpack(dir, package.patch, progress)
+        })
+    }
+
+    /// Makes the install of `origin` from the `size` bytes that `fill` writes into a new folder.
+    /// `fill` reports each run of bytes, and returns the BLAKE3 hash of each file.
+    pub(crate) fn write(
+        &self,
+        origin: &Origin,
+        size: u64,
+        held: &InstallLock,
+        fill: impl FnOnce(&Path, &Progress) -> Result<BTreeMap<PathBuf, [u8; 32]>>,
+    ) -> Result<()> {
+        let Origin { name, version, .. } = origin;
+        let root = self.root(origin);
         mlkiln_exec::status("Installing", format_args!("{name} {version} in {}", root.display()));
-        mlkiln_cache::ensure_space(&held.scratch, selection.size())?;
-        let meter = Meter::new(&format!("{name} {version}"), Some(selection.size()));
+        mlkiln_cache::ensure_space(&held.scratch, size)?;
+        let meter = Meter::new(&format!("{name} {version}"), Some(size));
         let new = held.scratch.join("new");
-        let hashes = selection.unpack(&new, &|bytes| {
+        let hashes = fill(&new, &|bytes| {
             meter.advance(bytes);
             Ok(mlkiln_exec::check_interrupt()?)
         })?;
-        Manifest::create(&new, wheel.origin.clone(), &hashes)?;
+        Manifest::create(&new, origin.clone(), &hashes)?;
         held.discard(&root)?;
         Ok(fs::rename(new, root)?)
     }

@@ -24,7 +24,8 @@ pub struct Origin {
     pub name: String,
     /// The version of the package, or of an environment's main package.
     pub version: String,
-    /// The SHA-256 of the wheel, or of an environment's requirements.
+    /// The SHA-256 of the wheel or of an environment's requirements; for a copy of the user's
+    /// install, the digest of that install.
     pub sha256: String,
 }
 

@@ -1,6 +1,8 @@
 //! The table of wheels that mlkiln knows how to install. A new tool is a row here and a key in
 //! [`SECTION`](crate::SECTION).
 
+use crate::patch::Patch;
+
 /// A tool that comes as a wheel and runs without being installed by pip.
 #[derive(Debug)]
 pub struct Package {
@@ -17,6 +19,8 @@ pub struct Package {
     pub root: &'static str,
     /// Files below the root that are left out.
     pub omit: &'static [&'static str],
+    /// What is replaced in the files. An install that is not mlkiln's own is copied for this.
+    pub patch: Option<Patch>,
     /// Files below the root by which a whole install is known.
     pub programs: &'static [&'static str],
     /// What the tool is made of, below the root of an install that is not mlkiln's own.
@@ -51,6 +55,9 @@ pub static TPU_MLIR: Package = Package {
         "lib/third_party/libm.so.6",
         "lib/third_party/libpthread.so.0",
     ],
+    // The compiler takes options from this file, which any user can write. The new name lies in
+    // the folder of the job. It ends alike, because a linker lets strings share their ends.
+    patch: Some(Patch::new("/tmp/debug_cmd", ".////debug_cmd")),
     programs: &["bin/tpuc-opt", "bin/model_tool"],
     parts: &[""],
 };
@@ -67,6 +74,7 @@ pub static CMAKE: Package = Package {
     python: "3.10",
     root: "cmake/data",
     omit: &[],
+    patch: None,
     programs: &["bin/cmake"],
     // The root of an installed CMake is `/usr`.
     parts: &["bin/cmake"],
@@ -84,6 +92,7 @@ pub static TORCH_MLIR: Package = Package {
     python: "3.11",
     root: "",
     omit: &[],
+    patch: None,
     programs: &["torch_mlir/_mlir_libs/torch-mlir-opt"],
     parts: &["torch_mlir"],
 };

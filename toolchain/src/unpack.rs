@@ -14,6 +14,8 @@ use fs_err as fs;
 use fs_err::os::unix::fs::OpenOptionsExt;
 use zip::ZipArchive;
 
+use crate::patch::{Patch, copy_patched};
+
 /// The most that a wheel may unpack to. The largest in use, tpu_mlir, takes 1 GB.
 const MAX_BYTES: u64 = 64 << 30;
 
@@ -77,20 +79,20 @@ impl<'a> Selection<'a> {
         self.entries.iter().any(|entry| entry.path == Path::new(path))
     }
 
-    /// Writes the files below `dir` and returns the BLAKE3 hash of each. `progress` is told of
-    /// every run of bytes, and can stop the work with an error.
+    /// Writes the files below `dir`, with `patch` applied, and returns the BLAKE3 hash of each.
+    /// `progress` is told of every run of bytes, and can stop the work with an error.
     pub fn unpack(
         &self,
         dir: &Path,
+        patch: Option<Patch>,
         progress: &(dyn Fn(u64) -> Result<()> + Sync),
     ) -> Result<BTreeMap<PathBuf, [u8; 32]>> {
         let next = AtomicUsize::new(0);
         let work = || {
             let mut archive = open(self.wheel)?;
-            let mut buffer = vec![0; 1 << 18];
             let mut hashes = Vec::new();
             while let Some(entry) = self.entries.get(next.fetch_add(1, Ordering::Relaxed)) {
-                let hash = extract(&mut archive, entry, dir, &mut buffer, progress)
+                let hash = extract(&mut archive, entry, dir, patch, progress)
                     .inspect_err(|_| next.store(self.entries.len(), Ordering::Relaxed))
                     .with_context(|| format!("cannot unpack {}", self.wheel.display()))?;
                 hashes.push((entry.path.clone(), hash));
@@ -118,25 +120,32 @@ fn extract(
     archive: &mut Archive,
     entry: &WheelFile,
     dir: &Path,
-    buffer: &mut [u8],
+    patch: Option<Patch>,
     progress: &dyn Fn(u64) -> Result<()>,
 ) -> Result<[u8; 32]> {
-    let path = dir.join(&entry.path);
-    fs::create_dir_all(path.parent().unwrap_or(dir))?;
-    let mode = if entry.executable { 0o755 } else { 0o644 };
-    let mut file = fs::OpenOptions::new().write(true).create_new(true).mode(mode).open(&path)?;
-    let mut reader = archive.by_index(entry.index)?;
+    let WheelFile { index, path, size, executable } = entry;
+    write_file(archive.by_index(*index)?, *size, &dir.join(path), *executable, patch, progress)
+}
+
+/// Makes one file of an install from the `size` bytes of `reader`, and returns its BLAKE3 hash.
+pub(crate) fn write_file(
+    reader: impl Read,
+    size: u64,
+    path: &Path,
+    executable: bool,
+    patch: Option<Patch>,
+    progress: &dyn Fn(u64) -> Result<()>,
+) -> Result<[u8; 32]> {
+    fs::create_dir_all(path.parent().context("an installed file has no folder")?)?;
+    let mode = if executable { 0o755 } else { 0o644 };
+    let mut file = fs::OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
     let mut hasher = blake3::Hasher::new();
-    loop {
-        let count = reader.read(buffer)?;
-        if count == 0 {
-            break;
-        }
-        hasher.update(&buffer[..count]);
-        ensure!(hasher.count() <= entry.size, "{} is longer than declared", entry.path.display());
-        file.write_all(&buffer[..count])?;
-        progress(count as u64)?;
-    }
+    copy_patched(reader, patch, |bytes| {
+        hasher.update(bytes);
+        ensure!(hasher.count() <= size, "{} is longer than declared", path.display());
+        file.write_all(bytes)?;
+        progress(bytes.len() as u64)
+    })?;
     file.file().set_modified(UNIX_EPOCH + MODIFIED)?;
     Ok(hasher.finalize().into())
 }

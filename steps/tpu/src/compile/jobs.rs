@@ -11,7 +11,7 @@ use crate::toolchain::toolchain_job;
 
 /// The script through which `tpuc-opt` is called.
 const LAUNCHER: &str = include_str!("tpuc-opt.sh");
-/// The folder that the launcher makes if the job must be run again, with all that this needs.
+/// The folder that the launcher makes if the compiler lacks a kernel, with all that another try needs.
 pub(super) const RETRY: &str = "retry";
 /// The file in [`RETRY`] with the arguments of a kernel that the compiler asked for.
 pub(super) const KERNEL_REQUEST: &str = "kernel_request";
@@ -33,7 +33,7 @@ pub(super) fn from_lowered(
     let mut job = with_launcher(tpu_mlir)?;
     job.commands.extend([deploy.assign(has_io_config), deploy.generate()].map(tpuc_opt));
     job.input(file::LAYER_GROUP_CONFIG, Staged::Bytes(layer_group_config().into()))?;
-    for name in [file::BMODEL, file::OPERATIONS, file::IO_CONFIG] {
+    for name in [RETRY, file::BMODEL, file::OPERATIONS, file::IO_CONFIG] {
         job.optional_outputs.push(TreePath::new(name)?);
     }
     private_cache::set_up(&mut job)?;
@@ -50,7 +50,6 @@ pub(super) fn from_top(from_lowered: &Job<'static>, deploy: &Deploy) -> Job<'sta
 fn with_launcher(tpu_mlir: &Tool) -> Result<Job<'static>> {
     let mut job = toolchain_job(tpu_mlir);
     job.input("tpuc-opt", Staged::Script(LAUNCHER))?;
-    job.optional_outputs.push(TreePath::new(RETRY)?);
     Ok(job)
 }
 
@@ -65,31 +64,18 @@ mod tests {
 
     use super::*;
 
-    /// Runs the launcher on a compiler that does `body`, with a private file for `/tmp/debug_cmd`.
-    fn launch(body: &str) -> (ExitStatus, tempfile::TempDir) {
+    /// Runs the launcher on a compiler that does `body`.
+    fn launch(body: &str) -> ExitStatus {
         let folder = tempfile::tempdir().unwrap();
-        let script = LAUNCHER.replace("/tmp/debug_cmd", "debug_cmd");
-        let script = script.replace("\"$TPUC_ROOT/bin/tpuc-opt\"", "sh -c \"$BODY\" tpuc-opt");
+        let script = LAUNCHER.replace("\"$TPUC_ROOT/bin/tpuc-opt\"", "sh -c \"$BODY\" tpuc-opt");
         let mut shell = std::process::Command::new("sh");
         shell.args(["-c", &script, "launcher", "top.mlir"]).env("BODY", body).current_dir(&folder);
-        (shell.status().unwrap(), folder)
-    }
-
-    #[test]
-    fn the_compiler_is_told_to_empty_debug_cmd() {
-        let (status, folder) = launch(r#"[ "$*" = "top.mlir --debug_cmd=" ] && echo >debug_cmd"#);
-        assert!(status.success() && !folder.path().join(RETRY).exists());
-    }
-
-    #[test]
-    fn a_compile_after_which_debug_cmd_holds_options_does_not_count() {
-        let (_, folder) = launch("echo global_op_type-tpu.Add >debug_cmd");
-        assert!(folder.path().join(RETRY).join("debug_cmd").exists());
+        shell.status().unwrap()
     }
 
     #[test]
     fn the_launcher_ends_as_the_compiler_did() {
-        assert_eq!(launch("exit 3").0.code(), Some(3));
-        assert_eq!(launch("kill -KILL $$").0.signal(), Some(9));
+        assert_eq!(launch("exit 3").code(), Some(3));
+        assert_eq!(launch("kill -KILL $$").signal(), Some(9));
     }
 }

@@ -1,4 +1,4 @@
-//! Runs the real compiler on one piece, and again if it lacked a kernel or was disturbed.
+//! Runs the real compiler on one piece, and again if it lacked a kernel.
 
 mod jobs;
 
@@ -18,9 +18,6 @@ use crate::kernels::{Kernels, Request, private_cache};
 use crate::npz::write_npz;
 use crate::paths::{BMODEL, IO_CONFIG, file};
 use crate::piece::LoadedPiece;
-
-/// How often a job is run while other processes keep writing options to `/tmp/debug_cmd`.
-const MAX_DISTURBANCES: u32 = 3;
 
 /// What a compile takes whatever its weights, and for each of their elements. Both were measured
 /// on pieces of 3 to 100 million elements.
@@ -106,7 +103,6 @@ impl Compile {
         let kernels = &self.backend.kernels;
         let store = run.store().clone();
         let mut lowered: Option<Workspace> = None;
-        let mut disturbances = 0;
         loop {
             let mut job = match &lowered {
                 None => with_module(&self.from_top, &store, piece)?,
@@ -130,7 +126,7 @@ impl Compile {
                 );
                 kernels.provide(run, &self.target, piece.deploy.chip, &request)?;
                 lowered = workspace.path(RETRY).join(file::LOWERED).exists().then_some(workspace);
-            } else if !was_disturbed(&workspace, &mut disturbances)? {
+            } else {
                 ensure!(
                     workspace.path(file::BMODEL).exists(),
                     "`tpuc-opt` exited with status 0 but wrote no bmodel"
@@ -151,14 +147,7 @@ impl Lowering {
     /// Lowers `piece` to [`file::LOWERED`] in the workspace that is returned.
     pub fn run(&self, run: &mut Run, piece: &LoadedPiece) -> Result<Workspace> {
         let store = run.store().clone();
-        let job = with_module(&self.job, &store, piece)?;
-        let mut disturbances = 0;
-        loop {
-            let workspace = run.execute(&job)?;
-            if !was_disturbed(&workspace, &mut disturbances)? {
-                return Ok(workspace);
-            }
-        }
+        run.execute(&with_module(&self.job, &store, piece)?)
     }
 }
 
@@ -192,16 +181,4 @@ fn copy_of(path: PathBuf) -> Staged<'static> {
         io::copy(&mut fs_err::File::open(&path)?.into_file(), file)?;
         Ok(())
     }))
-}
-
-/// Whether the launcher found options in `/tmp/debug_cmd`. `count` is how often it has so far.
-fn was_disturbed(workspace: &Workspace, count: &mut u32) -> Result<bool> {
-    let disturbed = workspace.path(RETRY).exists();
-    *count += u32::from(disturbed);
-    ensure!(
-        *count < MAX_DISTURBANCES,
-        "/tmp/debug_cmd holds options that would change what the compiler does, and cannot be \
-         emptied; delete it"
-    );
-    Ok(disturbed)
 }

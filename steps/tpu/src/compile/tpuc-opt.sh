@@ -1,14 +1,11 @@
 #!/bin/sh
-# Runs the compiler, and turns the two things that call for another try into a folder `retry`.
+# Runs the compiler, and turns its request for a kernel into a folder `retry`.
 [ -e retry ] && exit 0
 
-# The compiler takes options from the file /tmp/debug_cmd, which this flag empties first.
-"$TPUC_ROOT/bin/tpuc-opt" "$@" --debug_cmd=
+"$TPUC_ROOT/bin/tpuc-opt" "$@"
 status=$?
 
-if [ -r /tmp/debug_cmd ] && grep -q . /tmp/debug_cmd; then
-  mkdir retry && : >retry/debug_cmd
-elif [ -e kernel_request ]; then
+if [ -e kernel_request ]; then
   mkdir retry && mv kernel_request retry/ || exit
   for lowered in tpu.mlir tpu_weights.npz; do
     [ ! -e $lowered ] || mv $lowered retry/ || exit
