@@ -1,4 +1,4 @@
-//! A model whose checkpoint and bmodel are both larger than 4 GiB. It needs 14 GB of disk.
+//! Sizes at which 32-bit numbers overflow. The tests need 14 GB of disk and 5 GB of memory.
 
 use mlkiln_testkit::checkpoint::{Fill, Model};
 use mlkiln_testkit::{Project, upstream};
@@ -46,4 +46,17 @@ fn files_beyond_4_gib_are_read_and_written() {
     assert!(printed.starts_with("283 sections"), "{printed}");
     let info = upstream::succeed(upstream::command("model_tool").arg("--info").arg(&bmodel));
     assert!(info.contains("[block_139]"), "{info}");
+}
+
+#[test]
+fn a_section_beyond_512_mib_is_linked_as_it_is_compiled() {
+    let project =
+        Project::new("[llm.m]\nmodel = \"model\"\nseq_length = 64\nquantize = \"bf16\"\n");
+    let model =
+        Model { layers: 1, hidden: 2048, heads: 16, vocab: (1 << 17) + 64, ..Model::tiny("llama") };
+    let mut checkpoint = model.checkpoint();
+    checkpoint.tensors.values_mut().for_each(|tensor| tensor.fill = Fill::Bits(0xBD));
+    checkpoint.write(project.path("model"));
+    assert_eq!(project.build(&["m/lm_head:bmodel"]).node("m/lm_head:bmodel")["method"], "linked");
+    project.run(&["verify", "m/lm_head", "--no-emulator"]).ok().says("same");
 }

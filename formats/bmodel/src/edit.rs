@@ -12,7 +12,7 @@ impl<B: Clone> Table<B> {
     }
 
     /// Makes `section` the weights of every stage. The runtime tells sections apart by their
-    /// `check_code`, which is the SHA-256 of the bytes.
+    /// `check_code`, a hash of the bytes.
     pub fn set_coefficients(&mut self, section: B, check_code: &[u8]) {
         let stages = self.tables_mut("net").iter_mut().flat_map(|net| net.tables_mut("parameter"));
         for weights in stages.flat_map(|stage| stage.tables_mut("coeff_mem")) {

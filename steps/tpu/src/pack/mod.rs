@@ -1,5 +1,6 @@
 //! The packer: from a checkpoint's bytes to the coefficient section that the compiler would write.
 
+mod check_code;
 pub(crate) mod layout;
 pub(crate) mod node;
 mod packer;

@@ -6,8 +6,8 @@ use anyhow::Result;
 use mlkiln_cache::{BlobWriter, Digest};
 use mlkiln_graph::{Estimate, Graph, Node, NodeRef, Run};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest as _, Sha256};
 
+use super::check_code::CheckCode;
 use super::layout::Layout;
 use super::packer::{NeedsCompiler, Packer};
 use crate::paths::{COEFFICIENTS, CONSTANTS, LAYOUT};
@@ -22,7 +22,7 @@ const BYTES_PER_ELEMENT: u64 = 2;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Packed {
-    /// The section has this size without padding, and this SHA-256.
+    /// The section has this size without padding, and this check code.
     Section { size: u64, check_code: [u8; 32] },
     /// The weight with this index needs the compiler.
     NeedsCompiler { weight: usize, reason: String },
@@ -72,7 +72,8 @@ impl Packing {
     fn pack(&self, run: &mut Run) -> Result<()> {
         let layout: Layout = serde_json::from_slice(&run.read(self.template, LAYOUT)?)?;
         let constants = run.read(self.template, CONSTANTS)?;
-        let mut sink = CheckCodeWriter { blob: run.store().writer()?, check_code: Sha256::new() };
+        let mut sink =
+            CheckCodeWriter { blob: run.store().writer()?, check_code: CheckCode::new() };
         let mut packer = Packer::new(run.store(), &self.tensors, self.refuse_constant_tensors);
         if let Err(error) = packer.write(&layout, &constants, &mut sink) {
             let NeedsCompiler { weight, reason } = error.downcast()?;
@@ -80,7 +81,7 @@ impl Packing {
         }
         sink.blob.write_all(mlkiln_bmodel::padding(layout.size))?;
         run.output(COEFFICIENTS, sink.blob.finish()?)?;
-        let check_code = sink.check_code.finalize().into();
+        let check_code = sink.check_code.finish();
         run.set_facts(&Packed::Section { size: layout.size, check_code })
     }
 }
@@ -88,7 +89,7 @@ impl Packing {
 /// Stores a section while it computes the check code that the runtime tells sections apart by.
 struct CheckCodeWriter {
     blob: BlobWriter,
-    check_code: Sha256,
+    check_code: CheckCode,
 }
 
 impl Write for CheckCodeWriter {
