@@ -4,7 +4,7 @@ use std::fs;
 
 use mlkiln_cache::{CacheKey, Store};
 use mlkiln_testkit::checkpoint::Model;
-use mlkiln_testkit::upstream::{command, environment, succeed};
+use mlkiln_testkit::upstream::{command, environment, succeed, tiny};
 use mlkiln_testkit::{Project, Run, repository};
 use serde_json::Value;
 
@@ -119,4 +119,18 @@ fn bridged_pieces_are_verified_like_native_ones() {
     succeed(command("python").arg(make).arg(&project.root).arg("qwen3_vl"));
     let run = project.run(&["verify", "m/vit", "m/block_cache_1", "--json"]).ok();
     assert_eq!(pieces(&run).iter().filter(|piece| cosine(piece) > 0.99).count(), 2);
+}
+
+/// Its blocks have transposes, and its tower is dynamic.
+#[test]
+fn cold_builds_of_a_dynamic_vision_model_give_the_same_bytes() {
+    let build = || {
+        let model = tiny("qwen3_vl");
+        let keys = "seq_length = 128\nquantize = 'w4bf16'\nmax_pixels = '128,128'\ndynamic = true";
+        let project = Project::new(&format!("[llm.m]\nmodel = {model:?}\n{keys}"))
+            .with_env("MLKILN_PYTHON", environment());
+        project.build(&[]);
+        fs::read(project.path("out/m/m.bmodel")).unwrap()
+    };
+    assert!(build() == build(), "the bmodels differ");
 }

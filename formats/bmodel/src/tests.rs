@@ -1,9 +1,9 @@
 use std::io::{self, Read, Write};
 
 use crate::file::EPOCH;
-use crate::schema::{COEFFICIENTS, MODEL, NET, SHAPE, STAGE, Schema, TENSOR};
+use crate::schema::{COEFFICIENTS, MODEL, NET, SHAPE, STAGE, SUBNET, Schema, TENSOR};
 use crate::table::Value;
-use crate::{Bmodel, PAGE, Span, Table, combine, differences, write_head};
+use crate::{Bmodel, DynamicProgram, PAGE, Span, Table, combine, differences, write_head};
 
 const ONE_PAGE: Span = Span { start: 0, size: PAGE };
 
@@ -88,4 +88,51 @@ fn gigabytes_of_junk_are_refused_after_64_bytes() {
     file.as_file().set_len(LENGTH).unwrap();
     let error = format!("{:#}", Bmodel::open(file.path()).unwrap_err());
     assert!(error.contains(file.path().to_str().unwrap()) && error.contains("magic"), "{error}");
+}
+
+/// The program of a sub-net without ports: one transpose of two axes. Its uninitialised bytes are
+/// `noise`.
+fn dynamic_program(noise: u8) -> Vec<u8> {
+    let words = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect();
+    let parts: [Vec<u8>; 8] = [
+        words(&[1]),
+        vec![0, 0, 1, 0, 0xff, 0, 0, 0x22, 1, noise, noise, noise, 1, 0, 0, 0],
+        words(&[49, 0x1f00_ffff, 62, 1, 0, 0, 0]),
+        vec![2; 14],
+        words(&[9, 9, 1, 0]),
+        vec![noise; 24],
+        words(&[1]),
+        vec![noise; 4],
+    ];
+    parts.concat()
+}
+
+/// `program` after clearing, as the `binary_ir` of a bmodel of this `version`.
+fn cleared(version: &str, mut program: Vec<u8>) -> Vec<u8> {
+    let mut sub_net = table(&SUBNET, vec![]);
+    sub_net.set_number("ir_len", program.len() as u64);
+    let mut root = piece("a", 1, ONE_PAGE);
+    root.set("version", Value::Bytes(version.into()));
+    let stage = &mut root.tables_mut("net")[0].tables_mut("parameter")[0];
+    stage.set("binary_ir", Value::Binaries(vec![ONE_PAGE]));
+    stage.set("sub_net", Value::Tables(vec![sub_net]));
+    DynamicProgram::all(&root).iter().for_each(|found| found.clear_uninitialised(&mut program));
+    program
+}
+
+#[test]
+fn only_the_uninitialised_bytes_of_a_program_that_is_understood_whole_are_cleared() {
+    const KNOWN: &str = "2.2+v1.30.2-20260831";
+    let program = dynamic_program(7);
+    assert_eq!(cleared(KNOWN, program.clone()), dynamic_program(0));
+    assert_eq!(cleared("2.2+v1.31-20261001", program.clone()), program);
+
+    let mut wrong_magic = program.clone();
+    wrong_magic[24] = 0;
+    let mut wrong_order = program.clone();
+    wrong_order[70] = 0;
+    let cut = (0..program.len()).map(|length| program[..length].to_vec());
+    for malformed in cut.chain([wrong_magic, wrong_order, [&program[..], &[0]].concat()]) {
+        assert_eq!(cleared(KNOWN, malformed.clone()), malformed);
+    }
 }

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 pub use mlkiln_bmodel::{Bmodel, Net, Port, Span, Stage, Table};
-use mlkiln_bmodel::{padding, write_head};
+use mlkiln_bmodel::{DynamicProgram, padding, write_head};
 use mlkiln_cache::{Blob, Content, Store};
 
 /// How many bytes of a binary section are copied into the store at a time.
@@ -27,7 +27,8 @@ pub(crate) struct Section {
     pub size: u64,
 }
 
-/// Stores the bmodel file at `path` in sections, with the epoch as its creation time.
+/// Stores the bmodel file at `path` in sections. Its creation time becomes the epoch, and the
+/// bytes that the compiler left uninitialised become zeros.
 pub fn import(store: &Store, path: &Path) -> Result<Content> {
     save(store, import_sections(store, &Bmodel::open(path)?, path, None)?)
 }
@@ -49,6 +50,14 @@ pub(crate) fn import_sections(
     let file = fs_err::File::open(path)?;
     let mut buffer = vec![0; COPY_BUFFER_SIZE];
     let mut stored = HashMap::new();
+    for program in DynamicProgram::all(bmodel.root()) {
+        let span = program.span;
+        let mut bytes = vec![0; span.size as usize];
+        file.file().read_exact_at(&mut bytes, bmodel.offset(span))?;
+        program.clear_uninitialised(&mut bytes);
+        bytes.extend(padding(span.size));
+        stored.insert(span, Section { blob: Some(store.put(&bytes)?), size: span.size });
+    }
     bmodel.root().map(&mut |&span| {
         if span.size == 0 || Some(span) == except {
             return Ok(Section::default());

@@ -5,7 +5,8 @@ use mlkiln_cache::{Content, Store};
 
 use crate::bmodel::{Section, edit};
 
-/// The compiler leaves bytes of a `binary_ir` uninitialised: up to 141 have been seen to differ.
+/// The compiler leaves bytes of a `binary_ir` uninitialised, and they are cleared only for a known
+/// version of it. Up to 141 have been seen to differ in a block.
 const IR_NOISE_BYTES: usize = 200;
 
 /// The fields in which `a` and `b` differ, but for what differs between two runs of the compiler.
