@@ -268,6 +268,7 @@ fn gguf_metadata_that_is_not_carried_out_is_refused_by_name() {
         .concat();
         bytes.resize(bytes.len().next_multiple_of(32) + 32, 0);
         let project = Project::new(&format!("[llm.m]\nmodel = 'm.gguf'\nseq_length = 64\n{MODE}"));
+        let project = project.with_env("MLKILN_PYTHON", "/nonexistent");
         project.write("m.gguf", bytes);
         project.run(&["plan"]).exits(1).says("m.gguf").says(&format!("`{key}`"));
     }
