@@ -167,3 +167,15 @@ fn the_callers_umask_reaches_neither_a_job_nor_its_repetition() {
         assert_eq!(with_umask(umask, &repeat).finish().exits(7).stdout, SEEN, "{umask}");
     }
 }
+
+#[test]
+fn a_kept_folder_holds_no_passed_value_and_takes_it_from_the_caller() {
+    let toml = "[task.t]\nrun = 'echo \"$TOKEN\" | tee file; exit 7'\nenv = ['TOKEN']";
+    let project = Project::new(toml).with_env("TOKEN", "first-token");
+    assert!(!project.try_build(&["--keep-failed"]).exits(1).stderr.contains("first-token"));
+    assert_eq!(project.read("out/.failed/t/work/file"), "***\n");
+    assert!(!project.read("out/.failed/t/repeat.sh").contains("first-token"));
+    let mut repeat = Command::new(project.path("out/.failed/t/repeat.sh"));
+    repeat.env("TMPDIR", project.outside("")).env("TOKEN", "second token");
+    assert_eq!(Running::start(repeat, None).finish().exits(7).stdout, "second token\n");
+}

@@ -119,7 +119,14 @@ fn after_any_sequence_of_edits_failures_and_clean_ups_the_result_is_a_clean_buil
             let words = |rng: &mut Rng| format!("w{} w{}\n", rng.u8(..2), rng.u8(..3));
             let target = ["a", "b", "c"][rng.usize(..3)];
             steps.push(match rng.u8(..4) {
-                0 => disturb(&project, &mut rng),
+                0 => {
+                    let damage = disturb(&project, &mut rng);
+                    // With both records of a delivery lost, its files count as the user's and stay.
+                    if damage.contains("manifest.json") || damage.contains("/deliveries") {
+                        project.build(&[]);
+                    }
+                    damage
+                }
                 1 => {
                     let before = project.read("a.in");
                     project.write("a.in", before.clone() + "FAIL\n");

@@ -6,6 +6,7 @@
 //! repeat.sh  copies inputs/ to a new folder and runs the commands there
 //! ```
 
+use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -13,13 +14,15 @@ use std::path::Path;
 use anyhow::Result;
 use mlkiln_cache::{Mode, Scratch, Store};
 
+use crate::secrets::Masker;
 use crate::workspace::{create, quote};
 use crate::{Job, SYSTEM_PATH, Segment, Text, Workspace};
 
 pub(crate) fn keep(job: &Job<'_>, failed: &Workspace, store: &Store, folder: &Path) -> Result<()> {
     Scratch::remove(folder);
-    copy_tree(failed.folder(), &folder.join("work"))?;
-    copy_tree(Workspace::stage(job, store, store.scratch())?.folder(), &folder.join("inputs"))?;
+    copy_tree(job, failed.folder(), &folder.join("work"))?;
+    let staged = Workspace::stage(job, store, store.scratch())?;
+    copy_tree(job, staged.folder(), &folder.join("inputs"))?;
     let mut script = create(&folder.join("repeat.sh"), Mode::Executable)?;
     Ok(script.write_all(&script_for(job)?)?)
 }
@@ -27,7 +30,8 @@ pub(crate) fn keep(job: &Job<'_>, failed: &Workspace, store: &Store, folder: &Pa
 fn script_for(job: &Job<'_>) -> Result<Vec<u8>> {
     let mut script =
         b"#!/bin/sh\n# Repeats the commands of a failed mlkiln node in a new folder.\n\
-        # Set the TOOL_ variables to use tools that are installed elsewhere.\nset -eu\numask 022\n"
+        # Set the TOOL_ variables to use tools that are installed elsewhere.\n\
+        # Set the variables that were passed from the caller; their values are not kept.\nset -eu\numask 022\n"
             .to_vec();
     let tools: Vec<_> = job.tools.iter().chain(&job.programs).collect();
     for (index, tool) in tools.iter().enumerate() {
@@ -63,7 +67,12 @@ fn script_for(job: &Job<'_>) -> Result<Vec<u8>> {
     for index in job.tools.len()..tools.len() {
         write!(script, " TOOL_{index}=\"$TOOL_{index}\"")?;
     }
-    for (name, value) in &job.env {
+    for name in job.secrets.keys().chain(job.env.keys().filter(|name| job.passed.contains(*name))) {
+        // The value is taken from whoever runs the script.
+        let quoted = shell_words::quote(name);
+        write!(script, " \\\n    {quoted}=\"$(printenv {quoted})\"")?;
+    }
+    for (name, value) in job.env.iter().filter(|(name, _)| !job.passed.contains(*name)) {
         write!(script, " \\\n    {}", word(&(Text::from(format!("{name}=")) + value.clone())))?;
     }
     script.extend(b" \\\n    \"$@\"\n}\n");
@@ -87,14 +96,20 @@ fn word(text: &Text) -> String {
     if text.0.is_empty() { "''".to_owned() } else { text.0.iter().map(segment).collect() }
 }
 
-fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+/// Copies a folder, with the job's secret and passed values masked.
+fn copy_tree(job: &Job<'_>, from: &Path, to: &Path) -> Result<()> {
+    let mut masker = Masker::of(job);
     for entry in walkdir::WalkDir::new(from) {
         let entry = entry?;
-        let copy = to.join(entry.path().strip_prefix(from)?);
+        let mut name = Vec::new();
+        masker.copy(entry.path().strip_prefix(from)?.as_os_str().as_bytes(), &mut name)?;
+        let copy = to.join(OsStr::from_bytes(&name));
         if entry.file_type().is_dir() {
             fs_err::create_dir_all(copy)?;
         } else if entry.file_type().is_file() {
-            fs_err::copy(entry.path(), copy)?;
+            let file = fs_err::File::create(copy)?;
+            file.set_permissions(fs_err::metadata(entry.path())?.permissions())?;
+            masker.copy(fs_err::File::open(entry.path())?, file)?;
         }
     }
     Ok(())

@@ -4,15 +4,21 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use mlkiln_cache::{Scratch, Store, free_space, private_temp_dir};
 
+use crate::observe::Trace;
+use crate::sandbox::Sandbox;
+use crate::secrets::Masker;
+use crate::supervisor::Supervisor;
 use crate::tool::find_on;
-use crate::{Command, CommandFailed, Job, Workspace, is_shell_safe, repro, sandbox, spawn, umask};
+use crate::{
+    Command, CommandFailed, Job, Observation, Workspace, is_shell_safe, observing_available, repro,
+    sandbox_available, secrets, umask,
+};
 
 /// With fewer bytes free than this, a command's failure is put down to the disk.
 const NEARLY_NO_SPACE: u64 = 64 << 10;
@@ -65,10 +71,30 @@ impl Runner {
 
     /// Runs `job`. On success all its required outputs exist.
     pub fn run(&self, job: &Job<'_>, attempt: &mut Attempt) -> Result<Workspace> {
+        self.run_and_check(job, attempt, None)
+    }
+
+    /// Like [`run`](Self::run), and also tells what the job used outside its folder, even if it
+    /// failed. Where that cannot be observed, the job is confined if it can be.
+    pub fn run_observed(
+        &self,
+        job: &Job<'_>,
+        attempt: &mut Attempt,
+    ) -> (Result<Workspace>, Observation) {
+        let mut observation = Observation::Incomplete("it did not start".to_owned());
+        (self.run_and_check(job, attempt, Some(&mut observation)), observation)
+    }
+
+    fn run_and_check(
+        &self,
+        job: &Job<'_>,
+        attempt: &mut Attempt,
+        observation: Option<&mut Observation>,
+    ) -> Result<Workspace> {
         let elsewhere = self.scratch_elsewhere(job)?;
         let scratch = elsewhere.as_deref().unwrap_or(self.store.scratch());
         let mut workspace = Workspace::stage(job, &self.store, scratch)?;
-        let ran = self.run_in(job, &mut workspace, attempt).and_then(|()| {
+        let ran = self.run_in(job, &mut workspace, attempt, observation).and_then(|()| {
             let missing = job.outputs.iter().filter(|path| !workspace.path(path).exists());
             let missing: Vec<_> = missing.map(|path| format!("`{path}`")).collect();
             ensure!(
@@ -76,7 +102,7 @@ impl Runner {
                 "it exited with status 0 but did not write {}",
                 missing.join(", ")
             );
-            Ok(())
+            secrets::check_outputs(job, &workspace)
         });
         if let (Err(_), Some(folder), Ok(())) =
             (&ran, &attempt.keep_failed_in, crate::check_interrupt())
@@ -96,24 +122,48 @@ impl Runner {
         job: &Job<'_>,
         workspace: &mut Workspace,
         attempt: &mut Attempt,
+        observation: Option<&mut Observation>,
     ) -> Result<()> {
-        if let Some(executor) = self.executor.as_ref().filter(|_| !job.local_only && !self.sandbox)
+        let may_leave = !job.local_only && !self.sandbox && job.secrets.is_empty();
+        if let Some(executor) = self.executor.as_ref().filter(|_| may_leave)
             && executor.execute(job, workspace.folder(), attempt)?
         {
             attempt.ran_remotely = true;
             attempt.ran_unconfined = true;
+            if let Some(observation) = observation {
+                *observation = Observation::Remote;
+            }
             return Ok(());
         }
         workspace.add_tools(job)?;
         umask::apply_below(&workspace.root)?;
         let workspace = &*workspace;
-        attempt.ran_unconfined |= !self.sandbox;
-        let mut run_all = || job.commands.iter().try_for_each(|c| run(job, c, workspace, attempt));
-        let ran = if self.sandbox {
-            sandbox::confine(workspace, job.uses_tmp, run_all)
-        } else {
-            run_all()
+        let cannot_observe = observation.as_ref().and_then(|_| observing_available().err());
+        let is_confined = self.sandbox || (cannot_observe.is_some() && sandbox_available().is_ok());
+        attempt.ran_unconfined |= !is_confined;
+        let mut supervisor = Supervisor {
+            work: workspace.folder(),
+            log: &attempt.log,
+            masker: Masker::of(job),
+            deadline: attempt.deadline,
+            sandbox: is_confined.then(|| Sandbox::around(workspace, job.uses_tmp)),
+            trace: (observation.is_some() && cannot_observe.is_none()).then(|| {
+                let programs = job.programs.iter().map(|tool| workspace.tools[tool.name()].clone());
+                Trace::new(workspace.root.parent().unwrap_or(&workspace.root), programs.collect())
+            }),
         };
+        let ran = job.commands.iter().try_for_each(|command| {
+            run(job, command, workspace, &mut supervisor, &mut attempt.peak_memory)
+        });
+        if let Some(observation) = observation {
+            *observation = match (supervisor.trace, &cannot_observe) {
+                (Some(trace), _) => trace.finish(),
+                (None, Some(why)) if !is_confined => Observation::Incomplete(format!(
+                    "this machine can neither observe it ({why}) nor confine it (no Landlock)"
+                )),
+                (None, _) => Observation::Confined,
+            };
+        }
         ran.map_err(|error| match free_space(workspace.folder()) {
             _ if !error.is::<CommandFailed>() => error,
             Some(0..NEARLY_NO_SPACE) => {
@@ -122,7 +172,13 @@ impl Runner {
             _ if self.sandbox => error.context(
                 "under --sandbox, where \"Permission denied\" means a file that was not declared",
             ),
-            _ => error,
+            _ => match cannot_observe.filter(|_| is_confined) {
+                Some(why) => error.context(format!(
+                    "it ran confined, as this machine cannot observe it ({why}); there \
+                     \"Permission denied\" means a file that is missing from `inputs`"
+                )),
+                None => error,
+            },
         })
     }
 
@@ -152,7 +208,8 @@ fn run(
     job: &Job<'_>,
     command: &Command,
     workspace: &Workspace,
-    attempt: &mut Attempt,
+    supervisor: &mut Supervisor<'_>,
+    peak_memory: &mut u64,
 ) -> Result<()> {
     let arguments = command.arguments.iter().map(|text| workspace.expand(text));
     let arguments = arguments.collect::<Result<Vec<OsString>>>()?;
@@ -168,10 +225,9 @@ fn run(
     };
     let mut process = std::process::Command::new(&program);
     process.args(arguments).current_dir(&folder).env_clear().env("PWD", &folder).envs(env);
-    process.stdin(Stdio::null()).stdout(attempt.log.try_clone()?).stderr(attempt.log.try_clone()?);
     umask::set_for(&mut process);
-    let (ending, peak) = spawn(&mut process)?.wait(attempt.deadline)?;
-    attempt.peak_memory = attempt.peak_memory.max(peak);
+    let (ending, peak) = supervisor.run(process)?;
+    *peak_memory = peak.max(*peak_memory);
     let program = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
     ensure!(ending.is_success(), CommandFailed { program, ending });
     Ok(())

@@ -23,29 +23,34 @@ pub fn sandbox_available() -> Result<()> {
     created.map(drop).context("this kernel has no Landlock (Linux 5.19 or later, with it enabled)")
 }
 
-/// Calls `run` on a thread whose children can read only the system's folders and their tools, and
-/// write only to the workspace. Landlock binds one thread, so the rest of mlkiln stays free.
-pub(crate) fn confine(
-    workspace: &Workspace,
-    uses_tmp: bool,
-    run: impl FnOnce() -> Result<()> + Send,
-) -> Result<()> {
-    let tools = workspace.tools.values().flat_map(|root| reach_of(root));
-    let readable: Vec<_> = SYSTEM.map(PathBuf::from).into_iter().chain(tools).collect();
-    let tmp = uses_tmp.then_some("/tmp".as_ref());
-    let writable = [workspace.root.as_path(), "/dev".as_ref()].into_iter().chain(tmp);
-    let confined = || {
+/// Lets a job read only the system's folders and its tools, and write only to its workspace.
+#[derive(Clone)]
+pub(crate) struct Sandbox {
+    readable: Vec<PathBuf>,
+    writable: Vec<PathBuf>,
+}
+
+impl Sandbox {
+    pub(crate) fn around(workspace: &Workspace, uses_tmp: bool) -> Self {
+        let tools = workspace.tools.values().flat_map(|root| reach_of(root));
+        let tmp = uses_tmp.then(|| "/tmp".into());
+        Self {
+            readable: SYSTEM.map(PathBuf::from).into_iter().chain(tools).collect(),
+            writable: [workspace.root.clone(), "/dev".into()].into_iter().chain(tmp).collect(),
+        }
+    }
+
+    /// Binds this thread and its children for good. The rest of mlkiln stays free.
+    pub(crate) fn confine_this_thread(&self) -> Result<()> {
         let status = Ruleset::default()
             .handle_access(AccessFs::from_all(VERSION))?
             .create()?
-            .add_rules(path_beneath_rules(&readable, AccessFs::from_read(VERSION)))?
-            .add_rules(path_beneath_rules(writable, AccessFs::from_all(VERSION)))?
+            .add_rules(path_beneath_rules(&self.readable, AccessFs::from_read(VERSION)))?
+            .add_rules(path_beneath_rules(&self.writable, AccessFs::from_all(VERSION)))?
             .restrict_self()?;
         anyhow::ensure!(status.ruleset == RulesetStatus::FullyEnforced, "Landlock is not enforced");
-        run()
-    };
-    let joined = std::thread::scope(|scope| scope.spawn(confined).join());
-    joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        Ok(())
+    }
 }
 
 /// A tool's root, and for an interpreter's sake the `lib` beside its `bin`, also behind a link.

@@ -12,6 +12,13 @@ const GRACE: Duration = Duration::from_secs(3);
 
 /// Starts listening for SIGINT, SIGTERM and SIGHUP. A second signal exits at once.
 pub fn handle_interrupts() -> std::io::Result<()> {
+    // SAFETY: neither disposition runs any code.
+    unsafe {
+        // Where this is inherited as ignored, the kernel discards how children ended.
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        // Children inherit this, so one that reads the terminal gets an error and is not stopped.
+        libc::signal(libc::SIGTTIN, libc::SIG_IGN);
+    }
     // `nohup` asks for a hang-up to be ignored.
     let wanted = [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP));
     let mut signals = signal_hook::iterator::Signals::new(wanted)?;
@@ -22,7 +29,8 @@ pub fn handle_interrupts() -> std::io::Result<()> {
                 exit();
             }
             crate::group::kill_all();
-            std::thread::spawn(move || {
+            // Without a thread for this, a second signal still ends the wait.
+            let _ = std::thread::Builder::new().spawn(move || {
                 std::thread::sleep(GRACE);
                 exit()
             });

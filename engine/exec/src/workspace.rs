@@ -147,6 +147,7 @@ impl Workspace {
         for (name, value) in &job.env {
             env.insert(name.clone(), self.expand(value)?);
         }
+        env.extend(job.secrets.iter().map(|(name, value)| (name.clone(), value.into())));
         Ok(env)
     }
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
-use mlkiln_cache::{Cost, Record, Store, write_atomically};
-use mlkiln_exec::{Attempt, check_interrupt};
+use mlkiln_cache::{CacheKey, Cost, Record, Store, write_atomically};
+use mlkiln_exec::{Attempt, check_interrupt, log_tail};
 
 use crate::history::file_name;
-use crate::run::{Provider, Work, log_tail};
-use crate::{Description, Failure, Finished, Node, Options, Run, Status, Visit, lookup};
+use crate::run::{Provider, Work};
+use crate::{Description, Failure, Finished, Node, Options, Run, Status, Visit, latest, lookup};
 
 /// A node that is about to run.
 pub(crate) struct Task<'a> {
@@ -47,14 +47,15 @@ pub(crate) fn run(
             record: Record::default(),
             reads: BTreeMap::new(),
             method: None,
-            notes: Vec::new(),
+            read_sources: BTreeMap::new(),
+            not_reusable: None,
         };
         let started = Instant::now();
         let worked = without_panic(|| work(&mut run));
         log = log_tail(&run.attempt.log).unwrap_or_default();
         visit.method = run.method;
         visit.remote = run.attempt.ran_remotely;
-        visit.notes.append(&mut run.notes);
+        visit.notes.extend_from_slice(&run.record.notes);
         worked?;
         run.record.unconfined = run.attempt.ran_unconfined;
         run.record.cost = Cost {
@@ -65,10 +66,10 @@ pub(crate) fn run(
         store(run, declared, &log)
     });
     match stored {
-        Ok((description, record)) => {
+        Ok((keyed, record)) => {
             let _ = std::fs::remove_file(log_path);
             visit.status = Status::Ran;
-            visit.keyed = Some((description.key(), description));
+            visit.keyed = Some(keyed);
             visit.record = Some(Arc::new(record));
         }
         Err(error) => {
@@ -98,12 +99,16 @@ fn start(node: &Node, store: &Store, options: &Options<'_>) -> Result<Attempt> {
     })
 }
 
-fn store(run: Run<'_>, declared: &Description, log: &[u8]) -> Result<(Description, Record)> {
-    let Run { node, finished, mut record, reads, .. } = run;
+fn store(
+    run: Run<'_>,
+    declared: &Description,
+    log: &[u8],
+) -> Result<((CacheKey, Description), Record)> {
+    let Run { node, finished, mut record, reads, read_sources, not_reusable, .. } = run;
     check_interrupt()?;
     node.sources().try_for_each(|source| source.check_unchanged())?;
     // Discovered inputs were read by some other program, so nothing has verified them yet.
-    reads.values().flatten().try_for_each(|source| source.copy_to(&mut std::io::sink()))?;
+    read_sources.values().try_for_each(|source| source.copy_to(&mut std::io::sink()))?;
     let mut folders = record.outputs.keys().flat_map(|path| path.folders());
     let clash = folders.find(|folder| record.outputs.contains_key(*folder));
     ensure!(clash.is_none(), "`{}` is both an output and a folder", clash.unwrap_or_default());
@@ -111,8 +116,13 @@ fn store(run: Run<'_>, declared: &Description, log: &[u8]) -> Result<(Descriptio
     if !log.is_empty() {
         record.log = Some(finished.store().put(log)?);
     }
+    if let Some(why) = not_reusable {
+        mlkiln_exec::warn(format_args!("{} will run again in the next build: {why}", node.id));
+        return Ok((latest::file_unfindable(finished.store(), declared, &why, &record)?, record));
+    }
     let reads = reads.into_iter().collect();
-    Ok((lookup::publish(finished.store(), node, declared, reads, &record)?, record))
+    let description = lookup::publish(finished.store(), node, declared, reads, &record)?;
+    Ok(((description.key(), description), record))
 }
 
 /// Turns a panic into the failure of one node, so that the rest of the build is kept.

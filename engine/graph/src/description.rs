@@ -9,6 +9,12 @@ use serde::{Deserialize, Serialize};
 use crate::node::Dependency;
 use crate::{Finished, Input, Node};
 
+/// Starts the one label of a run whose reads are not wholly known. The reason follows.
+pub(crate) const NOT_REUSABLE: &str = "not reusable: ";
+
+/// Discovered inputs by label. `None` is an absence.
+pub(crate) type Reads = Arc<[(Arc<str>, Option<Digest>)]>;
+
 /// A node with its inputs reduced to digests.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Description {
@@ -22,6 +28,8 @@ pub struct Description {
     pub settings: Vec<(Arc<str>, Arc<str>)>,
     /// Inputs by label, in the order that they were declared. `None` is an absence.
     pub inputs: Vec<(Arc<str>, Option<Digest>)>,
+    /// What the run [used besides](Node::discovers_digests). It is checked beside the key.
+    pub reads: Reads,
 }
 
 impl Description {
@@ -35,12 +43,14 @@ impl Description {
             jobs: node.jobs.clone(),
             settings: node.settings.clone(),
             inputs: node.inputs.iter().map(input).collect::<Result<_>>()?,
+            reads: Reads::default(),
         })
     }
 
     /// The key of the result.
     pub fn key(&self) -> CacheKey {
-        CacheKey::of("node", self)
+        let Self { kind, logic, jobs, settings, inputs, reads: _ } = self;
+        CacheKey::of("node", &(kind, logic, jobs, settings, inputs))
     }
 }
 

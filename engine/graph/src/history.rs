@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Description, NodeId, Reason, Status, Visit};
 
-const FORMAT: &str = "history 2";
+const FORMAT: &str = "history 3";
 const SUMMARY_FORMAT: &str = "history summary 1";
 
 /// A node as the last build that reached it saw it.

@@ -3,7 +3,7 @@
 //! A [`Node`] says what goes into a piece of work; its key is the digest of that [`Description`].
 //! [`build`] runs the nodes whose key no cache holds. It guarantees that a result is stored only
 //! if its work succeeded on the inputs that its key names. It cannot see inputs that work reads
-//! without declaring them.
+//! without declaring or reporting them.
 
 mod attempt;
 mod critical_path;
@@ -12,6 +12,7 @@ mod finished;
 mod graph;
 mod history;
 mod id;
+mod latest;
 mod ledger;
 mod lookup;
 mod node;
@@ -25,6 +26,7 @@ mod scheduler;
 #[cfg(test)]
 mod tests;
 mod visit;
+mod waiting;
 mod worker;
 
 pub use critical_path::critical_path;

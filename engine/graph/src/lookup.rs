@@ -1,6 +1,6 @@
 //! Finding a node's result, and filing a new one.
 //!
-//! A node that discovers its inputs is filed in two steps. The key of its declared inputs holds the
+//! A node that discovers sources is filed in two steps. The key of its declared inputs holds the
 //! lists of labels that recent runs read; the key that adds those inputs holds the result.
 
 use std::collections::HashSet;
@@ -8,8 +8,10 @@ use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use anyhow::Result;
-use mlkiln_cache::{Blob, CacheKey, Miss, Origin, Record, Source, Store};
+use mlkiln_cache::{Blob, CacheKey, Digest, Miss, Origin, Record, Store};
 
+use crate::latest::{self, LastList, Search};
+use crate::node::Resolver;
 use crate::{Description, Node};
 
 /// How often to try again for a key that another thread or process holds.
@@ -37,6 +39,25 @@ pub(crate) struct Distrust<'a> {
     pub(crate) unconfined: bool,
 }
 
+impl Distrust<'_> {
+    fn judge(
+        self,
+        store: &Store,
+        stored: Result<(Record, Origin), Miss>,
+    ) -> Result<(Record, Origin), Unusable> {
+        let names_lost_blob = |record: &Record| {
+            let lost = self.lost.read().expect("no panic holds the lock");
+            !lost.is_empty()
+                && record.sections().any(|blob| lost.contains(&blob) && !store.has(blob))
+        };
+        match stored {
+            Ok((record, _)) if names_lost_blob(&record) => Err(Unusable::BlobLost),
+            Ok((record, _)) if self.unconfined && record.unconfined => Err(Unusable::Unconfined),
+            other => other.map_err(Unusable::Miss),
+        }
+    }
+}
+
 /// The end of a look-up.
 pub(crate) struct Found {
     pub(crate) key: CacheKey,
@@ -50,8 +71,23 @@ pub(crate) fn find(
     node: &Node,
     declared: Description,
     distrust: Distrust<'_>,
+    last: &LastList,
 ) -> Result<Found> {
-    find_with(store, node, declared, distrust, |key| store.record(key))
+    let mut found = find_with(store, node, declared, distrust, last, |key| store.record(key))?;
+    // This machine's latest result does not fit, but the shared cache may have another.
+    if let (Err(Unusable::Miss(_)), Some(resolver), Some(remote)) =
+        (&found.result, &node.resolver, store.remote())
+        && !found.description.reads.is_empty()
+        && let Some(latest) = remote.record(found.key)?
+    {
+        let search = Search { store, key: found.key, resolver, last };
+        if let (reads, Some((record, _))) = search.from((latest, Origin::Remote))? {
+            search.adopt(&reads, &record)?;
+            found.description.reads = reads;
+            found.result = distrust.judge(store, Ok((record, Origin::Remote)));
+        }
+    }
+    Ok(found)
 }
 
 /// Like [`find`], without asking the shared cache for the result a second time.
@@ -62,7 +98,7 @@ pub(crate) fn find_local(
     distrust: Distrust<'_>,
 ) -> Result<Found> {
     let read = |key| Ok(store.local_record(key).map(|record| (record, Origin::Local)));
-    find_with(store, node, declared, distrust, read)
+    find_with(store, node, declared, distrust, &LastList::default(), read)
 }
 
 fn find_with(
@@ -70,28 +106,30 @@ fn find_with(
     node: &Node,
     declared: Description,
     distrust: Distrust<'_>,
+    last: &LastList,
     read: impl Fn(CacheKey) -> Result<Result<(Record, Origin), Miss>>,
 ) -> Result<Found> {
     let look = |description: Description| -> Result<Found> {
         let key = description.key();
-        let names_lost_blob = |record: &Record| {
-            let lost = distrust.lost.read().expect("no panic holds the lock");
-            !lost.is_empty()
-                && record.sections().any(|blob| lost.contains(&blob) && !store.has(blob))
-        };
-        let result = match read(key)? {
-            Ok((record, _)) if names_lost_blob(&record) => Err(Unusable::BlobLost),
-            Ok((record, _)) if distrust.unconfined && record.unconfined => {
-                Err(Unusable::Unconfined)
-            }
-            other => other.map_err(Unusable::Miss),
-        };
-        Ok(Found { key, description, result })
+        Ok(Found { key, description, result: distrust.judge(store, read(key)?) })
     };
-    let Some(resolve) = &node.resolver else { return look(declared) };
+    let Some(resolver) = &node.resolver else { return look(declared) };
+    if let Resolver::Digests(_) = resolver {
+        let key = declared.key();
+        let mut description = declared;
+        let result = match read(key)? {
+            Ok(latest) => {
+                let (reads, result) = Search { store, key, resolver, last }.from(latest)?;
+                description.reads = reads;
+                result.ok_or(Miss::Absent)
+            }
+            miss => miss,
+        };
+        return Ok(Found { key, description, result: distrust.judge(store, result) });
+    }
     let mut newest = None;
     for labels in read_lists(store, &declared)? {
-        let reads = labels.into_iter().map(|label| resolve(&label).map(|source| (label, source)));
+        let reads = labels.into_iter().map(|label| resolver.digest(&label).map(|it| (label, it)));
         let found = look(with_reads(&declared, reads.collect::<Result<Vec<_>>>()?))?;
         if found.result.is_ok() {
             return Ok(found);
@@ -107,9 +145,14 @@ pub(crate) fn publish(
     store: &Store,
     node: &Node,
     declared: &Description,
-    reads: Vec<(Arc<str>, Option<Source>)>,
+    reads: Vec<(Arc<str>, Option<Digest>)>,
     record: &Record,
 ) -> Result<Description> {
+    if let Some(Resolver::Digests(_)) = node.resolver {
+        let description = Description { reads: reads.into(), ..declared.clone() };
+        latest::publish(store, description.key(), &description.reads, record)?;
+        return Ok(description);
+    }
     let labels: Vec<_> = reads.iter().map(|(label, _)| label.clone()).collect();
     let description = with_reads(declared, reads);
     store.put_record(description.key(), record)?;
@@ -123,9 +166,8 @@ pub(crate) fn publish(
     Ok(description)
 }
 
-fn with_reads(declared: &Description, reads: Vec<(Arc<str>, Option<Source>)>) -> Description {
+fn with_reads(declared: &Description, reads: Vec<(Arc<str>, Option<Digest>)>) -> Description {
     let mut description = declared.clone();
-    let reads = reads.into_iter().map(|(label, source)| (label, source.map(|s| s.digest())));
     description.inputs.extend(reads);
     description
 }

@@ -53,7 +53,22 @@ impl Dependency {
     }
 }
 
-pub(crate) type Resolver = Box<dyn Fn(&str) -> Result<Option<Source>> + Send + Sync>;
+type Resolve<T> = Box<dyn Fn(&str) -> Result<Option<T>> + Send + Sync>;
+
+/// Finds what the label of a discovered input stands for at present.
+pub(crate) enum Resolver {
+    Sources(Resolve<Source>),
+    Digests(Resolve<Digest>),
+}
+
+impl Resolver {
+    pub(crate) fn digest(&self, label: &str) -> Result<Option<Digest>> {
+        match self {
+            Self::Sources(resolve) => Ok(resolve(label)?.map(|source| source.digest())),
+            Self::Digests(resolve) => resolve(label),
+        }
+    }
+}
 
 /// Everything that decides a result: the code or job that makes it, its settings and its inputs.
 ///
@@ -169,7 +184,18 @@ impl Node {
         mut self,
         resolve: impl Fn(&str) -> Result<Option<Source>> + Send + Sync + 'static,
     ) -> Self {
-        self.resolver = Some(Box::new(resolve));
+        self.resolver = Some(Resolver::Sources(Box::new(resolve)));
+        self
+    }
+
+    /// Like [`discovers`](Self::discovers), for inputs that are known only by their digests. The
+    /// work [reports](crate::Run::depend_on_digest) them, and checks that they did not change.
+    /// A label is one line.
+    pub fn discovers_digests(
+        mut self,
+        resolve: impl Fn(&str) -> Result<Option<Digest>> + Send + Sync + 'static,
+    ) -> Self {
+        self.resolver = Some(Resolver::Digests(Box::new(resolve)));
         self
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use mlkiln_exec::check_interrupt;
 
 use crate::finished::Product;
+use crate::latest::LastList;
 use crate::ledger::Ledger;
 use crate::lookup::LOCK_POLL;
 use crate::queue::Queue;
@@ -88,7 +89,12 @@ impl<'a> Pass<'a> {
             let state = self.lock();
             self.build.options.observer.settled(visit, state.ledger.settled(), state.queue.total);
         };
-        let worker = Worker { build: self.build, number, announce: &announce };
+        let worker = Worker {
+            build: self.build,
+            number,
+            announce: &announce,
+            last_list: LastList::default(),
+        };
         let mut batch = Vec::new();
         let mut steps = Vec::new();
         let mut state = self.lock();

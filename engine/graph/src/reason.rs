@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::description::NOT_REUSABLE;
 use crate::{Description, NodeId};
 
 /// One cause of a run.
@@ -45,6 +46,8 @@ pub enum Reason {
     InputsReordered,
     /// The sandbox is on, and the stored result was made without it.
     Unconfined,
+    /// What the last run read is not wholly known, for this reason.
+    NotReusable(Arc<str>),
     /// The node's key is not known until this node has run. It may still turn out to be cached.
     Awaits(NodeId),
 }
@@ -62,7 +65,13 @@ impl Reason {
         for (name, old, new) in differences(&old.settings, &new.settings) {
             reasons.push(Self::Setting { name, old: old.cloned(), new: new.cloned() });
         }
-        for (label, old, new) in differences(&old.inputs, &new.inputs) {
+        if let Some(why) = old.reads.first().and_then(|(label, _)| label.strip_prefix(NOT_REUSABLE))
+        {
+            reasons.push(Self::NotReusable(why.into()));
+        }
+        // What only one of two runs read is an effect of some other change.
+        let reads = differences(&old.reads, &new.reads).filter(|(_, a, b)| a.and(*b).is_some());
+        for (label, old, new) in differences(&old.inputs, &new.inputs).chain(reads) {
             reasons.push(match (old.copied().flatten(), new.copied().flatten()) {
                 (Some(_), Some(_)) => Self::InputChanged(label),
                 (None, Some(_)) => Self::InputAdded(label),
@@ -70,7 +79,7 @@ impl Reason {
                 (None, None) => Self::InputChanged(format!("the search for {label}").into()),
             });
         }
-        if reasons.is_empty() && old != new {
+        if reasons.is_empty() && old != new && old.key() != new.key() {
             reasons.push(if old.jobs == new.jobs { Self::InputsReordered } else { Self::Job });
         }
         reasons
@@ -116,6 +125,7 @@ impl fmt::Display for Reason {
             Self::InputRemoved(label) => write!(f, "{label} removed"),
             Self::InputsReordered => f.write_str("its inputs come in another order"),
             Self::Unconfined => f.write_str("its cached result was made without --sandbox"),
+            Self::NotReusable(why) => write!(f, "its last result cannot be reused: {why}"),
             Self::Awaits(id) => write!(f, "depends on {id}"),
         }
     }

@@ -16,6 +16,7 @@ use mlkiln_exec::check_interrupt;
 use crate::attempt::{self, Task};
 use crate::lookup::LOCK_POLL;
 use crate::run::{Provider, Work};
+use crate::waiting::Waiting;
 use crate::{Description, Finished, Node, NodeId, Options, Reason, Status, Visit};
 
 /// The nodes that one run asked for.
@@ -61,6 +62,7 @@ impl RequiredVisits {
 pub(crate) struct Slot<'a> {
     pub(crate) options: &'a Options<'a>,
     pub(crate) required: &'a RequiredVisits,
+    pub(crate) waiting: &'a Waiting,
     /// Tells the observer of a settled node.
     pub(crate) announce: &'a dyn Fn(&Visit),
     /// When the build began.
@@ -96,7 +98,7 @@ impl Provider for Asker<'_> {
         let finished = Finished::none(self.store());
         let declared = describe(node, &finished)?;
         let key = declared.key();
-        let _held = self.wait_for_lock(key)?;
+        let _held = self.wait_for_lock(&node.id, key)?;
         if let Some(failed) = self.slot.required.lock().get(&key).filter(|v| v.record.is_none()) {
             bail!("it needs {}, which failed", failed.id);
         }
@@ -169,13 +171,14 @@ impl Asker<'_> {
     }
 
     /// Polls, so that Ctrl-C ends the wait.
-    fn wait_for_lock(&self, key: CacheKey) -> Result<KeyLock> {
+    fn wait_for_lock(&self, id: &NodeId, key: CacheKey) -> Result<KeyLock> {
         loop {
             check_interrupt()?;
             match self.store().try_lock(key)? {
                 Some(lock) => return Ok(lock),
-                None => std::thread::sleep(LOCK_POLL),
+                None => self.slot.waiting.note(id, key),
             }
+            std::thread::sleep(LOCK_POLL);
         }
     }
 

@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::fs::File;
 use std::io::Write;
 use std::ops::Deref;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use mlkiln_cache::{Content, Record, Source, TreePath};
-use mlkiln_exec::{Attempt, Job, Runner, Workspace};
+use anyhow::{Result, bail, ensure};
+use mlkiln_cache::{Content, Digest, Record, Source, TreePath};
+use mlkiln_exec::{Attempt, Job, Observation, Runner, Workspace, log_tail};
 use serde::Serialize;
 
+use crate::node::Resolver;
 use crate::{Finished, Node, NodeId};
 
 /// What a node does when no cache has its result.
@@ -35,9 +34,12 @@ pub struct Run<'a> {
     pub(crate) provider: &'a dyn Provider,
     pub(crate) attempt: Attempt,
     pub(crate) record: Record,
-    pub(crate) reads: BTreeMap<Arc<str>, Option<Source>>,
+    pub(crate) reads: BTreeMap<Arc<str>, Option<Digest>>,
+    /// The sources behind `reads`, to be verified afterwards.
+    pub(crate) read_sources: BTreeMap<Arc<str>, Source>,
+    /// Why no later build may use the result.
+    pub(crate) not_reusable: Option<String>,
     pub(crate) method: Option<&'static str>,
-    pub(crate) notes: Vec<String>,
 }
 
 impl Deref for Run<'_> {
@@ -62,18 +64,36 @@ impl<'a> Run<'a> {
     /// Runs a job that the node [declared](Node::job). What it prints goes to the node's log.
     /// Nothing is stored until it is [kept](Self::keep).
     pub fn execute(&mut self, job: &Job<'_>) -> Result<Workspace> {
+        self.ensure_declared(job)?;
+        self.runner.run(job, &mut self.attempt)
+    }
+
+    /// Like [`execute`](Self::execute), and also tells what the job used outside its folder.
+    pub fn execute_observed(&mut self, job: &Job<'_>) -> (Result<Workspace>, Observation) {
+        match self.ensure_declared(job) {
+            Ok(()) => self.runner.run_observed(job, &mut self.attempt),
+            Err(error) => (Err(error), Observation::Incomplete("it did not start".to_owned())),
+        }
+    }
+
+    fn ensure_declared(&self, job: &Job<'_>) -> Result<()> {
         ensure!(
             self.node.jobs.contains(&job.digest()),
             "internal error: the node is not keyed on the job that it runs"
         );
-        self.runner.run(job, &mut self.attempt)
+        Ok(())
     }
 
     /// Runs a job, and makes all its outputs the node's.
     pub fn execute_and_keep(&mut self, job: &Job<'_>) -> Result<()> {
         let workspace = self.execute(job)?;
+        self.keep_outputs(job, &workspace)
+    }
+
+    /// Makes all outputs of a finished job the node's.
+    pub fn keep_outputs(&mut self, job: &Job<'_>, workspace: &Workspace) -> Result<()> {
         let optional = job.optional_outputs.iter().filter(|path| workspace.path(path).exists());
-        job.outputs.iter().chain(optional).try_for_each(|path| self.keep(&workspace, path.as_str()))
+        job.outputs.iter().chain(optional).try_for_each(|path| self.keep(workspace, path.as_str()))
     }
 
     /// Makes the file or folder `path` of a finished job an output, under the same path.
@@ -103,10 +123,25 @@ impl<'a> Run<'a> {
 
     /// Reports that the work read, or looked for, the input `label`. See [`Node::discovers`].
     pub fn depend_on(&mut self, label: &str) -> Result<Option<Source>> {
-        let resolve = self.node.resolver.as_ref().context("the node discovers no inputs")?;
+        let Some(Resolver::Sources(resolve)) = &self.node.resolver else {
+            bail!("internal error: the node discovers no sources");
+        };
         let source = resolve(label)?;
-        self.reads.insert(label.into(), source.clone());
+        self.depend_on_digest(label, source.as_ref().map(Source::digest));
+        self.read_sources.extend(source.clone().map(|source| (label.into(), source)));
         Ok(source)
+    }
+
+    /// Reports that the work used the input `label` while it had this digest, or was absent. See
+    /// [`Node::discovers_digests`].
+    pub fn depend_on_digest(&mut self, label: &str, digest: Option<Digest>) {
+        self.reads.insert(label.into(), digest);
+    }
+
+    /// Says that the work may have read more than is known. This build uses the result and warns
+    /// with `why`; the next one runs the work again.
+    pub fn forbid_reuse(&mut self, why: impl Display) {
+        self.not_reusable = Some(why.to_string());
     }
 
     /// Gives the result of a node that the work has only now found out that it needs, such as a
@@ -139,9 +174,10 @@ impl<'a> Run<'a> {
         self.method = Some(method);
     }
 
-    /// Tells the person something about this run, on the screen and in the report.
+    /// Tells the person something about the result, on the screen and in the report. It is stored
+    /// with the result, and told again whenever that is used.
     pub fn note(&mut self, note: impl Display) {
-        self.notes.push(note.to_string());
+        self.record.notes.push(note.to_string());
     }
 
     /// Adds to the node's log.
@@ -151,20 +187,11 @@ impl<'a> Run<'a> {
 
     /// What the log holds so far.
     pub fn read_log(&self) -> Result<String> {
-        log_tail(&self.attempt.log).map(|log| String::from_utf8_lossy(&log).into())
+        Ok(String::from_utf8_lossy(&log_tail(&self.attempt.log)?).into())
     }
 
     /// When the node's time is up, for work that waits on something other than a job.
     pub fn deadline(&self) -> Option<Instant> {
         self.attempt.deadline
     }
-}
-
-/// The end of a node's log: as much as is kept.
-pub(crate) fn log_tail(log: &File) -> Result<Vec<u8>> {
-    const MAX_LOG: u64 = 4 << 20;
-    let size = log.metadata()?.len();
-    let mut tail = vec![0; size.min(MAX_LOG) as usize];
-    log.read_exact_at(&mut tail, size.saturating_sub(MAX_LOG))?;
-    Ok(tail)
 }

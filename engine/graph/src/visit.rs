@@ -118,6 +118,7 @@ impl Visit {
     /// Notes that a cache had the result.
     pub(crate) fn set_found(&mut self, record: Record, origin: Origin) {
         self.status = if origin == Origin::Remote { Status::Downloaded } else { Status::Cached };
+        self.notes.extend_from_slice(&record.notes);
         self.record = Some(Arc::new(record));
         self.reasons.clear();
     }

@@ -11,9 +11,11 @@ use mlkiln_exec::check_interrupt;
 use crate::attempt::{Task, without_panic};
 use crate::finished::Product;
 use crate::graph::Vertex;
+use crate::latest::LastList;
 use crate::lookup::{self, Distrust, Found, Unusable};
 use crate::queue::{Missed, Taken};
 use crate::required::{RequiredVisits, Slot};
+use crate::waiting::Waiting;
 use crate::{Description, Finished, Graph, Node, NodeId, NodeRef, Options, Reason, Status, Visit};
 
 /// How often one node may find a blob lost before that counts as its failure. This also ends a
@@ -44,6 +46,7 @@ pub(crate) struct Build<'a> {
     pub(crate) options: &'a Options<'a>,
     pub(crate) store: &'a Store,
     pub(crate) required: RequiredVisits,
+    pub(crate) waiting: Waiting,
     began: Instant,
     /// The blobs that were found missing or damaged.
     lost: RwLock<HashSet<Blob>>,
@@ -61,6 +64,7 @@ impl<'a> Build<'a> {
             options,
             store: options.runner.store(),
             required: RequiredVisits::default(),
+            waiting: Waiting::default(),
             began: Instant::now(),
             lost: RwLock::default(),
             losses: Mutex::default(),
@@ -76,6 +80,7 @@ pub(crate) struct Worker<'a> {
     pub(crate) number: usize,
     /// Tells the observer of a settled node that has no place in the graph.
     pub(crate) announce: &'a dyn Fn(&Visit),
+    pub(crate) last_list: LastList,
 }
 
 impl Worker<'_> {
@@ -107,7 +112,8 @@ impl Worker<'_> {
         let Build { store, options, required, .. } = self.build;
         let mut visit = Visit::new(node.id.clone(), Status::WouldRun);
         self.begin(&mut visit, node, finished);
-        let found = lookup::find(store, node, Description::of(node, finished)?, self.distrust())?;
+        let declared = Description::of(node, finished)?;
+        let found = lookup::find(store, node, declared, self.distrust(), &self.last_list)?;
         visit.reasons = match &found.result {
             Ok(_) => {
                 if options.visit_needs {
@@ -152,13 +158,16 @@ impl Worker<'_> {
     /// Runs the work of a node that no cache had, unless someone else has made it meanwhile.
     pub(crate) fn run(&self, mut missed: Box<Missed>, taken: &Taken) -> Step {
         let Vertex::Work(node, work) = &*taken.vertex else { unreachable!("only work can miss") };
-        let Build { store, options, required, began, failed_keys, .. } = self.build;
+        let Build { store, options, required, waiting, began, failed_keys, .. } = self.build;
         let finished = &taken.finished;
         let key = missed.declared.key();
         let failed = |error| Step::Settled(Box::new(Visit::failed(node.id.clone(), error)));
         let _held = match store.try_lock(key) {
             Ok(Some(lock)) => lock,
-            Ok(None) => return Step::LockedOut(missed),
+            Ok(None) => {
+                waiting.note(&node.id, key);
+                return Step::LockedOut(missed);
+            }
             Err(error) => return failed(error),
         };
         self.begin(&mut missed.visit, node, finished);
@@ -175,8 +184,15 @@ impl Worker<'_> {
 
         let helper_seconds = self.claim_helpers(node, finished);
         let task = Task { node, work, declared: &missed.declared, finished, helper_seconds };
-        Slot { options, required, announce: self.announce, began: *began, worker: self.number }
-            .run(&task, &mut missed.visit);
+        Slot {
+            options,
+            required,
+            waiting,
+            announce: self.announce,
+            began: *began,
+            worker: self.number,
+        }
+        .run(&task, &mut missed.visit);
 
         let Some(failure) = &missed.visit.failure else {
             return Step::Settled(Box::new(missed.visit));

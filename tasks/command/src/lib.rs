@@ -1,13 +1,16 @@
 //! `[task.NAME]`: any command as a cached node.
 //!
 //! The key covers the command, its variables, the paths and contents of its inputs, the paths of
-//! its outputs, and the content of its program and tools. It does not cover what the command reads
-//! from the system's folders or by absolute path; `--sandbox` finds the latter.
+//! its outputs, and the content of its program and tools. It also covers what the command was
+//! observed to use outside its folder.
 
 mod describe;
 mod finder;
 mod inputs;
+mod label;
 mod listing;
+mod machine;
+mod observed;
 mod outputs;
 mod outside;
 mod pattern;
@@ -21,6 +24,7 @@ use mlkiln_exec::{CommandFailed, Ending, Job};
 use mlkiln_plan::{Kind, Planned, Planner, Settings};
 
 use crate::describe::{Described, describe};
+use crate::machine::Machine;
 use crate::task::KEYS;
 
 /// A shell's exit status for a program that it cannot find.
@@ -38,13 +42,22 @@ pub const KIND: Kind = Kind {
 fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     let Described { node, job, inputs } = describe(planner, settings)?;
     let outputs = job.outputs.clone();
+    let machine = Machine::of(planner)?;
+    let node = node.discovers_digests({
+        let machine = machine.clone();
+        let tools = observed::tools_of(&job);
+        move |label| Ok(machine.recall(label, &tools))
+    });
     let node = planner.graph().add(node, move |run| {
         let job = Job { inputs: inputs.stage(run)?, ..job.clone() };
-        run.execute_and_keep(&job).map_err(|error| match error.downcast_ref() {
-            Some(CommandFailed { ending: NOT_FOUND, .. }) => error.context(
-                "a program was not found; name those outside the system's folders in `tools`",
-            ),
-            _ => error,
+        let ran = observed::execute(run, &job, &machine);
+        ran.and_then(|workspace| run.keep_outputs(&job, &workspace)).map_err(|error| {
+            match error.downcast_ref() {
+                Some(CommandFailed { ending: NOT_FOUND, .. }) => error.context(
+                    "a program was not found; name those outside the system's folders in `tools`",
+                ),
+                _ => error,
+            }
         })
     });
     Ok(Planned::default().add_all(node, Some(outputs)))

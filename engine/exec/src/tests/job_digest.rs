@@ -20,6 +20,8 @@ fn tool(name: &str, content: &str) -> Tool {
 fn digest_after(change: fn(&mut Job<'static>)) -> Digest {
     // Every field is named, so that a new one cannot be added without a row below.
     let mut job = Job {
+        secrets: Default::default(),
+        passed: Default::default(),
         commands: vec![Command::new("a").arg("b"), Command::new("c")],
         env: [("A".to_owned(), "1".into())].into(),
         path: vec!["x".into(), "y".into()],
@@ -60,7 +62,7 @@ fn what_a_job_does_is_in_its_digest() {
 
 #[test]
 fn what_the_node_declares_and_where_the_job_runs_are_not() {
-    let changes: [Change; 8] = [
+    let changes: [Change; 10] = [
         ("a tool's content", |job| job.tools[0] = tool("kit", "2")),
         ("a program's content", |job| job.programs[0] = tool("cc", "2")),
         ("the order of programs", |job| job.programs.reverse()),
@@ -69,6 +71,8 @@ fn what_the_node_declares_and_where_the_job_runs_are_not() {
         ("shell_safe", |job| job.shell_safe = true),
         ("uses_tmp", |job| job.uses_tmp = true),
         ("local_only", |job| job.local_only = true),
+        ("a secret", |job| _ = job.secrets.insert("S".into(), "1".into())),
+        ("whether a variable was passed", |job| _ = job.passed.insert("A".into())),
     ];
     for (what, change) in changes {
         assert_eq!(digest_after(change), digest_after(|_| {}), "{what}");

@@ -117,3 +117,30 @@ fn a_grandchild_dies_with_its_group() {
         assert_eq!(pipe.read(&mut [0]).unwrap(), 0);
     }
 }
+
+const SECRET: &str = "a secret's value";
+
+fn with_secret(script: &str) -> Job<'static> {
+    let mut job = shell(&[script]);
+    job.secrets.insert("TOKEN".into(), SECRET.into());
+    job.env.insert("PASSED".into(), "a passed value".into());
+    job.passed.insert("PASSED".into());
+    job.output("o").unwrap();
+    job
+}
+
+#[test]
+fn secret_and_passed_values_reach_the_command_but_not_the_log() {
+    let job = with_secret(r#"echo "$TOKEN, $PASSED, ${#TOKEN}"; echo "$PASSED" > o"#);
+    let (result, log) = Bench::new().run(&job, None);
+    result.unwrap();
+    assert_eq!(log, "***, ***, 16\n");
+}
+
+#[test]
+fn a_job_whose_output_holds_a_secret_fails() {
+    for script in [r#"echo "x${TOKEN}x" > o"#, r#"mkdir o; touch "o/$TOKEN""#] {
+        let error = Bench::new().run(&with_secret(script), None).0.unwrap_err().to_string();
+        assert!(error.contains("the secret TOKEN") && !error.contains(SECRET), "{error}");
+    }
+}

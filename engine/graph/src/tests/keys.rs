@@ -117,3 +117,17 @@ fn a_job_that_the_node_did_not_declare_is_refused() {
         assert_eq!(Bench::new().build(&graph, &[goal]).visits[0].status, status);
     }
 }
+
+#[test]
+fn a_note_comes_back_with_the_cached_result() {
+    let bench = Bench::new();
+    for status in [Status::Ran, Status::Cached] {
+        let graph = Graph::default();
+        let goal = graph.add(node("n"), |run| {
+            run.note("mind this");
+            Ok(())
+        });
+        let visit = bench.build(&graph, &[goal]).visits.remove(0);
+        assert_eq!((visit.status, visit.notes), (status, vec!["mind this".to_owned()]));
+    }
+}
