@@ -62,6 +62,16 @@ fn a_path_in_env_picks_the_program_that_is_keyed() {
     project.try_build(&[]).exits(2).says("`$PATH` is not expanded");
 }
 
+#[test]
+fn a_relative_folder_on_path_starts_at_the_project_wherever_mlkiln_runs() {
+    let mut project =
+        Project::new("[task.t]\nrun = ['sort']\nenv.PATH = 'sdk:/usr/bin'\noutputs = ['o']");
+    project.write_script("sdk/sort", "echo own > o");
+    project.root = project.path("sdk");
+    project.build(&[]);
+    assert_eq!(project.read("../out/t/o"), "own\n");
+}
+
 /// Makes a virtual environment that has the module `marker`.
 fn make_environment(folder: &Path) {
     let made = Command::new("python3").args(["-m", "venv", "--without-pip"]).arg(folder).status();

@@ -62,8 +62,13 @@ impl<'a> Task<'a> {
             return Err(settings.problem("run", "`run` is empty"));
         }
         let shown = settings.text("run").map_or_else(|| shell_words::join(&words), str::to_owned);
+        let variables = Variables::read(settings)?;
         let (program, arguments) = match settings.text("run") {
             Some(script) => (first_word(script), arguments_for(script)),
+            // `env` looks the program up from the task's folder, where a relative folder starts.
+            None if !words[0].contains(['/', '=']) && variables.has_relative_search_path() => {
+                (Some(words[0].to_owned()), [&["/usr/bin/env", "--"], &words[..]].concat())
+            }
             None => (Some(words[0].to_owned()), words),
         };
         let output = |text| output(planner, settings, text);
@@ -74,7 +79,7 @@ impl<'a> Task<'a> {
             inputs: settings.texts("inputs"),
             outputs: settings.texts("outputs").into_iter().map(output).collect::<Result<_, _>>()?,
             tools: settings.texts("tools"),
-            variables: Variables::read(settings)?,
+            variables,
         })
     }
 }

@@ -89,6 +89,11 @@ impl Variables {
         }
     }
 
+    /// Whether a folder on the `PATH` that `env` gives is relative.
+    pub(crate) fn has_relative_search_path(&self) -> bool {
+        self.search_path().is_some_and(|path| path.split(':').any(|it| !it.starts_with('/')))
+    }
+
     /// Gives them to `job`.
     pub(crate) fn assign(&self, job: &mut Job<'_>) {
         for (name, value) in &self.values {
