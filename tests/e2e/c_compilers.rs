@@ -119,3 +119,43 @@ fn a_wrong_flag_gets_the_compilers_own_message() {
     let run = project.try_build(&[]).exits(1).says("-fno-such-flag");
     assert!(!run.stderr.contains("unnoticed"), "{}", run.stderr);
 }
+
+#[test]
+fn the_files_that_flags_name_are_found_in_the_project_and_are_in_the_key() {
+    for (flags, file) in [
+        ("'-include', 'extra.h'", "extra.h"),
+        ("'-Imy headers', '-include', 'found.h'", "my headers/found.h"),
+        ("'@options'", "options"),
+    ] {
+        let project = with_module("", &format!("build = 'object'\nflags = ['-O0', {flags}]"));
+        write_layer(&project, 1.0);
+        let start = if file == "options" { "-DMARK=" } else { "#define MARK " };
+        for value in [1, 2] {
+            project.write(file, format!("{start}{value}\n"));
+            assert!(project.build(&[]).ran().contains(&"m:object"), "{flags}");
+        }
+        project.build(&[]).ran_only(&[]);
+    }
+}
+
+#[test]
+fn a_file_that_a_linker_script_includes_is_in_the_key() {
+    let project = with_module("", "");
+    let [outer, inner] = ["outer.ld", "inner.ld"].map(|name| project.path(name));
+    let keys = format!("profile = 'portable'\nflags = ['-Wl,{}']\n{CHECK}", outer.display());
+    project.write("Build.toml", format!("[c.m]\nmodel = 'm.mlir'\n{keys}"));
+    write_layer(&project, 1.0);
+    project.write("outer.ld", format!("INCLUDE \"{}\"\n", inner.display()));
+    for value in [1, 2] {
+        project.write("inner.ld", format!("mark = {value};\n"));
+        assert!(project.build(&[]).ran().contains(&"m:program"));
+    }
+    project.build(&[]).ran_only(&[]);
+}
+
+#[test]
+fn flags_cannot_read_a_delivered_folder() {
+    let project = with_module("", "build = 'object'\nflags = ['-Iout/m']");
+    write_layer(&project, 1.0);
+    project.try_build(&[]).exits(2).says("-Iout/m");
+}

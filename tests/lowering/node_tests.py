@@ -3,7 +3,8 @@
 Starting Python and a C compiler for each of 2,000 tests would take an hour. So this process does
 the import step with mlkiln's own code, and joins tests into larger models. `mlkiln run` does the
 rest. A joined model that fails is halved until each failure stands alone. Values are compared here,
-with the tolerance that each test states.
+with the tolerance that each test states. A test that passes must also pass the check that a build
+makes by default, on its own inputs and on seeded ones.
 """
 
 import argparse
@@ -15,7 +16,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,9 @@ from kiln_onnx.fold import KERNELS, is_plain
 from kiln_onnx.importer import import_model
 from kiln_onnx.prepare import prepare
 from kiln_onnx.value import Refused
+from kiln_reference.of_onnx import expectation
+from kiln_reference.seeded import seeded_inputs
+from kiln_reference.values import NoReference, is_integer
 from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
 
@@ -51,6 +55,7 @@ REFUSED, GENERATOR, TORCH_MLIR = (
     "refused by the C generator",
     "failed in torch-mlir",
 )
+MISSED, NO_REFERENCE = "MISSED", "asks for values"
 UNCHECKED = "built, but .npy cannot hold its values"
 UNATTAINABLE = "equal to ONNX's reference evaluator, which misses the expected values too"
 FINER = "within the tolerance of the same graph in f32, but not of the expected f16 values"
@@ -64,6 +69,8 @@ class Test:
     model: Any = None
     verdict: str = ""
     reason: str = ""
+    checks: dict[str, str] = field(default_factory=dict)
+    """How the default check ends, by the kind of its inputs."""
 
     @property
     def is_plain(self) -> bool:
@@ -131,7 +138,7 @@ def attempt(tests: list[Test], mlkiln: str, folder: Path) -> tuple[str, str] | N
     runs = all(test.is_plain for test in tests)
     command = [mlkiln, "run" if runs else "build", "test"]
     for number, value in enumerate(x for test in tests if runs for x in test.inputs):
-        np.save(folder / f"x{number}.npy", value.astype("f4") if value.dtype.name == "bfloat16" else value)
+        save(folder / f"x{number}.npy", value)
         command += ["--input", f"x{number}.npy"]
     outputs = [folder / f"y{n}.npy" for n in range(sum(len(test.expected) for test in tests if runs))]
     command += [word for path in outputs for word in ("--output", path.name)]
@@ -147,7 +154,45 @@ def attempt(tests: list[Test], mlkiln: str, folder: Path) -> tuple[str, str] | N
         got = [next(results) for _ in test.expected]
         test.reason = differences(got, test.expected, test.case)
         test.verdict = explain(test, got) if test.reason else PASSED
+        if test.verdict == PASSED:
+            test.checks["own inputs"] = default_check(test, test.inputs, got)
+    drawn = [seeded(test) for test in tests]
+    for number, value in enumerate(x for test, own in zip(tests, drawn, strict=True) for x in own or test.inputs):
+        save(folder / f"x{number}.npy", value)
+    subprocess.run(command, cwd=folder, capture_output=True, check=True)
+    results = map(np.load, outputs)
+    for test, inputs in zip(tests, drawn, strict=True):
+        got = [next(results) for _ in test.expected]
+        if test.verdict == PASSED:
+            test.checks["seeded inputs"] = NO_REFERENCE if inputs is None else default_check(test, inputs, got)
     return None
+
+
+def save(path: Path, value: Any) -> None:
+    np.save(path, value.astype("f4") if value.dtype.name == "bfloat16" else value)
+
+
+def seeded(test: Test) -> list[Any] | None:
+    shapes = {declared.name: list(x.shape) for declared, x in zip(test.case.model.graph.input, test.inputs, strict=False)}
+    try:
+        return seeded_inputs(test.case.model, shapes, 0) if test.verdict == PASSED else None
+    except NoReference:
+        return None
+
+
+def default_check(test: Test, inputs: list[Any], got: list[Any]) -> str:
+    """Compares as the node `NAME:check` does, with the same reference."""
+    try:
+        outputs, allowances = expectation(test.case.model, inputs)
+    except NoReference:
+        return NO_REFERENCE
+    for ours, theirs, allowed in zip(got, outputs, allowances, strict=True):
+        tolerance = 0 if is_integer(theirs) else 1e-4
+        if ours.shape != theirs.shape:
+            return MISSED
+        if not np.isclose(ours.astype("f8"), theirs.astype("f8"), tolerance, tolerance + allowed, True).all():
+            return MISSED
+    return PASSED
 
 
 def explain(test: Test, got: list[Any]) -> str:
@@ -220,13 +265,20 @@ def main() -> None:
             print(f"{test.case.name}: {test.verdict}: {test.reason[:200]}", file=sys.stderr, flush=True)
     for test in (test for test in tests if test.verdict == REFUSED):
         print(f"{test.case.name}: {test.verdict}: {test.reason[:200]}", file=sys.stderr)
+    checks = [(test.case.name, *check) for test in tests for check in test.checks.items()]
+    for name, inputs, ending in (check for check in checks if check[2] != PASSED):
+        print(f"{name}: the default check on {inputs}: {ending}", file=sys.stderr)
     subsets = {
         "all": tests,
         "common": [test for test in tests if test.is_float and COMMON.fullmatch(test.op)],
         "conv": [test for test in tests if test.op == "Conv"],
     }
     counts = {name: collections.Counter(test.verdict for test in part) for name, part in subsets.items()}
+    for inputs in ("own inputs", "seeded inputs"):
+        counts[f"check on {inputs}"] = collections.Counter(check[2] for check in checks if check[1] == inputs)
     print(json.dumps({name: {"tests": count.total(), **count} for name, count in counts.items()}, indent=1))
+    if any(check[2] == MISSED for check in checks):
+        sys.exit("the default check refuses a right model")
 
 
 if __name__ == "__main__":

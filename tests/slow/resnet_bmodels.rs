@@ -39,12 +39,13 @@ fn resnet_18_in_two_formats_for_two_chips_is_accurate_and_shares_its_work() {
 
     let run = project.build(&[]);
     eprintln!("{}", run.stderr);
-    assert_eq!(steps(&run), ["calibrate", "deploy", "deploy", "deploy", "deploy", "transform"]);
+    let expected = [&["calibrate"][..], &["check"; 4], &["deploy"; 4], &["transform"]].concat();
+    assert_eq!(steps(&run), expected);
     assert_eq!(run.stderr.matches("passed the accuracy comparison").count(), 4);
 
     project.write("images/coffee.png", photograph("motorcycle_right.png"));
     let run = project.build(&[]);
     eprintln!("{}", run.stderr);
-    assert_eq!(steps(&run), ["calibrate", "deploy", "deploy"]);
+    assert_eq!(steps(&run), ["calibrate", "check", "check", "deploy", "deploy"]);
     assert!(run.ran().iter().all(|id| id.contains("int8")), "{:?}", run.ran());
 }

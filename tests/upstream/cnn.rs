@@ -32,9 +32,14 @@ fn bmodel(project: &Project, target: &str) -> Bmodel {
 #[test]
 fn the_example_shares_one_transform_and_one_calibration_and_an_image_reruns_only_int8() {
     let project = example();
+    // One variant's check stands for the others', each of which would take a run of the emulator.
+    let checked = "classifier.quantize-int8.chip-bm1688";
+    let run = project.build(&[checked]).says("agrees with onnxruntime on `test_input`");
+    assert_eq!(steps(&run), ["calibrate", "check", "deploy", "transform"]);
+    project.edit("Build.toml", "dataset =", "check = false\ndataset =");
     let run = project.build(&[]);
-    assert_eq!(steps(&run), ["calibrate", "deploy", "deploy", "deploy", "deploy", "transform"]);
-    assert_eq!(run.stderr.matches("passed the accuracy comparison, cosine").count(), 4);
+    assert_eq!(steps(&run), ["deploy", "deploy", "deploy"]);
+    assert_eq!(run.stderr.matches("passed the accuracy comparison, cosine").count(), 3);
     let int8 = ["bm1684x", "bm1688"].map(|chip| format!("classifier.quantize-int8.chip-{chip}"));
     assert_eq!(bmodel(&project, &int8[1]).chip(), "BM1688");
     project.build(&[]).ran_only(&[]);
@@ -63,16 +68,18 @@ fn batch_sizes_become_stages_of_one_net_and_share_one_calibration() {
          batch_sizes = [4, 1]\nquantize_table = 'formats.txt'\nquant_input = true\n\
          deploy_args = ['--quant_output_list', '1']\nquant_output = true",
     );
-    let run = project.build(&[]).says("names `scroes`, which is no layer");
-    assert!(!run.stderr.contains("scores_MatMul"), "{}", run.stderr);
-    run.says("accuracy was not compared").ran_only(&[
-        "c/batch_1:transform",
-        "c/batch_4:transform",
-        "c:calibrate",
-        "c/batch_1:deploy",
-        "c/batch_4:deploy",
-        "c:combine",
-    ]);
+    let run = project.try_build(&["--keep-going"]).exits(1);
+    run.says("names `scroes`, which is no layer").says("as `scores_MatMul`");
+    project.edit("formats.txt", "scroes F16\n", "");
+    project.build(&[]).says("agrees with onnxruntime on the first sample of `dataset`").ran_only(
+        &[
+            "c/batch_1:check",
+            "c/batch_4:check",
+            "c/batch_1:deploy",
+            "c/batch_4:deploy",
+            "c:combine",
+        ],
+    );
     let [net] = &bmodel(&project, "c").nets()[..] else { panic!("one net") };
     assert_eq!(net.name, "classifier");
     let ports = net.stages.iter().map(|stage| (&stage.inputs[0], &stage.outputs[0]));
@@ -94,6 +101,24 @@ fn batch_sizes_become_stages_of_one_net_and_share_one_calibration() {
     run.exits(1).says("check `transform_args`").says("unknown argument --bogus");
 }
 
+/// Before opset 11, Resize has asymmetric coordinates. The toolchain gives it half-pixel ones.
+#[test]
+fn a_bmodel_that_computes_something_else_is_not_delivered() {
+    const WRITE: &str = r#"
+import onnx, onnx.parser
+onnx.save(onnx.parser.parse_model("""<ir_version: 7, opset_import: ["": 10]>
+g (float[1,1,4,4] x) => (float[1,1,8,8] y) <float[1,1,1,1] w = {2}, float[4] scales = {1, 1, 2, 2}> {
+    t = Conv <kernel_shape = [1, 1]> (x, w)
+    y = Resize <mode = "linear"> (t, scales) }"""), 'old.onnx')"#;
+    let project = example();
+    succeed(command("python").current_dir(&project.root).args(["-c", WRITE]));
+    project.write("Build.toml", "[cnn.c]\nmodel = 'old.onnx'");
+    let run = project.try_build(&[]).exits(1).says("the output `y` differs from onnxruntime's");
+    run.says("its cosine is 0.").says("the limits are 0.99 and 0.99");
+    assert!(!project.path("out/c/c.bmodel").exists());
+    project.build(&["--set", "check=false"]).ran_only(&[]);
+}
+
 #[test]
 fn external_data_is_an_input_and_its_absence_is_named() {
     const SPLIT: &str = "import onnx; onnx.save(onnx.load('classifier.onnx'), 'split.onnx', \
@@ -101,7 +126,7 @@ fn external_data_is_an_input_and_its_absence_is_named() {
     let project = example();
     succeed(command("python").current_dir(&project.root).args(["-c", SPLIT]));
     project.write("Build.toml", "[cnn.c]\nmodel = 'split.onnx'\nquantize = 'bf16'");
-    project.build(&[]).ran_only(&["c:transform", "c:deploy"]);
+    project.build(&[]).ran_only(&["c:transform", "c:deploy", "c:check"]);
 
     let mut data = fs::read(project.path("split.data")).expect("the data file");
     data[1] ^= 1;

@@ -1,7 +1,7 @@
 //! The nodes that read a model in one of the formats that training leaves it in.
 //!
 //! A [`Model`] is an ONNX file, a `torch.export` program or MLIR. It can be [lowered](lowering) by
-//! torch-mlir, and an ONNX model can be [run in onnxruntime](onnxruntime_reference) for checks to
+//! torch-mlir, and the first two can be [run as they are](reference()) for checks to
 //! compare with. Kinds with a converter of their own take just the [`OnnxModel`] and its
 //! [`InputShapes`].
 
@@ -17,7 +17,8 @@ mod shapes;
 mlkiln_logic::include_digests!();
 
 pub use ends::{FileEnds, checked_input};
-pub use model::Model;
+pub use model::{Model, TRUST_REMOTE_CODE};
 pub use onnx::{OnnxFiles, OnnxModel};
-pub use reference::{onnxruntime_reference, reference_file};
+pub use reference::{reference, reference_file};
+pub use scripts::REFERENCE_PACKAGE;
 pub use shapes::{INPUT_SHAPES, InputShapes, Shape, describe_inputs};

@@ -2,12 +2,17 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use mlkiln_graph::Input;
-use mlkiln_plan::{Planner, Problem, Settings};
+use mlkiln_plan::{Planner, Problem, Setting, Settings, Type};
+use serde_json::{Value, json};
 
 use crate::dialect::{Dialect, ONNX_MLIR, ONNX_MLIR_HELP, may_be_mlir};
 use crate::ends::{FileEnds, checked_input};
 use crate::onnx::OnnxModel;
 use crate::shapes::InputShapes;
+
+/// The key `trust_remote_code`, for the kinds that take a [`Model`].
+pub const TRUST_REMOTE_CODE: Setting =
+    Setting::new("trust_remote_code", Type::Flag, "Load a .pt2 file even if that runs code in it.");
 
 /// A target's model, with the shapes that its inputs are to have.
 pub struct Model {
@@ -15,6 +20,8 @@ pub struct Model {
     pub written: String,
     pub(crate) format: Format,
     pub(crate) shapes: InputShapes,
+    /// Whether loading it may run code that it holds.
+    pub(crate) is_trusted: bool,
 }
 
 pub(crate) enum Format {
@@ -26,7 +33,8 @@ pub(crate) enum Format {
 }
 
 impl Model {
-    /// Reads the keys `model` and [`input_shapes`](crate::INPUT_SHAPES).
+    /// Reads the keys `model`, [`trust_remote_code`](TRUST_REMOTE_CODE) and
+    /// [`input_shapes`](crate::INPUT_SHAPES).
     pub fn find(planner: &Planner, settings: &Settings) -> Result<Self> {
         let written = settings.text("model").context("`model` is required")?;
         let shapes = InputShapes::read(settings)?;
@@ -52,7 +60,27 @@ impl Model {
             ),
             _ => find_mlir(planner, settings, written)?,
         };
-        Ok(Self { written: written.to_owned(), format, shapes })
+        let is_trusted = settings.flag("trust_remote_code");
+        Ok(Self { written: written.to_owned(), format, shapes, is_trusted })
+    }
+
+    /// The library that defines what the model gives. MLIR has none.
+    pub fn reference_name(&self) -> Option<&'static str> {
+        match self.format {
+            Format::Onnx(_) => Some("onnxruntime"),
+            Format::Export(_) => Some("torch"),
+            Format::Mlir(..) => None,
+        }
+    }
+
+    /// What a script needs to load a `torch.export` program. Only the script learns how many inputs
+    /// that has.
+    pub(crate) fn export_settings(&self) -> Value {
+        json!({
+            "shapes": self.shapes,
+            "shapes_for_one_input": self.shapes.for_one_input(),
+            "trust_remote_code": self.is_trusted,
+        })
     }
 
     /// The model's files, if it is in the ONNX format.

@@ -5,7 +5,8 @@ use fs_err as fs;
 use mlkiln_cache::TreePath;
 use mlkiln_exec::{Command, Job, Staged, Text, Tool, Workspace};
 use mlkiln_graph::{Node, Run};
-use mlkiln_toolchain::Python;
+use mlkiln_plan::Planner;
+use mlkiln_toolchain::{Python, TORCH_PYTHON, UPSTREAM};
 
 /// Where a script leaves the reason why it refused the model.
 const PROBLEM: &str = "problem.txt";
@@ -46,9 +47,39 @@ pub static IMPORT_ONNX: Script = Script {
 };
 
 pub static IMPORT_EXPORT: Script =
-    Script { module: "import_export", files: files!["import_export.py"] };
+    Script { module: "import_export", files: files!["import_export.py", "load_export.py"] };
 
-pub static REFERENCE: Script = Script { module: "reference", files: files!["reference.py"] };
+/// The paths and texts of the Python package `kiln_reference`, which runs ONNX models.
+pub const REFERENCE_PACKAGE: &[(&str, &str)] = files![
+    "kiln_reference/__init__.py",
+    "kiln_reference/of_onnx.py",
+    "kiln_reference/runtime.py",
+    "kiln_reference/seeded.py",
+    "kiln_reference/values.py",
+];
+
+pub static ONNX_REFERENCE: Script =
+    Script { module: "kiln_reference.of_onnx", files: REFERENCE_PACKAGE };
+
+pub static EXPORT_REFERENCE: Script = Script {
+    module: "kiln_reference.of_export",
+    files: files![
+        "kiln_reference/__init__.py",
+        "kiln_reference/of_export.py",
+        "kiln_reference/values.py",
+        "load_export.py",
+    ],
+};
+
+/// The name of a `torch.export` program in a job.
+pub const EXPORT_FILE: &str = "model.pt2";
+
+/// The environment that reads `torch.export` programs.
+pub fn torch_python(planner: &Planner) -> Result<Python> {
+    // tpu_mlir's environment has torch, and most who have it want no second copy.
+    let environment = if TORCH_PYTHON.is_chosen(planner) { &TORCH_PYTHON } else { &UPSTREAM };
+    mlkiln_toolchain::python(planner, environment)
+}
 
 /// A script as a job that lacks only the model and the settings.
 #[derive(Clone)]

@@ -1,21 +1,25 @@
 //! The node that runs the compiled model, and compares what it gives.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use mlkiln_cache::TreePath;
 use mlkiln_codegen::harness::{INPUTS, OUTPUTS};
-use mlkiln_codegen::{Interface, Options, Profile};
+use mlkiln_codegen::{Interface, Profile};
 use mlkiln_exec::{Command, Job, Staged, Tool};
 use mlkiln_graph::{Estimate, Input, Node, NodeRef, Run};
-use mlkiln_import::{Model, onnxruntime_reference, reference_file};
+use mlkiln_import::{Model, reference, reference_file};
 use mlkiln_plan::Planner;
 use mlkiln_stablehlo::Tensor;
 
-use crate::compare::compare;
+use crate::compare::compare_beyond;
 use crate::compiler::PROGRAM;
+use crate::keys::DEFAULT_TOLERANCE;
 use crate::{coral, npy};
 
 /// A first guess, for a model like ResNet-18.
 const ESTIMATE: Estimate = Estimate { seconds: 0.2, memory: 128 << 20, disk: 0 };
+
+const ADVICE: &str = "`check` takes your own `inputs`, `expected` and `tolerance`; \
+                      `check = false` delivers the C unchecked";
 
 /// A `.npy` file.
 pub struct Array {
@@ -28,15 +32,18 @@ pub struct Array {
 pub struct Check {
     pub inputs: Vec<Array>,
     pub expected: Expected,
-    pub tolerance: f64,
+    /// The tolerance, if it is written. Then nothing more is allowed for rounding and ties.
+    pub tolerance: Option<f64>,
+    /// Whether the target has it without asking.
+    pub is_default: bool,
 }
 
 /// Where the right outputs come from.
 pub enum Expected {
     /// A file for each output, or none if only the module's own checks count.
     Files(Vec<Array>),
-    /// A run of the ONNX model. If the check has no inputs, they are drawn from `seed`.
-    Onnxruntime { seed: u64 },
+    /// A run of the model in onnxruntime or torch. If the check has no inputs, they are drawn from `seed`.
+    Reference { seed: u64 },
 }
 
 /// Where the check's node finds its arrays.
@@ -45,34 +52,36 @@ enum Arrays {
         inputs: Vec<Array>,
         expected: Vec<Array>,
     },
-    /// Among the outputs of the node that has run onnxruntime.
-    Reference(NodeRef),
+    /// Among the outputs of the node that has run the model in this library.
+    Reference(NodeRef, &'static str),
 }
 
 impl Check {
-    /// Adds `NAME:check`, which runs `program`, the compiled `model`.
+    /// Adds `NAME:check`, which runs `program`, the compiled `model`. `profile` is that of
+    /// its compiler.
     pub fn add(
         self,
         planner: &Planner,
-        options: &Options,
+        name: &str,
+        profile: Profile,
         model: &Model,
         program: NodeRef,
     ) -> Result<NodeRef> {
-        let Self { inputs, expected, tolerance } = self;
-        let name = &options.name;
-        let job = job(planner, options.profile)?;
+        let Self { inputs, expected, tolerance, .. } = self;
+        let job = job(planner, profile)?;
         let node = Node::new(format!("{name}:check"), "c check", crate::logic::CHECK)
             .result_of("program", program)
-            .setting("tolerance", tolerance)
+            .setting("tolerance", tolerance.map_or("default".into(), |given| given.to_string()))
+            .setting("default tolerance", DEFAULT_TOLERANCE)
             .job(&job)
             .estimate(ESTIMATE);
         let mut node = job.programs.iter().fold(node, Node::tool);
         let arrays = match expected {
-            Expected::Onnxruntime { seed } => {
+            Expected::Reference { seed } => {
                 let files = inputs.into_iter().map(|array| array.file).collect();
-                let reference = onnxruntime_reference(planner, name, model, files, seed)?;
+                let reference = reference(planner, name, model, files, seed)?;
                 node = node.result_of("reference", reference);
-                Arrays::Reference(reference)
+                Arrays::Reference(reference, model.reference_name().unwrap_or_default())
             }
             Expected::Files(expected) => {
                 for (role, arrays) in [("input", &inputs), ("expected output", &expected)] {
@@ -110,16 +119,25 @@ fn check(
     mut job: Job<'_>,
     program: NodeRef,
     arrays: &Arrays,
-    tolerance: f64,
+    tolerance: Option<f64>,
 ) -> Result<()> {
     let interface: Interface = run.facts(program)?;
     let load = |arrays: &[Array]| load(run, arrays, &interface);
-    let (inputs, expected) = match arrays {
-        Arrays::Files { inputs, expected } => (load(inputs)?, load(expected)?),
-        Arrays::Reference(node) => (
-            load(&of_reference(*node, "input", interface.inputs.len())?)?,
-            load(&of_reference(*node, "output", interface.outputs.len())?)?,
-        ),
+    let (inputs, expected, allowances) = match arrays {
+        Arrays::Files { inputs, expected } => (load(inputs)?, load(expected)?, Vec::new()),
+        Arrays::Reference(node, library) => {
+            let side = |side, count| {
+                ensure!(
+                    run.content(*node, &reference_file(side, count)).is_err(),
+                    "the C has {count} {side}s, and the model more in {library}\n{ADVICE}"
+                );
+                load(&of_reference(*node, library, side, count)?)
+            };
+            let outputs = interface.outputs.len();
+            let allowances =
+                if tolerance.is_none() { side("allowance", outputs)? } else { Vec::new() };
+            (side("input", interface.inputs.len())?, side("output", outputs)?, allowances)
+        }
     };
     ensure!(
         !expected.is_empty() || !interface.checks.is_empty(),
@@ -138,20 +156,26 @@ fn check(
     let outputs = interface.unpack(&fs_err::read(workspace.path(OUTPUTS))?)?;
     let mut worst = 0.0f64;
     for (number, (got, (name, expected))) in outputs.iter().zip(&expected).enumerate() {
-        let error = compare(got, expected, tolerance);
-        worst = worst.max(error.with_context(|| format!("output {number} differs from {name}"))?);
+        let allowance = allowances.get(number).map(|(_, allowance)| allowance);
+        let is_exact = allowance.is_some() && !expected.ty().element.is_float();
+        let tolerance = tolerance.unwrap_or(if is_exact { 0.0 } else { DEFAULT_TOLERANCE });
+        match compare_beyond(got, expected, tolerance, allowance) {
+            Ok(error) => worst = worst.max(error),
+            Err(error) => bail!("output {number} differs from {name}: {error}\n{ADVICE}"),
+        }
     }
     if !expected.is_empty() {
-        run.note(format_args!("the largest error is {worst:.1e}"));
+        let beyond = if allowances.is_empty() { "" } else { " beyond rounding" };
+        run.note(format_args!("the largest error{beyond} is {worst:.1e}"));
     }
     run.set_facts(&serde_json::json!({ "largest_error": worst }))
 }
 
-/// The first `count` inputs or outputs, as `side` says, of onnxruntime's run in `node`.
-fn of_reference(node: NodeRef, side: &str, count: usize) -> Result<Vec<Array>> {
+/// The first `count` arrays of a `side` of `library`'s run in `node`.
+fn of_reference(node: NodeRef, library: &str, side: &str, count: usize) -> Result<Vec<Array>> {
     let array = |number| {
         let file = Input::Output(node, TreePath::new(reference_file(side, number))?);
-        Ok(Array { name: format!("onnxruntime's {side} {number}"), file })
+        Ok(Array { name: format!("{library}'s {side} {number}"), file })
     };
     (0..count).map(array).collect()
 }

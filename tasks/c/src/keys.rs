@@ -7,6 +7,7 @@ pub const KEYS: &[Setting] = &[
     Setting::new("model", Type::Path, "StableHLO or Torch MLIR, an .onnx file, or a .pt2 file.")
         .required(),
     mlkiln_import::INPUT_SHAPES,
+    mlkiln_import::TRUST_REMOTE_CODE,
     Setting::new(
         "profile",
         Type::Choice(Profile::NAMES),
@@ -43,14 +44,18 @@ pub const KEYS: &[Setting] = &[
     Setting::new(
         "check",
         Type::Either(&[Type::Flag, Type::Table(CHECK_KEYS)]),
-        "Run the compiled model against .npy files; true uses onnxruntime or the module's check.* calls.",
+        "What the compiled model is held against. ONNX and .pt2 models are checked unless it is false.",
     ),
 ];
 
 const CHECK_KEYS: &[Setting] = &[
     Setting::new("inputs", Type::List(&Type::Path), "A .npy file for each input."),
     Setting::new("expected", Type::List(&Type::Path), "A .npy file for each output."),
-    Setting::new("seed", Type::Integer(0, u32::MAX as u64), "Draws the inputs of an ONNX model."),
+    Setting::new(
+        "seed",
+        Type::Integer(0, u32::MAX as u64),
+        "Draws the inputs of an ONNX or .pt2 model.",
+    ),
     Setting::new(
         "tolerance",
         Type::Float,

@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use mlkiln_cache::TreePath;
-use mlkiln_codegen::{Interface, Options, harness};
+use mlkiln_codegen::{Interface, Options, Profile, harness};
 use mlkiln_exec::{Command, Job, Staged};
 use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef, Run};
 use mlkiln_plan::Planner;
 
-use crate::compiler::{Compiler, HARNESS, Identity, PROGRAM, program_flags};
+use crate::compiler::{CORAL_ON_HOST_FLAGS, Compiler, HARNESS, Identity, PROGRAM, program_flags};
 use crate::coral::{self, Memories};
 use crate::logic::COMPILE;
 
@@ -37,6 +37,8 @@ const ELF_FLAGS: [&str; 6] = ["-T", "coral.ld", "-Wl,--no-check-sections", "-o",
 /// A target's compiled parts.
 #[derive(Clone)]
 pub struct Objects {
+    /// What the ids of its nodes start with.
+    prefix: String,
     options: Options,
     compiler: Compiler,
     /// What the compiler runs and reads when it makes an object.
@@ -58,9 +60,10 @@ struct Link {
 }
 
 impl Objects {
-    /// Adds `NAME:object` and `NAME:weights` for the outputs of `source`.
+    /// Adds `PREFIX:object` and `PREFIX:weights` for the outputs of `source`.
     pub fn add(
         planner: &Planner,
+        prefix: String,
         options: &Options,
         compiler: Compiler,
         source: NodeRef,
@@ -70,11 +73,11 @@ impl Objects {
         let arguments = ["-fstack-usage", "-c", "probe.c", "probe.S"];
         let compiling = compiler.identify(planner, &arguments, options.profile.system_headers())?;
 
-        let node = Node::new(format!("{name}:object"), "c object", COMPILE).estimate(COMPILING);
+        let node = Node::new(format!("{prefix}:object"), "c object", COMPILE).estimate(COMPILING);
         let files = ["c", "h"].map(|ending| format!("{name}.{ending}"));
         let code = compile(graph, node, &compiling, source, files, OBJECT)?;
 
-        let id = format!("{name}:weights");
+        let id = format!("{prefix}:weights");
         let stem = weights_stem(options);
         let assembling = compiling.clone();
         let weights = graph.then(id.clone(), [source], move |graph, finished| {
@@ -85,7 +88,7 @@ impl Objects {
             let node = Node::new(id.clone(), "c object", COMPILE).estimate(COPYING);
             compile(graph, node, &assembling, source, files, &format!("{stem}.o"))
         });
-        Ok(Self { options: options.clone(), compiler, compiling, source, code, weights })
+        Ok(Self { prefix, options: options.clone(), compiler, compiling, source, code, weights })
     }
 
     /// Adds `NAME:library`.
@@ -134,10 +137,26 @@ impl Objects {
     /// Adds `NAME:program`: the model inside the harness. Its facts are the [`Interface`].
     pub fn program(&self, planner: &Planner) -> Result<NodeRef> {
         let profile = self.options.profile;
-        let last_flags = program_flags(profile);
+        self.program_with(planner, program_flags(profile), harness::system_headers(profile))
+    }
+
+    /// Like [`program`](Self::program), for objects that [the host's compiler](Compiler::of_host)
+    /// made.
+    pub fn program_on_host(&self, planner: &Planner) -> Result<NodeRef> {
+        if self.options.profile != Profile::Coral {
+            return self.program(planner);
+        }
+        self.program_with(planner, CORAL_ON_HOST_FLAGS, harness::system_headers(Profile::Portable))
+    }
+
+    fn program_with(
+        &self,
+        planner: &Planner,
+        last_flags: &'static [&'static str],
+        headers: &[&str],
+    ) -> Result<NodeRef> {
         let arguments = [&["-o", PROGRAM, "probe.c"], last_flags].concat();
-        let linking =
-            self.compiler.identify(planner, &arguments, harness::system_headers(profile))?;
+        let linking = self.compiler.identify(planner, &arguments, headers)?;
         let source = self.source;
         let header_name = format!("{}.h", self.options.name);
         let header = Input::Output(source, TreePath::new(&header_name)?);
@@ -173,7 +192,7 @@ impl Objects {
         prepare: impl Fn(Node) -> Result<Link> + Send + Sync + 'static,
         work: impl Fn(&mut Run<'_>, Job<'static>) -> Result<()> + Clone + Send + Sync + 'static,
     ) -> NodeRef {
-        let id = format!("{}:{step}", self.options.name);
+        let id = format!("{}:{step}", self.prefix);
         let stem = weights_stem(&self.options);
         let Self { source, code, weights, .. } = *self;
         graph.then(id.clone(), [source], move |graph, finished| {

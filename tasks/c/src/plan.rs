@@ -1,10 +1,12 @@
 //! Which nodes a target asks for, and which of their outputs it delivers.
 
 use anyhow::Result;
+use mlkiln_codegen::Profile;
 use mlkiln_graph::{Graph, Input, NodeRef};
 use mlkiln_import::lowering::to_stablehlo;
 use mlkiln_plan::{Planned, Planner, Settings};
 
+use crate::check::Check;
 use crate::compiler::Compiler;
 use crate::objects::{ELF, LIBRARY, OBJECT, Objects, REPORT};
 use crate::source;
@@ -13,35 +15,64 @@ use crate::target::{Product, Target};
 pub fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     let name = settings.name();
     let graph = planner.graph();
-    let target = Target::read(planner, settings)?;
+    let mut target = Target::read(planner, settings)?;
     let source = add_source(planner, settings, &target)?;
     let main = format!("{name}.c");
     let planned = Planned::new().add(&main, source, &main)?;
     let others = outputs_where(graph, format!("{name}:source"), source, move |path| path != main);
     let planned = planned.add_all(others, None);
-    if target.product == Product::SourceOnly && target.check.is_none() {
-        return Ok(planned);
-    }
-    let objects = add_objects(planner, settings, &target, source)?;
-    let planned = match target.product {
-        Product::SourceOnly => planned,
-        Product::Object => {
+    let objects = match target.product {
+        Product::SourceOnly => None,
+        _ => Some(add_objects(planner, settings, &target, source)?),
+    };
+    let planned = match (target.product, &objects) {
+        (Product::SourceOnly, _) | (_, None) => planned,
+        (Product::Object, Some(objects)) => {
             let id = format!("{name}:weights");
             let weights = outputs_where(graph, id, objects.weights, |path| path.ends_with(".o"));
             planned.add(&format!("{name}.o"), objects.code, OBJECT)?.add_all(weights, None)
         }
-        Product::Library => {
+        (Product::Library, Some(objects)) => {
             planned.add(&format!("lib{name}.a"), objects.library(planner)?, LIBRARY)?
         }
-        Product::Elf => {
+        (Product::Elf, Some(objects)) => {
             let elf = objects.elf(planner, target.memories)?;
             let planned = planned.add(&format!("{name}.elf"), elf, ELF)?;
             planned.add(&format!("{name}.{REPORT}"), elf, REPORT)?
         }
     };
-    let Some(check) = target.check else { return Ok(planned) };
-    let program = objects.program(planner)?;
-    Ok(planned.after(check.add(planner, &target.options, &target.model, program)?))
+    let Some(check) = target.check.take() else { return Ok(planned) };
+    let (program, profile) = if is_checked_on_host(planner, settings, &target, &check)? {
+        let compiler = Compiler::of_host(target.options.profile)?;
+        let objects =
+            Objects::add(planner, format!("{name}/host"), &target.options, compiler, source)?;
+        (objects.program_on_host(planner)?, Profile::Host)
+    } else {
+        let objects =
+            objects.map_or_else(|| add_objects(planner, settings, &target, source), Ok)?;
+        (objects.program(planner)?, target.options.profile)
+    };
+    Ok(planned.after(check.add(planner, name, profile, &target.model, program)?))
+}
+
+/// Whether the check compiles the C once more, since this machine may be unable to run the target's
+/// own objects. A check that is asked for runs those whenever it can: for Coral, under qemu.
+fn is_checked_on_host(
+    planner: &Planner,
+    settings: &Settings,
+    target: &Target,
+    check: &Check,
+) -> Result<bool> {
+    if target.options.profile == Profile::Coral {
+        return Ok(check.is_default);
+    }
+    let is_for_a_machine = |flag: &String| flag.starts_with("-m") || flag.starts_with("-nostd");
+    let compiler = find_compiler(planner, settings, target);
+    if check.is_default && (compiler.is_err() || target.flags.iter().any(is_for_a_machine)) {
+        return Ok(true);
+    }
+    let is_plain_cc = !settings.has("compiler") && target.flags.is_empty();
+    Ok(!is_plain_cc && compiler?.is_cross(planner)?)
 }
 
 /// Adds the nodes up to the target's executable. That is the node's only output, its facts are the
@@ -67,9 +98,13 @@ fn add_objects(
     target: &Target,
     source: NodeRef,
 ) -> Result<Objects> {
+    let compiler = find_compiler(planner, settings, target)?;
+    Objects::add(planner, settings.name().to_owned(), &target.options, compiler, source)
+}
+
+fn find_compiler(planner: &Planner, settings: &Settings, target: &Target) -> Result<Compiler> {
     let driver = target.find_compiler(planner, settings)?;
-    let compiler = Compiler::new(driver, target.options.profile, &target.flags);
-    Objects::add(planner, &target.options, compiler, source)
+    Ok(Compiler::new(driver, target.options.profile, &target.flags))
 }
 
 /// The outputs of `node` whose paths `keep` accepts.

@@ -9,9 +9,8 @@ use mlkiln_import::{Model, checked_input};
 use mlkiln_plan::{Planner, Settings};
 
 use crate::check::{Array, Check, Expected};
-use crate::compiler::default_compiler;
+use crate::compiler::{default_compiler, read_flags};
 use crate::coral::Memories;
-use crate::keys::DEFAULT_TOLERANCE;
 use crate::npy;
 
 /// What one target asks for.
@@ -70,7 +69,7 @@ impl Target {
             product,
             memories: Memories::named(settings.text("memory")),
             compiler: settings.text("compiler").unwrap_or(default_compiler(profile)).to_owned(),
-            flags: settings.texts("flags").into_iter().map(Into::into).collect(),
+            flags: read_flags(planner, settings)?,
             check: read_check(planner, settings, &model)?,
             model,
         })
@@ -91,7 +90,7 @@ impl Target {
         path.with_context(|| {
             format!(
                 "the C compiler `{name}` was not found\non Debian and Ubuntu, run `apt install \
-                 {package}`; or name one with `compiler`; `build = \"source\"` without `check` \
+                 {package}`; or name one with `compiler`; `build = \"source\"` without a check \
                  needs none"
             )
         })
@@ -99,29 +98,37 @@ impl Target {
 }
 
 fn read_check(planner: &Planner, settings: &Settings, model: &Model) -> Result<Option<Check>> {
-    let is_onnx = model.onnx().is_some();
+    let has_reference = model.reference_name().is_some();
     let Some(table) = settings.table("check") else {
-        let expected = match is_onnx {
-            true => Expected::Onnxruntime { seed: 0 },
+        let expected = match has_reference {
+            true => Expected::Reference { seed: 0 },
             false => Expected::Files(Vec::new()),
         };
-        let check = Check { inputs: Vec::new(), expected, tolerance: DEFAULT_TOLERANCE };
-        return Ok(settings.flag("check").then_some(check));
+        let is_default = !settings.has("check");
+        let is_wanted = if is_default { has_reference } else { settings.flag("check") };
+        let check = Check { inputs: Vec::new(), expected, tolerance: None, is_default };
+        return Ok(is_wanted.then_some(check));
     };
-    let tolerance = table.float("tolerance").unwrap_or(DEFAULT_TOLERANCE);
-    if !(0.0..f64::INFINITY).contains(&tolerance) {
+    let tolerance = table.float("tolerance").filter(|_| table.has("tolerance"));
+    if tolerance.is_some_and(|tolerance| !(0.0..f64::INFINITY).contains(&tolerance)) {
         bail!(table.problem("tolerance", "`tolerance` must be finite and not negative"));
     }
     let inputs = read_arrays(planner, &table, "inputs")?;
     let files = read_arrays(planner, &table, "expected")?;
     let seed = table.integer("seed");
-    let uses_onnxruntime = is_onnx && files.is_empty();
-    if seed.is_some() && !(uses_onnxruntime && inputs.is_empty()) {
-        let message = "`seed` is for an ONNX model whose check has no `inputs` or `expected`";
+    let uses_reference = has_reference && files.is_empty();
+    if seed.is_some() && !(uses_reference && inputs.is_empty()) {
+        let message =
+            "`seed` is for an ONNX model or a .pt2 whose check has no `inputs` or `expected`";
         bail!(table.problem("seed", message).help("remove it"));
     }
-    if !uses_onnxruntime {
-        return Ok(Some(Check { inputs, expected: Expected::Files(files), tolerance }));
+    if !uses_reference {
+        return Ok(Some(Check {
+            inputs,
+            expected: Expected::Files(files),
+            tolerance,
+            is_default: false,
+        }));
     }
     if let Some(summary) = model.onnx().and_then(|onnx| onnx.summary())
         && ![0, summary.inputs.len()].contains(&inputs.len())
@@ -130,8 +137,8 @@ fn read_check(planner: &Planner, settings: &Settings, model: &Model) -> Result<O
         let message = format!("`check` has {} inputs, and the model {wanted}", inputs.len());
         bail!(settings.problem("check", message));
     }
-    let expected = Expected::Onnxruntime { seed: seed.unwrap_or(0) };
-    Ok(Some(Check { inputs, expected, tolerance }))
+    let expected = Expected::Reference { seed: seed.unwrap_or(0) };
+    Ok(Some(Check { inputs, expected, tolerance, is_default: false }))
 }
 
 fn read_arrays(planner: &Planner, table: &Settings, key: &str) -> Result<Vec<Array>> {

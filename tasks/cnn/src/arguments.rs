@@ -89,20 +89,14 @@ impl Arguments {
         if settings.text("quantize") == Some("int8") {
             arguments.copy(settings, &["asymmetric"])?;
         }
-        for key in ["tolerance", "correctness"].into_iter().filter(|key| settings.has(key)) {
-            let limits = numbers(settings, key)?;
-            if limits.len() != 2 || limits.iter().any(|limit| !(-1.0..=1.0).contains(limit)) {
-                let problem =
-                    settings.problem(key, format_args!("`{key}` needs two numbers up to 1"));
-                bail!(
-                    problem.help("the least cosine and Euclidean similarity, such as [0.99, 0.9]")
-                );
-            }
-            if !settings.has("test_input") {
+        for key in ["tolerance", "correctness"] {
+            let Some(limits) = limits(settings, key)? else { continue };
+            if settings.has("test_input") {
+                arguments.flags.push((key, Some(joined(&limits))));
+            } else if key != "tolerance" || !settings.flag("check") {
                 let message = format!("`{key}` would check nothing without a `test_input`");
                 bail!(settings.problem(key, message).help("name an image, .npy or .npz file"));
             }
-            arguments.flags.push((key, Some(joined(&limits))));
         }
         if settings.has("test_input") {
             arguments.copy(settings, &["excepts", "compare_all", "skip_validation"])?;
@@ -216,8 +210,19 @@ fn model_name(settings: &Settings) -> Result<String> {
     }
 }
 
+/// The least cosine and Euclidean similarity that `key` gives, if it is set.
+pub fn limits(settings: &Settings, key: &str) -> Result<Option<[f64; 2]>, Problem> {
+    match numbers(settings, key)?[..] {
+        [] if !settings.has(key) => Ok(None),
+        [a, b] if a.abs() <= 1.0 && b.abs() <= 1.0 => Ok(Some([a, b])),
+        _ => Err(settings
+            .problem(key, format_args!("`{key}` needs two numbers up to 1"))
+            .help("the least cosine and Euclidean similarity, such as [0.99, 0.9]")),
+    }
+}
+
 /// A list of numbers, which may also be written as upstream does: `"0.99,0.9"`.
-fn numbers(settings: &Settings, key: &str) -> Result<Vec<f64>, Problem> {
+pub fn numbers(settings: &Settings, key: &str) -> Result<Vec<f64>, Problem> {
     let Some(text) = settings.text(key) else {
         return Ok(settings.float(key).map_or_else(|| settings.floats(key), |only| vec![only]));
     };

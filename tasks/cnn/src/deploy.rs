@@ -6,6 +6,7 @@ use mlkiln_tpu::bmodel;
 
 use crate::arguments::Arguments;
 use crate::chip::{BMODEL, Chip};
+use crate::layers::ensure_known;
 use crate::scripts::{Script, Scripts, estimate};
 use crate::transformed::{CALIBRATION_TABLE, REFERENCE, TEST_INPUTS, TOP, TestInput, Transformed};
 
@@ -62,29 +63,20 @@ impl Deployment {
         let node = self.arguments.declare(model.declare(scripts.declare(node, &job))?);
         let node = files.iter().fold(node, |node, file| node.input(file.name.clone(), &file.input));
         let chip = self.chip;
-        let is_tested = self.test.is_some();
+        let quantize_table = self.quantize_table.clone();
         Ok(graph.add(node, move |run| {
             let mut job = job.clone();
             model.stage(run, &mut job)?;
             for file in &files {
                 job.input(&file.name, run.stage(&file.input)?)?;
             }
-            let workspace = DEPLOY.run(run, &job)?;
-            if let Ok(table) = fs_err::read(workspace.path(QUANTIZE_TABLE)) {
-                let module = run.read(model.0, TOP)?;
-                let [table, module] = [&table, &module].map(|text| String::from_utf8_lossy(text));
-                for layer in unknown_layers(&table, &module) {
-                    run.note(format_args!(
-                        "`quantize_table` names `{layer}`, which is no layer of the model"
-                    ));
-                }
+            if let Some(table) = &quantize_table {
+                let [table, module] = [run.read_input(table)?, run.read(model.0, TOP)?];
+                ensure_known(&String::from_utf8_lossy(&table), &String::from_utf8_lossy(&module))?;
             }
-            match lowest_cosine(&run.read_log()?) {
-                Some(cosine) => {
-                    run.note(format_args!("passed the accuracy comparison, cosine {cosine:.5}"))
-                }
-                None if is_tested => run.note("passed the accuracy comparison"),
-                None => run.note("its accuracy was not compared; `test_input` would do that"),
+            let workspace = DEPLOY.run(run, &job)?;
+            if let Some(cosine) = lowest_cosine(&run.read_log()?) {
+                run.note(format_args!("passed the accuracy comparison, cosine {cosine:.5}"));
             }
             match chip.extension {
                 BMODEL => {
@@ -115,13 +107,6 @@ impl Deployment {
         }
         Ok(files)
     }
-}
-
-/// The layers of a quantize table that `module` lacks. The compiler passes over them in silence.
-fn unknown_layers<'a>(table: &'a str, module: &str) -> Vec<&'a str> {
-    let layers = table.lines().filter_map(|line| line.split_whitespace().next());
-    let is_known = |layer: &str| module.contains(&format!("loc(\"{layer}\")"));
-    layers.filter(|layer| !layer.starts_with('#') && !is_known(layer)).collect()
 }
 
 /// The lowest cosine that the comparisons in `log` report.

@@ -1,7 +1,7 @@
 //! The keys of `[cnn.NAME]`. Most are flags of tpu_mlir's three scripts, with their defaults.
 
 use mlkiln_import::INPUT_SHAPES;
-use mlkiln_plan::Fallback::{Integer, Text};
+use mlkiln_plan::Fallback::{Integer, Text, True};
 use mlkiln_plan::{Setting, Type};
 
 use crate::chip::CHIP_NAMES;
@@ -47,12 +47,13 @@ pub const KEYS: &[Setting] = &[
     Setting::new("cali_method", Type::Choice(METHODS), "How a threshold is found.").or(Text("kl")),
     Setting::new("calibration_table", Type::Path, "For int8: a finished table, instead of `dataset`."),
 
-    Setting::new("test_input", Type::Path, "An image, .npy or .npz file on which each stage is compared with the one before."),
+    Setting::new("check", Type::Flag, "Run the compiled model on the emulator, and compare it with onnxruntime.").or(True),
+    Setting::new("test_input", Type::Path, "An image, .npy or .npz file to check on; each stage is then also compared with the one before."),
     Setting::new("tolerance", NUMBERS, "The least cosine and Euclidean similarity of the quantised model to the float one."),
     Setting::new("correctness", NUMBERS, "The least cosine and Euclidean similarity of the emulated bmodel to the quantised model."),
     Setting::new("excepts", TEXTS, "Tensors that are not compared."),
     Setting::new("compare_all", Type::Flag, "Compare every layer of the quantised model, not only its outputs."),
-    Setting::new("skip_validation", Type::Flag, "Do not run the bmodel on the emulator."),
+    Setting::new("skip_validation", Type::Flag, "Do not compare the emulated bmodel with the quantised model."),
 
     Setting::new("transform_args", TEXTS, "Further arguments for model_transform.py."),
     Setting::new("calibration_args", TEXTS, "Further arguments for run_calibration.py."),

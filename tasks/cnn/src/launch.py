@@ -1,4 +1,4 @@
-"""Runs one of tpu_mlir's scripts, and turns what it would pass over in silence into failures.
+"""Runs one of tpu_mlir's scripts, or our check.py, and turns what it would pass over in silence into failures.
 
 Usage: launch.py SCRIPT ARGUMENT...
 Exit status: 2 for a wrong argument, 3 for a failed comparison, 1 for anything else.
@@ -76,7 +76,9 @@ def check_the_compiler_was_sound() -> None:
 
 
 def main() -> None:
-    script = f"{os.environ['TPUC_ROOT']}/python/tools/{sys.argv[1]}"
+    script = sys.argv[1]
+    if not Path(script).exists():
+        script = f"{os.environ['TPUC_ROOT']}/python/tools/{script}"
     sys.argv = [script, *sys.argv[2:]]
     make_arguments_strict()
     keep_locks_private()

@@ -1,8 +1,8 @@
 //! The `cnn` kind: an ONNX model as a bmodel, by way of tpu_mlir's own scripts.
 //!
 //! ```text
-//! ONNX -> :transform -+---------------+-> :deploy -> :combine
-//!                     +-> :calibrate -+
+//! ONNX -> :transform -+---------------+-> :deploy -+-> :combine
+//!                     +-> :calibrate -+            +-> :check
 //! ```
 //!
 //! Each node is keyed on only what it uses. So one transform serves every chip and number format,
@@ -10,9 +10,11 @@
 
 mod arguments;
 mod calibrate;
+mod check;
 mod chip;
 mod deploy;
 mod keys;
+mod layers;
 mod samples;
 mod scripts;
 mod shapes;
@@ -31,6 +33,7 @@ use mlkiln_plan::{Kind, Planned, Planner, Settings};
 use mlkiln_tpu::{CombineInput, combine};
 
 use crate::calibrate::calibrate;
+use crate::check::Compiled;
 use crate::scripts::Scripts;
 use crate::target::{Target, Thresholds};
 use crate::transformed::{CALIBRATION_TABLE, Transformed};
@@ -84,10 +87,16 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
         }
     };
     let deployment = &target.deployment;
+    let mut planned = Planned::new();
     let mut parts = Vec::new();
     for batch in batches {
         let model = transform(batch)?;
         let node = deployment.add(graph, &scripts, id(batch, "deploy"), model, table.as_ref())?;
+        if let Some(check) = &target.check {
+            let file = deployment.output();
+            let compiled = Compiled { node, file, transformed: model, calibration: table.clone() };
+            planned = planned.after(check.add(graph, &scripts, id(batch, "check"), compiled)?);
+        }
         parts.push(CombineInput {
             name: format!("batch {}", batch.unwrap_or(1)),
             node,
@@ -99,7 +108,7 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
         _ => combine(graph, id(None, "combine"), parts)?,
     };
 
-    let planned = Planned::new()
+    let planned = planned
         .add(&format!("{name}.{}", deployment.chip.extension), compiled, &deployment.output())?
         .provenance("toolchain", format!("tpu_mlir {}", scripts.version));
     match calibrated {

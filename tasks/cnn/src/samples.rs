@@ -25,6 +25,8 @@ const KINDS: &[(&str, &[&str])] = &[
 pub struct Samples {
     written: String,
     files: Files,
+    /// How many of them are used.
+    most: usize,
 }
 
 #[derive(Clone)]
@@ -40,7 +42,7 @@ impl Samples {
         if !planner.file().producers_of(&written).is_empty() {
             let files =
                 Files::Built(planner.input(settings, key, written.trim_end_matches('/'))?);
-            return Ok(Self { written, files });
+            return Ok(Self { written, files, most: usize::MAX });
         }
         let folder = planner.file().resolve(&written);
         match folder.metadata() {
@@ -58,7 +60,12 @@ impl Samples {
         }
         let sizes = files.iter().map(|(path, source)| (path, source.size()));
         check(&written, sizes).map_err(|error| settings.problem(key, error))?;
-        Ok(Self { written, files: Files::Known(files) })
+        Ok(Self { written, files: Files::Known(files), most: usize::MAX })
+    }
+
+    /// The first sample alone, in the order of their paths.
+    pub fn first(&self) -> Self {
+        Self { most: 1, ..self.clone() }
     }
 
     /// Keys `node` on the samples.
@@ -66,6 +73,7 @@ impl Samples {
         match &self.files {
             Files::Known(files) => files
                 .iter()
+                .take(self.most)
                 .fold(node, |node, (path, file)| node.source(format!("sample {path}"), file)),
             Files::Built(folder) => node.input("samples", folder),
         }
@@ -86,7 +94,7 @@ impl Samples {
             }
             Files::Built(Input::Source(_)) => bail!("`{}` is not a folder", self.written),
         };
-        for (index, (path, file)) in files.into_iter().enumerate() {
+        for (index, (path, file)) in files.into_iter().take(self.most).enumerate() {
             let name = path.as_str().rsplit('/').next().unwrap_or_default().to_lowercase();
             let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_");
             job.input(

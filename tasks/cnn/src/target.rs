@@ -8,6 +8,7 @@ use mlkiln_import::{InputShapes, OnnxModel};
 use mlkiln_plan::{Planner, Settings};
 
 use crate::arguments::Arguments;
+use crate::check::{Check, Sample};
 use crate::chip::Chip;
 use crate::deploy::Deployment;
 use crate::samples::Samples;
@@ -21,6 +22,7 @@ pub struct Target {
     pub thresholds: Thresholds,
     pub calibration_arguments: Arguments,
     pub deployment: Deployment,
+    pub check: Option<Check>,
     /// Empty if the model keeps its own batch size.
     pub batch_sizes: BTreeSet<u64>,
 }
@@ -53,7 +55,12 @@ impl Target {
             let key = if settings.has("input_shapes") { "input_shapes" } else { "model" };
             bail!(settings.problem(key, error));
         }
+        let check = settings.flag("check").then(|| {
+            let sample = sample(planner, settings, test.clone(), &thresholds);
+            Check::read(settings, model.clone(), sample)
+        });
         Ok(Self {
+            check: check.transpose()?,
             transform: Transform { model, shapes, arguments: transform_arguments, test },
             thresholds,
             calibration_arguments,
@@ -65,6 +72,25 @@ impl Target {
 
 fn file(planner: &Planner, settings: &Settings, key: &str) -> Result<Option<Input>> {
     settings.text(key).map(|written| planner.input(settings, key, written)).transpose()
+}
+
+/// What the check runs on.
+fn sample(
+    planner: &Planner,
+    settings: &Settings,
+    test: Option<TestInput>,
+    thresholds: &Thresholds,
+) -> Sample {
+    match (test, thresholds) {
+        (Some(test), _) => Sample::TestInput(test),
+        (None, Thresholds::Calibrated(samples)) => Sample::FirstOf(samples.clone()),
+        // A float format needs no dataset, so it builds where that is absent or unusable.
+        _ => ["dataset", "calibration"]
+            .into_iter()
+            .find(|key| settings.has(key))
+            .and_then(|key| Samples::find(planner, settings, key).ok())
+            .map_or(Sample::Seeded, Sample::FirstOf),
+    }
 }
 
 fn thresholds(planner: &Planner, settings: &Settings) -> Result<Thresholds> {

@@ -1,7 +1,7 @@
 //! The keys of `[lower.NAME]`.
 
-use mlkiln_import::INPUT_SHAPES;
 use mlkiln_import::lowering::{Destination, Stage};
+use mlkiln_import::{INPUT_SHAPES, TRUST_REMOTE_CODE};
 use mlkiln_plan::{Fallback, Setting, Type};
 
 const STAGE: Type = Type::Choice(Stage::NAMES);
@@ -11,6 +11,7 @@ pub const KEYS: &[Setting] = &[
         .required(),
     Setting::new("to", Type::Choice(Destination::NAMES), "The dialect to lower to.").required(),
     INPUT_SHAPES,
+    TRUST_REMOTE_CODE,
     Setting::new("passes", PASSES, "More passes of torch-mlir-opt: a list, or lists by stage."),
     Setting::new("until", STAGE, "The stage to stop after, if not the last."),
     Setting::new(

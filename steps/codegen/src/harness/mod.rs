@@ -27,7 +27,8 @@ pub fn system_headers(profile: Profile) -> &'static [&'static str] {
 }
 
 impl Interface {
-    /// The C of the program. For Coral it is freestanding, and makes Linux's calls for qemu.
+    /// The C of the program. From Coral's compiler it is freestanding, and makes Linux's calls for
+    /// qemu.
     pub fn harness(&self) -> String {
         let mut arrays = String::new();
         let mut arguments = String::new();

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 use mlkiln_exec::Staged;
 use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef};
 use mlkiln_plan::Planner;
-use mlkiln_toolchain::{ONNX_PYTHON, TORCH_MLIR, TORCH_PYTHON, UPSTREAM};
+use mlkiln_toolchain::{ONNX_PYTHON, TORCH_MLIR};
 use serde_json::json;
 
 use super::census::MLIR_FILE;
@@ -19,14 +19,11 @@ use crate::dialect::{Dialect, ONNX_MLIR, ONNX_MLIR_HELP};
 use crate::logic::LOWERING;
 use crate::model::{Format, Model};
 use crate::onnx::{OnnxFiles, OnnxModel};
-use crate::scripts::{IMPORT_EXPORT, IMPORT_ONNX, run_script};
+use crate::scripts::{EXPORT_FILE, IMPORT_EXPORT, IMPORT_ONNX, run_script, torch_python};
 
 /// The importer for `torch.export`, built for whichever Python has torch. It writes text, which
 /// other versions of torch-mlir-opt can read too.
 const FX_IMPORTER: &str = "torch_mlir==20261001\n";
-
-/// The name of a `torch.export` program in a job.
-const EXPORT_FILE: &str = "model.pt2";
 
 /// What an import does with ONNX's operators.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -98,19 +95,15 @@ fn import_export(
     model: &Model,
     file: &Input,
 ) -> Result<NodeRef> {
-    // tpu_mlir's environment has torch, and most who have it want no second copy.
-    let environment = if TORCH_PYTHON.is_chosen(planner) { &TORCH_PYTHON } else { &UPSTREAM };
-    let python = mlkiln_toolchain::python(planner, environment)?;
+    let python = torch_python(planner)?;
     let importer = python.extra("torch_mlir", FX_IMPORTER);
     let script = IMPORT_EXPORT.job(&python, Some(importer), EXPORT_FILE, MLIR_FILE)?;
     let node = Node::new(id, "lower-import-export", LOWERING)
         .setting("input_shapes", json!(model.shapes))
+        .setting("trust_remote_code", model.is_trusted)
         .input("model", file)
         .estimate(Estimate { seconds: 10.0, memory: 1 << 30, disk: 0 });
-    // Only the script learns how many inputs the model has.
-    let job = script.with_settings(
-        &json!({"shapes": model.shapes, "shapes_for_one_input": model.shapes.for_one_input()}),
-    )?;
+    let job = script.with_settings(&model.export_settings())?;
     let opt = opt.clone();
     let file = file.clone();
     let written = model.written.clone();

@@ -4,32 +4,14 @@ A program that is refused leaves the reason in the file PROBLEM, and no OUTPUT.
 """
 
 import json
-import logging
 import sys
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
+from load_export import Refused, load
 from torch.utils import _pytree as pytree
 from torch_mlir import fx
-
-
-class Refused(Exception):
-    """The message is for the user."""
-
-
-def load(path: str) -> Any:
-    if not zipfile.is_zipfile(path):
-        raise Refused("it is damaged or cut short: a .pt2 file is a zip archive, and this is none")
-    logging.disable(logging.WARNING)
-    try:
-        return torch.export.load(path)
-    except Exception as error:
-        raise Refused(
-            f"torch {torch.__version__} cannot load it: {error}\nif another version saved it, "
-            "name that environment as `torch_python` in [toolchain]"
-        ) from error
 
 
 def with_shapes(program: Any, settings: dict[str, Any]) -> Any:
@@ -74,7 +56,7 @@ def import_program(program: Any) -> str:
 def main(settings_file: str, model: str, output: str, problem: str) -> None:
     settings = json.loads(Path(settings_file).read_text())
     try:
-        program = load(model)
+        program = load(model, settings["trust_remote_code"])
         if settings["shapes"]:
             program = with_shapes(program, settings)
         Path(output).write_text(import_program(program))

@@ -14,6 +14,7 @@ use mlkiln_exec::{Command, Job, Tool};
 use mlkiln_graph::Node;
 use mlkiln_plan::Planner;
 
+use super::flags::with_named_files;
 use super::listing;
 use super::probe::{Answer, Probe, locate};
 
@@ -60,9 +61,15 @@ impl Identity {
             word.replace(&*folder, "$JOB").replace(&*root, "$PROJECT")
         };
 
+        let mut named = Vec::new();
+        let mut folders = Vec::new();
+        for words in &commands {
+            named.extend(listing::possible_inputs(&words[1..]));
+            folders.extend(listing::library_folders(&words[1..]));
+        }
+        named.extend(probe.flags.iter().filter_map(|flag| flag.strip_prefix('@')).map(Into::into));
         let mut paths = listing::prerequisites(&rule);
-        paths.extend(commands.iter().flat_map(|words| listing::possible_inputs(&words[1..])));
-        paths.extend(probe.flags.iter().filter_map(|flag| flag.strip_prefix('@')).map(Into::into));
+        paths.extend(with_named_files(named, &folders)?);
         let is_input = |path: &&PathBuf| {
             path.is_absolute() && !path.starts_with(&probe.folder) && path.is_file()
         };

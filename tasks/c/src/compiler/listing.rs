@@ -1,6 +1,6 @@
 //! Reads what GCC and Clang print for `-###` and `-MD`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// Flags whose value is a file that is written, not read.
 const OUTPUT_FLAGS: [&str; 6] = ["-o", "-MF", "-MD", "-MMD", "-Map", "-dependency-file"];
@@ -33,16 +33,19 @@ pub fn without_temporary_name(word: &str, temporary: &str) -> String {
 /// a linker would look for each `-lNAME`. They need not exist.
 pub fn possible_inputs(arguments: &[String]) -> Vec<PathBuf> {
     let mut paths = Vec::new();
-    let mut library_folders = Vec::new();
+    let library_folders = library_folders(arguments);
     let mut previous = "";
     for word in arguments {
         if let Some(start) = word.find('/') {
             let (flag, path) = word.split_at(start);
             match if flag.is_empty() { previous } else { flag.trim_end_matches('=') } {
-                "-L" => library_folders.push(Path::new(path)),
+                "-L" => {}
                 flag if OUTPUT_FLAGS.contains(&flag) => {}
                 _ => paths.push(path.into()),
             }
+        }
+        if previous == "-T" && !word.starts_with('/') {
+            paths.extend(library_folders.iter().map(|folder| folder.join(word)));
         }
         previous = word;
     }
@@ -56,6 +59,13 @@ pub fn possible_inputs(arguments: &[String]) -> Vec<PathBuf> {
         }
     }
     paths
+}
+
+/// The folders in which a linker with these `arguments` looks for files.
+pub fn library_folders(arguments: &[String]) -> Vec<PathBuf> {
+    let attached = arguments.iter().filter_map(|word| word.strip_prefix("-L"));
+    let apart = arguments.windows(2).filter(|pair| pair[0] == "-L").map(|pair| &*pair[1]);
+    attached.chain(apart).map(PathBuf::from).filter(|path| path.is_absolute()).collect()
 }
 
 /// The absolute paths in a rule for make, in which spaces, `#` and `$` are escaped.

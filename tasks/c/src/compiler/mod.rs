@@ -4,6 +4,7 @@
 //! driver runs other commands on another processor. So every build asks the driver what it would
 //! run and include, and nothing of that is remembered but the digests of the files.
 
+mod flags;
 mod identity;
 mod listing;
 mod probe;
@@ -16,6 +17,7 @@ use mlkiln_codegen::Profile;
 use mlkiln_exec::Tool;
 use mlkiln_plan::Planner;
 
+pub use self::flags::read_flags;
 pub use self::identity::Identity;
 use self::probe::{Probe, locate};
 use crate::coral;
@@ -48,6 +50,9 @@ pub fn program_flags(profile: Profile) -> &'static [&'static str] {
     }
 }
 
+/// The further flags for the harness around Coral's C on the host.
+pub const CORAL_ON_HOST_FLAGS: &[&str] = &["-Wl,--wrap=main", "-lm"];
+
 /// A compiler's driver, with a target's flags.
 #[derive(Clone)]
 pub struct Compiler {
@@ -75,6 +80,33 @@ impl Compiler {
             let probe = Probe::new(planner.store(), &self.driver, &self.flags)?;
             Identity::find(planner, &probe, arguments, headers)
         })
+    }
+
+    /// The host's own compiler, for checking C of `profile` that is meant for another machine.
+    pub fn of_host(profile: Profile) -> Result<Self> {
+        let driver = locate("cc").context(
+            "the C compiler `cc` was not found, and the check runs the C on this machine\n\
+             on Debian and Ubuntu, run `apt install gcc`; or set `check = false`",
+        )?;
+        Ok(Self::new(
+            driver,
+            if profile == Profile::Coral { Profile::Portable } else { profile },
+            &[],
+        ))
+    }
+
+    /// Whether it makes programs for another processor or system than this one.
+    pub fn is_cross(&self, planner: &Planner) -> Result<bool> {
+        let question = format!("machine of {:?}", (&self.driver, &self.flags));
+        let machine = planner.shared(&question, || {
+            Probe::new(planner.store(), &self.driver, &self.flags)?.machine()
+        })?;
+        let is_ours = |machine: &str| {
+            machine.starts_with(std::env::consts::ARCH)
+                && machine.contains(std::env::consts::OS)
+                && !machine.contains("android")
+        };
+        Ok(!machine.as_deref().is_none_or(is_ours))
     }
 
     /// The `ar` that belongs to the compiler.

@@ -67,6 +67,13 @@ impl<'a> Probe<'a> {
         Ok(name.unwrap_or(program).to_owned())
     }
 
+    /// The machine that it compiles for, such as `arm-none-eabi`, if it says.
+    pub fn machine(&self) -> Result<Option<String>> {
+        let answer = self.ask(&["-dumpmachine"])?;
+        Ok(Some(answer.stdout.trim().to_owned())
+            .filter(|name| answer.succeeded && !name.is_empty()))
+    }
+
     fn ask(&self, arguments: &[&str]) -> Result<Answer> {
         let [stdout, stderr] = ["stdout", "stderr"].map(|name| self.folder.join(name));
         let mut command = Command::new(self.driver);

@@ -1,0 +1,1 @@
+"""What a model should give, by the library that defines its format."""

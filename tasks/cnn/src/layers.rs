@@ -1,0 +1,74 @@
+//! Holds a quantize table against the model. The compiler passes over unknown layers in silence.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+
+/// How many of the model's layers a message lists.
+const SHOWN: usize = 8;
+
+/// Refuses a `table` that names a layer which `module`, in the `top` dialect, lacks.
+pub fn ensure_known(table: &str, module: &str) -> Result<()> {
+    let layers = layers(module);
+    let named = table.lines().filter_map(|line| line.split_whitespace().next());
+    let mut unknown =
+        named.filter(|name| !name.starts_with('#') && !layers.contains(&*escaped(name)));
+    let Some(first) = unknown.next() else { return Ok(()) };
+    let others = match unknown.count() {
+        0 => String::new(),
+        count => format!(", and {count} more such"),
+    };
+    let shared = |layer: &str| layer.chars().zip(first.chars()).take_while(|(a, b)| a == b).count();
+    let mut nearest = Vec::from_iter(layers);
+    nearest.sort_by_key(|layer| std::cmp::Reverse(shared(layer)));
+    nearest.truncate(SHOWN);
+    bail!(
+        "`quantize_table` names `{}`, which is no layer of the model{others}\ncorrect or remove \
+         the line; a layer is named after its ONNX output and operator, as `{}`",
+        first.escape_debug(),
+        nearest.join("`, `")
+    )
+}
+
+/// The names of the ops that are no weights. An op ends in `loc(#loc7)`, and a line
+/// `#loc7 = loc("NAME")` gives the name.
+fn layers(module: &str) -> BTreeSet<&str> {
+    let aliases_of = |is_weight: bool| -> BTreeSet<_> {
+        let ops = module.lines().filter(|line| line.contains("\"top.Weight\"") == is_weight);
+        ops.filter_map(|line| line.rsplit_once(" loc(")?.1.strip_suffix(')')).collect()
+    };
+    let weights = &aliases_of(true) - &aliases_of(false);
+    let definitions = module.lines().filter_map(|line| line.split_once(" = loc(\""));
+    let named = definitions.filter(|(alias, _)| !weights.contains(alias));
+    named.filter_map(|(_, name)| name.strip_suffix("\")")).collect()
+}
+
+/// `name` as MLIR prints it in a string.
+fn escaped(name: &str) -> String {
+    let escape = |byte: u8| match byte {
+        b'\\' => "\\\\".to_owned(),
+        b' '..=b'~' if byte != b'"' => char::from(byte).to_string(),
+        _ => format!("\\{byte:02X}"),
+    };
+    name.bytes().map(escape).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MODULE: &str = r#"%1 = "top.Weight"() : () -> tensor<1xf32> loc(#loc1)
+%2 = "top.Conv"(%0, %1) : () -> tensor<1xf32> loc(#loc2)
+%3 = "top.Relu"(%2) : () -> tensor<1xf32> loc(#loc3)
+#loc1 = loc("w")
+#loc2 = loc("y_Conv")
+#loc3 = loc("\C3\A9_Relu")"#;
+
+    #[test]
+    fn only_layers_may_be_named() {
+        ensure_known("# op format\r\n\r\ny_Conv F16\r\né_Relu F32", MODULE).unwrap();
+        assert!(ensure_known("w F16", MODULE).is_err());
+        let error = ensure_known("y F16", MODULE).unwrap_err().to_string();
+        assert!(error.contains("names `y`") && error.contains("as `y_Conv`"), "{error}");
+    }
+}
