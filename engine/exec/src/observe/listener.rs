@@ -182,10 +182,11 @@ impl Request {
                 // Only a new group is the job's, and that is named after the process which enters it.
                 let entering = Some(named[1] as i32).filter(|&id| id > 0);
                 let entering = entering.unwrap_or(self.0.pid as i32);
-                if leader.is_none_or(|leader| leader == entering) && self.shares_our_ids() {
-                    if let Some(group) = Pid::from_raw(entering) {
-                        on_group(group);
-                    }
+                if leader.is_none_or(|leader| leader == entering)
+                    && self.shares_our_ids()
+                    && let Some(group) = Pid::from_raw(entering)
+                {
+                    on_group(group);
                 }
             }
             Call::Opaque(name) => {
