@@ -176,7 +176,7 @@ impl Asker<'_> {
             check_interrupt()?;
             match self.store().try_lock(key)? {
                 Some(lock) => return Ok(lock),
-                None => self.slot.waiting.note(id, key),
+                None => self.slot.waiting.note(self.store(), id, key),
             }
             std::thread::sleep(LOCK_POLL);
         }

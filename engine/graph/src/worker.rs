@@ -165,7 +165,7 @@ impl Worker<'_> {
         let _held = match store.try_lock(key) {
             Ok(Some(lock)) => lock,
             Ok(None) => {
-                waiting.note(&node.id, key);
+                waiting.note(store, &node.id, key);
                 return Step::LockedOut(missed);
             }
             Err(error) => return failed(error),
