@@ -8,6 +8,7 @@ pub mod budget;
 pub mod build;
 pub mod delivery;
 pub mod execution;
+pub mod inspection;
 pub mod manifest;
 pub mod project;
 pub mod request;

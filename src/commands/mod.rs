@@ -3,6 +3,7 @@
 pub mod build;
 mod bundle;
 mod cache;
+mod check;
 mod clean;
 mod convert;
 mod diff;
@@ -63,6 +64,8 @@ pub enum Command {
     Log(log::Arguments),
     /// Show how two builds differ
     Diff(diff::Arguments),
+    /// Hold a delivered folder against its manifest; needs no project
+    Check(check::Arguments),
     /// Remove outputs from out/; the cache stays
     Clean(clean::Arguments),
     /// Look at the cache, check it, shrink it or move it
@@ -110,6 +113,7 @@ impl Command {
             Self::Graph(arguments) => graph::run(global, arguments),
             Self::Log(arguments) => log::run(global, arguments),
             Self::Diff(arguments) => diff::run(global, arguments),
+            Self::Check(arguments) => check::run(arguments),
             Self::Clean(arguments) => clean::run(global, arguments),
             Self::Cache(arguments) => cache::run(global, arguments),
             Self::Doctor(arguments) => doctor::run(global, arguments),
