@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::budget::Budgets;
-use crate::delivery::Deliveries;
+use crate::delivery::{Deliveries, output_folders};
 use crate::execution::{Execution, merge_visits};
 use crate::manifest::Ingredients;
 use crate::project::Project;
@@ -106,8 +106,11 @@ fn run_and_deliver(
         let deliveries = deliveries.clone();
         let folder = request.folder.clone();
         let root = request.root;
+        let plan = project.planner.plan_of(request.target).filter(|_| !request.is_piece());
+        let promised = plan.and_then(|plan| plan.promised.clone());
         project.planner.graph().goal(format!("{}:deliver", request.name), root, move |finished| {
-            deliveries.deliver(&folder, &finished.record(root)?.outputs)
+            let tree = &finished.record(root)?.outputs;
+            deliveries.deliver(&folder, tree, &output_folders(tree, promised.as_deref()))
         })
     };
     let goals: Vec<_> = requests.iter().map(add_goal).collect();

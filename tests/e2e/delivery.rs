@@ -161,11 +161,11 @@ fn two_checkouts_with_two_caches_deliver_to_one_folder_in_turn() {
 fn the_folder_its_unchanged_outputs_and_the_users_files_stay_the_same_files() {
     let project = named("kept gone");
     project.build(&[]);
-    project.write("out/t/d/notes", "mine");
+    project.write("out/t/notes", "mine");
     project.write("out/t/more/notes", "mine");
     symlink("nowhere", project.path("out/t/link")).unwrap();
     let inodes = || {
-        ["", "d/kept", "d/notes", "more", "more/notes", "link"]
+        ["", "d/kept", "notes", "more", "more/notes", "link"]
             .map(|path| project.path("out/t").join(path).symlink_metadata().unwrap().ino())
     };
     let before = inodes();
@@ -174,7 +174,7 @@ fn the_folder_its_unchanged_outputs_and_the_users_files_stay_the_same_files() {
         project.build(&[]);
     }
     assert_eq!(inodes(), before);
-    assert_eq!(names_below(&project.path("out/t/d")), ["kept", "newer", "notes"]);
+    assert_eq!(names_below(&project.path("out/t/d")), ["kept", "newer"]);
 }
 
 #[test]
@@ -185,11 +185,12 @@ fn a_users_file_or_folder_in_an_outputs_way_is_named_and_nothing_changes() {
     fs::remove_file(project.path("out/t")).unwrap();
 
     project.build(&[]);
-    project.write("out/t/d/b/notes", "mine");
-    project.write("names", "b");
-    project.try_build(&[]).exits(1).says("out/t/d/b is in an output's way");
-    assert_eq!(project.read("out/t/d/b/notes"), "mine");
-    fs::remove_dir_all(project.path("out/t/d/b")).unwrap();
+    project.write("out/t/b/notes", "mine");
+    project.edit("Build.toml", "mkdir d;", "touch b; mkdir d;");
+    project.edit("Build.toml", r#"["d"]"#, r#"["b", "d"]"#);
+    project.try_build(&[]).exits(1).says("out/t/b is in an output's way");
+    assert_eq!(project.read("out/t/b/notes"), "mine");
+    fs::remove_dir_all(project.path("out/t/b")).unwrap();
     assert_eq!(agreeing_manifest(&project.path("out/t"))["complete"], true);
 }
 

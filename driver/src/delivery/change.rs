@@ -18,6 +18,7 @@ use anyhow::{Result, anyhow};
 use mlkiln_cache::{Scratch, Tree, TreePath};
 use mlkiln_plan::MANIFEST;
 
+use super::kept;
 use super::out_folder::{OutFolder, target_of};
 use super::stand_in::{exchange, link_all, link_over, rescue_new_files};
 use crate::manifest::Manifest;
@@ -216,7 +217,8 @@ fn is_real_folder(path: &Path) -> bool {
 }
 
 /// Removes from the folder `name` its manifest and all that this lists, provided that `should_go`
-/// holds for the manifest under the folder's lock. Gives the number of outputs that were listed.
+/// holds for the manifest under the folder's lock. Edited files are moved aside. Gives the number of
+/// outputs that were listed.
 pub fn withdraw(
     out: &OutFolder,
     name: &str,
@@ -229,6 +231,12 @@ pub fn withdraw(
     let mut change = Change::begin(out, name, &Tree::new())?;
     change.lock()?;
     let Some(manifest) = doomed() else { return Ok(0) };
+    let is_edited = |path: &&TreePath| {
+        let is_ours = |found: &_| kept::is_listed(&manifest, path.as_str(), found);
+        kept::is_users(&change.folder, path.as_ref(), is_ours)
+    };
+    let edited = manifest.outputs.keys().filter(is_edited).map(|path| path.as_str().into());
+    kept::move_aside(out, name, edited.collect())?;
     let delivered: Vec<_> = manifest.outputs.into_keys().collect();
     let _until_empty_folders_are_gone = change.lock.as_ref().map(File::try_clone).transpose()?;
     change.commit(&delivered, &Tree::new())?;

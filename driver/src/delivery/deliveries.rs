@@ -4,16 +4,17 @@
 //! digests. Which nodes count for it is known only when the build ends, so the rest of the manifest
 //! follows then, unless another build has taken the folder over.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use mlkiln_cache::{Digest, Store, Tree, TreePath, ensure_space};
+use mlkiln_cache::{Digest, Mode, Store, Tree, TreePath, ensure_space};
 use mlkiln_plan::MANIFEST;
 
 use super::change::{Change, withdraw};
 use super::out_folder::{OutFolder, target_of};
 use super::stamps::{Delivered, Stamps, Unstamped, origin_of};
-use super::{owner, pieces};
+use super::{kept, owner, pieces};
 use crate::manifest::{Ingredients, Manifest, Output, Outputs};
 use crate::project::Project;
 
@@ -35,20 +36,28 @@ impl Deliveries {
         Self { store: project.store().clone(), out, stamps: Stamps::load(&project.state) }
     }
 
-    /// Makes the folder `name` hold `tree`.
-    pub fn deliver(&self, name: &str, tree: &Tree) -> Result<()> {
+    /// Makes the folder `name` hold `tree`, and its `output_folders` hold nothing else.
+    pub fn deliver(&self, name: &str, tree: &Tree, output_folders: &[String]) -> Result<()> {
         let folder = self.out.path.join(name);
         let before = self.stamps.earlier(name);
-        if before.is_some_and(|before| before.is_untouched(&folder, tree)) {
+        if before.is_some_and(|before| before.is_untouched(&folder, tree))
+            && kept::strays(&folder, output_folders, tree).is_empty()
+        {
             return Ok(());
         }
-        let delivered = self.replace(name, tree, before);
+        let delivered = self.replace(name, tree, output_folders, before);
         let context = || format!("cannot deliver to {}", folder.display());
         self.stamps.set(name, delivered.with_context(context)?);
         Ok(())
     }
 
-    fn replace(&self, name: &str, tree: &Tree, before: Option<&Delivered>) -> Result<Delivered> {
+    fn replace(
+        &self,
+        name: &str,
+        tree: &Tree,
+        output_folders: &[String],
+        before: Option<&Delivered>,
+    ) -> Result<Delivered> {
         let mut change = Change::begin(&self.out, name, tree)?;
         let folder = change.folder.clone();
         // The slow copying comes before the lock. Under it, only what another build has replaced
@@ -56,17 +65,38 @@ impl Deliveries {
         let mut files = BTreeMap::new();
         self.stage(&mut change, tree, before, &mut files)?;
         change.lock()?;
-        let mut kept = self.stage(&mut change, tree, before, &mut files)?;
-        files.append(&mut kept);
+        let mut unchanged = self.stage(&mut change, tree, before, &mut files)?;
+        let old_manifest = Manifest::in_folder(&folder);
+        let delivered_before: Vec<_> = match &old_manifest {
+            Some(manifest) => manifest.outputs.keys().cloned().collect(),
+            None => before.iter().flat_map(|it| &it.files).map(|(path, _)| path.clone()).collect(),
+        };
+
+        let stale = delivered_before.iter().filter(|path| !tree.contains_key(*path));
+        let is_users = |path: &&TreePath| {
+            let written = before.and_then(|before| before.file(path));
+            let is_ours = |found: &Output| {
+                old_manifest.as_ref().is_some_and(|it| kept::is_listed(it, path.as_str(), found))
+                    || written.is_some_and(|written| written.digest == found.blake3)
+                    || files.get(*path).is_some_and(|new| new.digest == found.blake3)
+            };
+            !written.is_some_and(|written| written.is_at(&folder.join(path)))
+                && kept::is_users(&folder, path.as_ref(), is_ours)
+        };
+        let edited = files.keys().copied().chain(stale).filter(is_users);
+        let mut users: Vec<PathBuf> = edited.map(|path| path.as_str().into()).collect();
+        users.extend(kept::has_foreign_manifest(&folder).then(|| MANIFEST.into()));
+        let mut strays = kept::strays(&folder, output_folders, tree);
+        let listed: HashSet<&Path> = delivered_before.iter().map(AsRef::as_ref).collect();
+        strays.retain(|path| !listed.contains(path.as_path()));
+        kept::move_aside(&self.out, name, [users, strays.clone()].concat())?;
+        kept::remove_emptied_folders(&folder, &strays, tree);
+        files.append(&mut unchanged);
 
         let outputs = outputs(tree, files.values().map(|file| file.digest));
         let text = Manifest::of_files(target_of(name), outputs).text()?;
         let staged = change.stage_manifest(&text)?;
         let manifest = Unstamped::mark(&staged, INCOMPLETE, Digest::of(text))?;
-        let delivered_before: Vec<_> = match Manifest::in_folder(&folder) {
-            Some(manifest) => manifest.outputs.into_keys().collect(),
-            None => before.iter().flat_map(|it| &it.files).map(|(path, _)| path.clone()).collect(),
-        };
         owner::claim(&self.out, target_of(name))?;
         change.commit(&delivered_before, tree)?;
 
@@ -84,12 +114,12 @@ impl Deliveries {
         before: Option<&Delivered>,
         staged: &mut BTreeMap<&'t TreePath, Unstamped>,
     ) -> Result<BTreeMap<&'t TreePath, Unstamped>> {
-        let mut kept = BTreeMap::new();
+        let mut unchanged = BTreeMap::new();
         let mut due = Vec::new();
         for (path, content) in tree.iter().filter(|(path, _)| !staged.contains_key(path)) {
             let written = before.and_then(|before| before.file(path));
             match written.and_then(|file| file.unchanged(content, &change.folder.join(path))) {
-                Some(file) => drop(kept.insert(path, file)),
+                Some(file) => drop(unchanged.insert(path, file)),
                 None => due.push((path, content)),
             }
         }
@@ -103,7 +133,7 @@ impl Deliveries {
             let digest = self.store.deliver_file(content, &file)?;
             staged.insert(path, Unstamped::mark(&file, origin_of(content), digest)?);
         }
-        Ok(kept)
+        Ok(unchanged)
     }
 
     /// Makes the manifest of the folder `name`, to which `tree` was delivered, tell of `ingredients`.
@@ -166,6 +196,17 @@ impl Deliveries {
             mlkiln_exec::detail("Ignoring", format_args!("{error:#}"));
         }
     }
+}
+
+/// The folders in `tree` that are outputs as a whole: those among the `promised` paths or, if nothing
+/// was promised, those at the top. The folder that pieces are delivered to is shared with them.
+pub fn output_folders(tree: &Tree, promised: Option<&[TreePath]>) -> Vec<String> {
+    let is_folder = |path: &&TreePath| tree.get(*path).is_none_or(|it| it.mode == Mode::Folder);
+    let folders: BTreeSet<_> = match promised {
+        Some(paths) => paths.iter().filter(is_folder).map(TreePath::as_str).collect(),
+        None => tree.keys().filter_map(|path| path.folders().next()).collect(),
+    };
+    folders.into_iter().filter(|name| *name != pieces::PIECES).map(str::to_owned).collect()
 }
 
 /// A manifest's list of the files in `tree`, whose bytes have `digests`.

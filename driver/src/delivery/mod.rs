@@ -2,7 +2,8 @@
 //!
 //! A delivered folder changes as a whole: its files and its manifest agree, whatever is killed or
 //! runs beside it. The manifest is the record of which files are mlkiln's. All other files in the
-//! folder are the user's, and stay. Nothing is synced to disk: after a power cut, the next build
+//! folder, and those that were edited, are the user's: they stay, or are moved to `out/.kept/`.
+//! Nothing is synced to disk: after a power cut, the next build
 //! delivers again whatever `stat` shows to have changed.
 //!
 //! A folder is named by its path below `out/`: `TARGET`, or `TARGET/pieces/PIECE/STEP`.
@@ -10,6 +11,7 @@
 mod change;
 mod clean;
 mod deliveries;
+mod kept;
 mod out_folder;
 mod owner;
 mod pieces;
@@ -17,5 +19,5 @@ mod stamps;
 mod stand_in;
 
 pub use clean::clean;
-pub(crate) use deliveries::Deliveries;
+pub(crate) use deliveries::{Deliveries, output_folders};
 pub(crate) use pieces::folder_of_piece;

@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 use super::out_folder::OutFolder;
 use crate::manifest::Manifest;
 
-const PIECES: &str = "pieces";
+pub const PIECES: &str = "pieces";
 
 /// The folder below `out/` for the node `id`: `TARGET/pieces/PIECE/STEP`.
 pub fn folder_of_piece(id: &NodeId) -> String {

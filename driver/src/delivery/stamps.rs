@@ -93,8 +93,7 @@ impl Delivered {
             && self.files.iter().zip(tree).all(|((path, written), (wanted, content))| {
                 path == wanted && written.unchanged(content, &folder.join(path)).is_some()
             })
-            && (folder.join(MANIFEST).symlink_metadata())
-                .is_ok_and(|found| self.manifest.stamp == Some(Stamp::of(&found)))
+            && self.manifest.is_at(&folder.join(MANIFEST))
     }
 
     pub fn file(&self, path: &TreePath) -> Option<&Written> {
@@ -109,6 +108,11 @@ pub fn origin_of(content: &Content) -> Digest {
 }
 
 impl Written {
+    /// Whether the file at `path` is this one, and has not been touched.
+    pub fn is_at(&self, path: &Path) -> bool {
+        path.symlink_metadata().is_ok_and(|found| self.stamp == Some(Stamp::of(&found)))
+    }
+
     /// The file at `path`, if it was made from `content` and has not been touched since.
     pub fn unchanged(&self, content: &Content, path: &Path) -> Option<Unstamped> {
         if self.origin != origin_of(content) {
