@@ -7,6 +7,8 @@ use std::ptr::{null, null_mut};
 use mlkiln_testkit::checkpoint::Model;
 use mlkiln_testkit::{Project, wait_until};
 
+use crate::c_models::{array, with_module};
+
 const TASK: &str = "[task.t]\nrun = 'echo said; echo 1234 > o'\noutputs = ['o']\n";
 
 /// The lines of `text`, with each run of spaces as one.
@@ -154,4 +156,15 @@ fn a_build_that_waits_for_a_lock_names_the_process_that_has_it() {
     }
     let key = mlkiln_cache::CacheKey::of("clean-up", &());
     waits(&["cache", "gc"], Box::new(store.lock(key).unwrap()));
+}
+
+#[test]
+fn a_note_is_shown_again_when_its_result_comes_from_the_cache() {
+    let same = "func.func @main(%x: tensor<1xf32>) -> tensor<1xf32> { return %x : tensor<1xf32> }";
+    let project = with_module(same, "check = { inputs = ['x.npy'], expected = ['x.npy'] }");
+    project.write("x.npy", mlkiln_c::npy::write(&array(&[1], |_| 0.5)));
+    let note = "Note m:check: ";
+    project.build(&[]).says(note);
+    let run = project.build(&[]).ran_only(&[]).says(note);
+    assert!(!run.stderr.contains("Built"), "{}", run.stderr);
 }
