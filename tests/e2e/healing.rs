@@ -32,7 +32,8 @@ fn outputs(project: &Project) -> Vec<(std::path::PathBuf, Vec<u8>)> {
     let entry = |file: std::path::PathBuf| {
         (file.strip_prefix(&project.root).unwrap().to_owned(), fs::read(&file).unwrap())
     };
-    files_below(&project.path("out")).into_iter().map(entry).collect()
+    let files = files_below(&project.path("out")).into_iter();
+    files.filter(|file| !file.starts_with(project.path("out/.kept"))).map(entry).collect()
 }
 
 #[test]
