@@ -209,29 +209,6 @@ fn an_existing_install_runs_as_a_patched_copy_and_is_left_as_it_was() {
 }
 
 #[test]
-fn the_real_compiler_looks_for_options_only_in_its_own_folder() {
-    let project = Project::new("[llm.m]\nmodel = 'model'\nseq_length = 128\nquantize = 'bf16'");
-    Model::tiny("llama").write(project.path("model"));
-    project.run(&["toolchain", "install"]).ok();
-    let build = project.command(&["build", "m/embedding:bmodel"]);
-    let trace = project.outside("trace");
-    let mut strace = Command::new("strace");
-    strace.args(["-f", "-e", "trace=%file", "-o"]).arg(&trace);
-    strace.arg(build.get_program()).args(build.get_args()).current_dir(project.path(""));
-    for (name, value) in build.get_envs() {
-        match value {
-            Some(value) => strace.env(name, value),
-            None => strace.env_remove(name),
-        };
-    }
-    Running::start(strace, None).finish().ok();
-    let trace = fs::read_to_string(trace).unwrap();
-    let calls: Vec<_> = trace.lines().filter(|call| call.contains("/debug_cmd")).collect();
-    assert!(!calls.is_empty(), "the compiler did not run");
-    assert!(calls.iter().all(|call| call.contains("\".////debug_cmd\"")), "{calls:#?}");
-}
-
-#[test]
 fn cold_builds_in_different_folders_give_the_same_bytes() {
     let build = |jobs: &str| {
         let project = Project::new(

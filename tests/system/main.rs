@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod browser;
+mod compiler_options;
 mod descriptions;
 mod disk;
 mod sandbox;

@@ -95,6 +95,7 @@ impl Project {
             command.env_remove(name);
         }
         command.env("MLKILN_CACHE_DIR", &self.cache).env("MLKILN_TOOLCHAIN_DIR", toolchain_dir());
+        command.env("XDG_CONFIG_HOME", self.outside("no settings"));
         command.env_remove("GITHUB_STEP_SUMMARY").env_remove("CLICOLOR_FORCE");
         for (name, value) in &self.env {
             match value {

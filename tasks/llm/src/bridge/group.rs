@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use fs_err as fs;
+use mlkiln_cache::Content;
 use mlkiln_graph::{Estimate, Graph, NodeRef, Run};
 use mlkiln_tpu::{StoredWeight, import_npz};
 use serde::{Deserialize, Serialize};
@@ -132,7 +133,8 @@ fn keep_config(run: &mut Run, folder: &Path) -> Result<()> {
                 "the converter wrote the folder {CONFIG_FOLDER}/{name}, where files are expected"
             );
         }
-        let content = run.store().put_file(&entry.path())?;
+        // The converter has the caller's umask, which must not decide who can read the file.
+        let content = Content { private: false, ..run.store().put_file(&entry.path())? };
         run.output(&format!("{CONFIG_FOLDER}/{name}"), content)?;
     }
     Ok(())
