@@ -35,6 +35,13 @@ fn a_script_stops_at_its_first_failure() {
 }
 
 #[test]
+fn a_writer_that_a_closed_pipe_ended_is_explained() {
+    let project = task("seq 1000000 | head -1 > o", "");
+    project.try_build(&[]).exits(1).says("a pipe whose reader had ended").says("head <(");
+    assert_eq!(built(&task("head -1 <(seq 1000000) > o", "")), "1\n");
+}
+
+#[test]
 fn a_script_for_sh_keeps_its_meaning() {
     let run = r#"{ echo 'a\tb\\'; echo -n c; echo {d,e} $UNSET; false || echo f; } > o"#;
     assert_eq!(built(&task(run, "")), "a\tb\\\nc{d,e}\nf\n");

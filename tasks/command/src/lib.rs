@@ -5,6 +5,7 @@
 //! observed to use outside its folder.
 
 mod describe;
+mod failure;
 mod finder;
 mod inputs;
 mod label;
@@ -20,15 +21,12 @@ mod task;
 mod variables;
 
 use anyhow::Result;
-use mlkiln_exec::{CommandFailed, Ending, Job};
+use mlkiln_exec::Job;
 use mlkiln_plan::{Kind, Planned, Planner, Settings};
 
 use crate::describe::{Described, describe};
 use crate::machine::Machine;
 use crate::task::KEYS;
-
-/// A shell's exit status for a program that it cannot find.
-const NOT_FOUND: Ending = Ending::Exited(127);
 
 /// The kind `task`.
 pub const KIND: Kind = Kind {
@@ -51,14 +49,7 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     let node = planner.graph().add(node, move |run| {
         let job = Job { inputs: inputs.stage(run)?, ..job.clone() };
         let ran = observed::execute(run, &job, &machine);
-        ran.and_then(|workspace| run.keep_outputs(&job, &workspace)).map_err(|error| {
-            match error.downcast_ref() {
-                Some(CommandFailed { ending: NOT_FOUND, .. }) => error.context(
-                    "a program was not found; name those outside the system's folders in `tools`",
-                ),
-                _ => error,
-            }
-        })
+        ran.and_then(|workspace| run.keep_outputs(&job, &workspace)).map_err(failure::explain)
     });
     Ok(Planned::default().add_all(node, Some(outputs)))
 }
