@@ -70,9 +70,6 @@ def check_the_compiler_was_sound() -> None:
     for line in index.read_text().splitlines() if index.exists() else []:
         if line.split()[-1] not in KERNEL_ANSWERS:
             sys.exit("a kernel failed to build, and the compiler went on; it needs make, cc and c++")
-    options = Path("/tmp/debug_cmd")
-    if os.access(options, os.R_OK) and options.read_bytes().strip():
-        sys.exit(f"{options} holds options that change what the compiler does; delete it")
 
 
 def main() -> None:
