@@ -80,7 +80,9 @@ pub(crate) struct Ingredients<'a> {
 impl Ingredients<'_> {
     /// Changes whenever the manifest would, and is much cheaper to make.
     pub fn fingerprint(&self) -> Digest {
-        let keys: Vec<_> = self.visits.iter().map(|visit| visit.key()).collect();
+        // A task has one key for all that it may read outside its folder, so the result counts too.
+        let identity = |visit: &&Visit| (visit.key(), visit.record.as_ref().map(|it| it.digest()));
+        let keys: Vec<_> = self.visits.iter().map(identity).collect();
         let settings = self.target.settings.fingerprint();
         let version = env!("CARGO_PKG_VERSION");
         Digest::of_value("manifest", &(version, settings, &self.plan.provenance, keys))
