@@ -126,3 +126,11 @@ fn a_manifest_names_no_path_that_only_the_machine_or_a_variable_gave() {
     let paths: Vec<_> = labels.filter(|label| label.contains('/')).collect();
     assert_eq!(paths, [&format!("file {}", written.display())]);
 }
+
+#[test]
+fn a_short_secret_is_masked_and_kept_out_of_outputs_too() {
+    let task = "[task.t]\nrun = 'echo $PIN; echo $PIN > o'\nsecrets = ['PIN']\noutputs = ['o']";
+    let project = Project::new(task).with_env("PIN", "hunt3r2");
+    let run = project.try_build(&["-v"]).exits(1).says("PIN").says("***");
+    assert!(!run.stderr.contains("hunt3r2"), "{}", run.stderr);
+}

@@ -11,6 +11,9 @@ use crate::{Job, Segment, Workspace};
 /// A shorter value, such as `1` or `release`, would be found in texts that do not come from it.
 const SHORTEST_SECRET: usize = 8;
 
+/// What the user has declared a secret is protected from this length on.
+const SHORTEST_DECLARED_SECRET: usize = 4;
+
 /// Stands for a value in a log.
 const MASK: &[u8] = b"***";
 
@@ -33,11 +36,14 @@ impl Masker {
         });
         // A shell's trace shows a value with quotes or line ends in pieces.
         let values = job.secrets.values().chain(passed);
-        Self::new(values.flat_map(|value| value.split(['\n', '\r', '\'']).chain([value.as_str()])))
+        let pieces =
+            values.flat_map(|value| value.split(['\n', '\r', '\'']).chain([value.as_str()]));
+        let long = pieces.filter(|value| value.len() >= SHORTEST_SECRET);
+        Self::new(long.chain(job.secrets.values().map(|value| value.trim())))
     }
 
     fn new<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
-        let long = values.into_iter().filter(|value| value.len() >= SHORTEST_SECRET);
+        let long = values.into_iter().filter(|value| value.len() >= SHORTEST_DECLARED_SECRET);
         let mut values: Vec<Vec<u8>> = long.map(Vec::from).collect();
         values.sort_by_key(|value| std::cmp::Reverse(value.len()));
         values.dedup();
@@ -87,7 +93,7 @@ impl Masker {
 pub fn secret_in<'a>(job: &'a Job<'_>, path: &Path) -> Option<&'a str> {
     let path = path.as_os_str().as_encoded_bytes();
     let is_in = |value: &str| {
-        value.len() >= SHORTEST_SECRET && memmem::find(path, value.as_bytes()).is_some()
+        value.len() >= SHORTEST_DECLARED_SECRET && memmem::find(path, value.as_bytes()).is_some()
     };
     job.secrets.iter().find(|(_, value)| is_in(value)).map(|(name, _)| name.as_str())
 }
