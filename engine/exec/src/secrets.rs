@@ -132,12 +132,12 @@ mod tests {
 
     #[test]
     fn a_value_is_masked_wherever_the_stream_is_cut() {
-        let text = b"a secret-value, secret-value-2 and short.secret-value";
+        let text = b"a secret-value, secret-value-2 and no.secret-value";
         for size in 1..text.len() {
-            let mut masker = Masker::new(["secret-value", "secret-value-2", "short"]);
+            let mut masker = Masker::new(["secret-value", "secret-value-2", "no"]);
             let pieces = text.chunks(size).chain([&[][..]]);
             let masked: Vec<u8> = pieces.flat_map(|piece| masker.mask(piece)).collect();
-            assert_eq!(masked, b"a ***, *** and short.***", "{size}");
+            assert_eq!(masked, b"a ***, *** and no.***", "{size}");
         }
     }
 }
