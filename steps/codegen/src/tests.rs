@@ -20,7 +20,11 @@ fn the_listed_system_headers_are_those_that_the_c_includes() {
         let [header, source] =
             ["m.h", "m.c"].map(|name| str::from_utf8(&model.files[name]).unwrap());
         assert_eq!(included(&[header, source]), profile.system_headers());
-        let harness = included(&[header, &model.interface.harness()]);
-        assert_eq!(harness, harness::system_headers(profile));
+        // Coral's harness has a second half for the host, which is keyed as the portable one is.
+        let harness = model.interface.harness();
+        let (own, on_host) = harness.split_once("/* On the host,").unwrap_or((&harness, ""));
+        assert_eq!(included(&[header, own]), harness::system_headers(profile));
+        let portable = harness::system_headers(Profile::Portable);
+        assert!(included(&[on_host]).iter().all(|name| portable.contains(&name.as_str())));
     }
 }

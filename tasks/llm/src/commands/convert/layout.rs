@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use fs_err as fs;
 use jiff::ZonedDateTime;
 use jiff::civil::DateTime;
-use mlkiln_cache::{Content, Store, Tree, TreePath, ensure_space};
+use mlkiln_cache::{Content, Digest, Store, Tree, TreePath, ensure_space};
 use mlkiln_tpu::Chip;
 use serde_json::{Map, Value};
 
@@ -119,7 +119,9 @@ fn write(store: &Store, content: &Content, path: &Path) -> Result<()> {
     let folder = path.parent().context("an output is in a folder")?;
     fs::create_dir_all(folder)?;
     ensure_space(folder, content.size())?;
-    let aside = folder.join(format!(".mlkiln-partial-{}", std::process::id()));
+    // Several files of one folder may be written at once.
+    let name = Digest::of(path.as_os_str().as_encoded_bytes()).short();
+    let aside = folder.join(format!(".mlkiln-partial-{}-{name}", std::process::id()));
     let written = store.write_file(content, &aside).and_then(|_| Ok(fs::rename(&aside, path)?));
     written.inspect_err(|_| _ = std::fs::remove_file(&aside))
 }
