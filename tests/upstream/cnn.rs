@@ -39,7 +39,8 @@ fn the_example_shares_one_transform_and_one_calibration_and_an_image_reruns_only
     project.edit("Build.toml", "dataset =", "check = false\ndataset =");
     let run = project.build(&[]);
     assert_eq!(steps(&run), ["deploy", "deploy", "deploy"]);
-    assert_eq!(run.stderr.matches("passed the accuracy comparison, cosine").count(), 3);
+    // The variant that is cached shows its note again.
+    assert_eq!(run.stderr.matches("passed the accuracy comparison, cosine").count(), 4);
     let int8 = ["bm1684x", "bm1688"].map(|chip| format!("classifier.quantize-int8.chip-{chip}"));
     assert_eq!(bmodel(&project, &int8[1]).chip(), "BM1688");
     project.build(&[]).ran_only(&[]);
