@@ -9,8 +9,10 @@ use mlkiln_cache::Tree;
 use mlkiln_exec::check_interrupt;
 use mlkiln_graph::{NodeRef, Outcome, Status, Visit};
 use mlkiln_plan::OUT;
+use mlkiln_plan::figures::{ESTIMATE, EVAL, RUNTIMES};
 use rayon::prelude::*;
 use serde::Serialize;
+use serde_json::{Map, Value};
 
 use crate::budget::Budgets;
 use crate::delivery::{Deliveries, output_folders};
@@ -43,6 +45,9 @@ pub struct TargetReport {
     /// Why it could not be planned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// The entries `eval`, `estimate` and `runtimes` of its provenance, as far as it has them.
+    #[serde(flatten)]
+    pub findings: Map<String, Value>,
 }
 
 /// Builds and delivers the targets, pieces or nodes that `words` name; all targets if there are no
@@ -154,7 +159,9 @@ fn complete_folders(
         let main = plan.promised.as_ref().and_then(|paths| paths.first());
         let outputs =
             output_paths(&request.folder, &record.outputs, main.map(|path| path.as_str()));
-        Ok((request.name.clone(), TargetReport { ok: true, outputs, error: None }))
+        let mut findings = ingredients.provenance();
+        findings.retain(|name, _| [EVAL, ESTIMATE, RUNTIMES].contains(&name.as_str()));
+        Ok((request.name.clone(), TargetReport { ok: true, outputs, error: None, findings }))
     };
     requests.par_iter().zip(goals).with_min_len(256).map(complete).collect()
 }

@@ -88,7 +88,8 @@ impl Ingredients<'_> {
         Digest::of_value("manifest", &(version, settings, &self.plan.provenance, keys))
     }
 
-    fn provenance(&self) -> Map<String, Value> {
+    /// What the kind tells of the target, with what its nodes have added.
+    pub fn provenance(&self) -> Map<String, Value> {
         let records = self.visits.iter().filter_map(|visit| visit.record.as_ref());
         let of_nodes = records.filter_map(|record| record.facts[PROVENANCE].as_object());
         [&self.plan.provenance].into_iter().chain(of_nodes).flat_map(Map::clone).collect()

@@ -14,7 +14,8 @@ use mlkiln_cache::Record;
 use mlkiln_graph::{NodeRef, Outcome, Visit};
 use serde::Serialize;
 
-use crate::Planner;
+use crate::figures::Measured;
+use crate::planner::Planner;
 
 /// What a kind can do besides being built.
 #[derive(Debug)]
@@ -23,6 +24,10 @@ pub struct Commands {
     pub run: Option<TargetCommand>,
     /// `mlkiln verify`.
     pub verify: Option<TargetCommand>,
+    /// `mlkiln eval`.
+    pub eval: Option<MeasureCommand>,
+    /// `mlkiln estimate`.
+    pub estimate: Option<MeasureCommand>,
     /// `mlkiln inspect`.
     pub inspect: Option<ModelCommand>,
     /// `mlkiln init`.
@@ -33,8 +38,15 @@ pub struct Commands {
 
 impl Commands {
     /// For a kind that can only be built.
-    pub const NONE: Self =
-        Self { run: None, verify: None, inspect: None, init: None, convert: None };
+    pub const NONE: Self = Self {
+        run: None,
+        verify: None,
+        eval: None,
+        estimate: None,
+        inspect: None,
+        init: None,
+        convert: None,
+    };
 }
 
 /// A kind's part of a command that works on the targets of a Build.toml.
@@ -42,15 +54,22 @@ impl Commands {
 /// Any number of kinds may have a part in one command. It takes the flags of them all, and refuses
 /// a flag that no chosen target's kind has. Kinds that share a flag must declare it alike.
 #[derive(Debug)]
-pub struct TargetCommand {
+pub struct TargetCommand<Answer = ()> {
     /// Declares the kind's flags.
     pub flags: fn(Command) -> Command,
     /// Does the work for the selected targets of this kind.
-    pub run: RunOnTargets,
+    pub run: RunOnTargets<Answer>,
 }
 
 /// The type of [`TargetCommand::run`].
-pub type RunOnTargets = fn(&dyn Host, &mut dyn Project, &[Selected], &ArgMatches) -> Result<()>;
+pub type RunOnTargets<Answer> =
+    fn(&dyn Host, &mut dyn Project, &[Selected], &ArgMatches) -> Result<Answer>;
+
+/// A kind's part of `eval` or `estimate`. It prints nothing: the command line shows the figures of
+/// all kinds in one table. A target that it leaves out has failed, and has been told of.
+///
+/// `eval` also asks for an `estimate`, with no flags.
+pub type MeasureCommand = TargetCommand<Vec<Measured>>;
 
 /// A command that works on a model which its command line names, and reads no Build.toml. Only one
 /// kind may have each such command.

@@ -9,6 +9,7 @@ pub mod commands;
 mod document;
 mod duration;
 mod expand;
+pub mod figures;
 mod include;
 mod kind;
 mod lock;

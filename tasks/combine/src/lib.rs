@@ -1,0 +1,3 @@
+//! Joins bmodels into one.
+
+mlkiln_logic::include_digests!();
