@@ -1,14 +1,18 @@
 //! The command line of mlkiln: arguments in; progress, reports and an exit status out.
 
 mod cli;
+mod columns;
 mod commands;
+mod comparison;
 mod console;
 mod execution;
 mod exit;
 mod fold;
 mod grammar;
 mod host;
+mod html;
 mod job_page;
+mod measuring;
 mod parts;
 mod progress;
 mod project;

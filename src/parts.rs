@@ -28,13 +28,13 @@ fn parts_of<S: Slot>() -> impl Iterator<Item = &'static S::Part> {
     GRAMMAR.kinds.iter().filter_map(|kind| S::part(&kind.commands))
 }
 
-fn flags_of(part: &TargetCommand) -> Vec<Arg> {
+fn flags_of<A>(part: &TargetCommand<A>) -> Vec<Arg> {
     // Without a place of its own, a flag is listed in the order in which it joins the command.
     (part.flags)(Command::new("").next_display_order(None)).get_arguments().cloned().collect()
 }
 
 /// Adds the flags of each part, and one that several have only once.
-fn join(command: Command, parts: &[&TargetCommand]) -> Command {
+fn join<A>(command: Command, parts: &[&TargetCommand<A>]) -> Command {
     parts.iter().flat_map(|part| flags_of(part)).fold(command, |command, flag| {
         let is_known = command.get_arguments().any(|known| known.get_id() == flag.get_id());
         if is_known { command } else { command.arg(flag) }
@@ -42,7 +42,11 @@ fn join(command: Command, parts: &[&TargetCommand]) -> Command {
 }
 
 /// A flag that was given although none of the parts in `used` has it.
-fn stray_flag(given: &ArgMatches, all: &[&TargetCommand], used: &[&TargetCommand]) -> Option<Arg> {
+fn stray_flag<A>(
+    given: &ArgMatches,
+    all: &[&TargetCommand<A>],
+    used: &[&TargetCommand<A>],
+) -> Option<Arg> {
     let accepted: Vec<_> = used.iter().flat_map(|part| flags_of(part)).collect();
     all.iter().flat_map(|part| flags_of(part)).find(|flag| {
         given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
@@ -50,7 +54,12 @@ fn stray_flag(given: &ArgMatches, all: &[&TargetCommand], used: &[&TargetCommand
     })
 }
 
-impl<S: Slot<Part = TargetCommand>> TargetFlags<S> {
+impl<A: 'static, S: Slot<Part = TargetCommand<A>>> TargetFlags<S> {
+    /// The flags as they are when none is given.
+    pub fn none_given() -> Result<Self> {
+        Ok(Self(join(Command::new(""), &Self::parts()).try_get_matches_from([""])?, PhantomData))
+    }
+
     /// Whether targets of `kind` have the command.
     pub fn serves(kind: &Kind) -> bool {
         S::part(&kind.commands).is_some()
@@ -62,17 +71,17 @@ impl<S: Slot<Part = TargetCommand>> TargetFlags<S> {
         kinds.map(|kind| format!("[{}{suffix}]", kind.name)).collect::<Vec<_>>().join(" or ")
     }
 
-    fn parts() -> Vec<&'static TargetCommand> {
+    fn parts() -> Vec<&'static TargetCommand<A>> {
         parts_of::<S>().collect()
     }
 
-    /// Gives each kind its targets among `selected`.
+    /// Gives each kind its targets among `selected`, and collects their answers.
     pub fn run(
         &self,
         host: &dyn Host,
         project: &mut dyn Project,
         selected: &[Selected],
-    ) -> Result<()> {
+    ) -> Result<Vec<A>> {
         let targets = project.planner().file().targets();
         let work_of = |kind: &'static Kind| {
             let is_of_kind = |one: &&Selected| targets[one.target].kind.name == kind.name;
@@ -86,7 +95,7 @@ impl<S: Slot<Part = TargetCommand>> TargetFlags<S> {
             let problem = Problem::new(format_args!("--{name} is for another kind of target"));
             bail!(problem.help("leave it out"));
         }
-        work.iter().try_for_each(|(part, own)| (part.run)(host, project, own, &self.0))
+        work.iter().map(|(part, own)| (part.run)(host, project, own, &self.0)).collect()
     }
 }
 
@@ -107,8 +116,8 @@ impl<S: Slot<Part = ModelCommand>> ModelFlags<S> {
 
 /// Makes `$flags` a set of arguments for clap: `$declare` adds them, and they are kept as parsed.
 macro_rules! arguments {
-    ($flags:ident, $part:ty, $declare:expr) => {
-        impl<S: Slot<Part = $part>> Args for $flags<S> {
+    ($flags:ident, $part:ty, $declare:expr $(, $answer:ident)?) => {
+        impl<$($answer: 'static,)? S: Slot<Part = $part>> Args for $flags<S> {
             fn augment_args(command: Command) -> Command {
                 $declare(command)
             }
@@ -131,7 +140,7 @@ macro_rules! arguments {
     };
 }
 
-arguments!(TargetFlags, TargetCommand, |command| join(command, &Self::parts()));
+arguments!(TargetFlags, TargetCommand<A>, |command| join(command, &Self::parts()), A);
 arguments!(ModelFlags, ModelCommand, Self::part().flags);
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let out = file.root().join(OUT);
     let (removed, folders) = if arguments.targets.is_empty() {
         Scratch::remove(&out.join(FAILED));
-        for name in [timings::PAGE, timings::TRACE] {
+        for name in [timings::PAGE, timings::TRACE, crate::comparison::page::NAME] {
             let _ = std::fs::remove_file(out.join(name));
         }
         (clean(&file, None)?, vec![out.clone()])

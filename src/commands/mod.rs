@@ -8,6 +8,8 @@ mod clean;
 mod convert;
 mod diff;
 mod doctor;
+mod estimate;
+mod eval;
 mod explain;
 mod graph;
 mod init;
@@ -73,7 +75,11 @@ pub enum Command {
     Cache(cache::Arguments),
     /// Check the host, toolchains, disk and remotes
     Doctor(doctor::Arguments),
-    /// Run a model that is built as C on .npy files
+    /// Measure built models against their sources, and compare variants
+    Eval(eval::Arguments),
+    /// Estimate the size, device memory and speed of models, with no device
+    Estimate(estimate::Arguments),
+    /// Run a built model on a prompt or on input files, with no device
     Run(run::Arguments),
     /// Check pieces of a language model on the chip's emulator and against the real compiler
     Verify(verify::Arguments),
@@ -120,6 +126,8 @@ impl Command {
             Self::Completions { shell } => reference::completions(Cli::command(), *shell),
             Self::Man { out_dir } => reference::man(Cli::command(), out_dir.as_deref()),
             Self::Schema => reference::schema(),
+            Self::Eval(arguments) => eval::run(global, arguments),
+            Self::Estimate(arguments) => estimate::run(global, arguments),
             Self::Run(arguments) => run::run(global, arguments),
             Self::Verify(arguments) => verify::run(global, arguments),
             Self::Update(arguments) => update::run(global, arguments),

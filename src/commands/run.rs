@@ -46,5 +46,6 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
         let problem = Problem::new(format_args!("`{name}` is a `{}` target", kind.name));
         bail!(problem.help(format_args!("only {} targets can be run", Flags::kinds(".NAME"))));
     }
-    arguments.flags.run(&invocation, &mut project, &[Selected { target, pieces: None }])
+    arguments.flags.run(&invocation, &mut project, &[Selected { target, pieces: None }])?;
+    Ok(())
 }

@@ -41,7 +41,8 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     for word in &arguments.words {
         selected.extend(select(project.planner().file(), word)?);
     }
-    arguments.flags.run(&invocation, &mut project, &selected)
+    arguments.flags.run(&invocation, &mut project, &selected)?;
+    Ok(())
 }
 
 /// The targets that `TARGETS` or `TARGETS/PIECES` names and that can be verified: at least one.

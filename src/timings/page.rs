@@ -1,7 +1,7 @@
-//! The timings page: one HTML file with no script. Its content security policy lets it load nothing.
+//! The timings page.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Write};
 
 use mlkiln_graph::{Reason, Status, Visit, critical_path};
 
@@ -9,34 +9,18 @@ use super::picture::{Shade, rows};
 use super::savings::{saved_by_cache, saved_by_linking};
 use crate::console::{count, seconds};
 use crate::fold::natural_order;
+use crate::html::{self, Escaped};
 
 const STYLE: &str = include_str!("page.css");
 
 /// Rows of the grid and of the critical path that a browser shows without strain.
 const MAX_ROWS: usize = 500;
 
-/// Text that cannot be markup.
-struct Escaped<T>(T);
-
-impl<T: Display> Display for Escaped<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.to_string().chars().try_for_each(|c| match c {
-            '&' | '<' | '>' | '"' | '\'' => write!(f, "&#{};", u32::from(c)),
-            _ => f.write_char(c),
-        })
-    }
-}
-
 /// The page for a build that took `elapsed` seconds.
 pub fn render(visits: &[Visit], elapsed: f32) -> Result<String, fmt::Error> {
     let mut path = critical_path(visits);
     path.retain(|visit| matches!(visit.status, Status::Ran | Status::Failed));
-    let mut page = format!(
-        "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">\n\
-         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
-         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-         <title>mlkiln build timings</title>\n<style>{STYLE}</style>\n<h1>Build timings</h1>\n"
-    );
+    let mut page = html::opening("Build timings", STYLE);
     summary(&mut page, visits, &path, elapsed)?;
     timeline(&mut page, visits, &path)?;
     grid(&mut page, visits)?;
