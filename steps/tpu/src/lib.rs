@@ -9,13 +9,13 @@
 //! Each line of modules uses only lines below it:
 //!
 //! ```text
-//! verify                    checks of a finished piece
+//! verify, runtime           checks of a finished piece; a whole bmodel on the emulator
 //! compiler                  adds a piece's node
 //! link                      fills a template in
 //! template                  compiles a shape with probe weights, and proves the result
 //! compile, pack, combine    the real compiler; mlkiln's own packer; all pieces as one bmodel
 //! kernels, piece, npz       what a compile is given
-//! tensor                    reads a weight's values
+//! tensor, device            reads a weight's values; the device memory of a bmodel
 //! module, weight, deploy    a piece's MLIR, values and options
 //! float                     converts between element types
 //! bmodel, chip, dtype, paths, toolchain
@@ -27,6 +27,7 @@ mod combine;
 mod compile;
 mod compiler;
 mod deploy;
+pub mod device;
 mod dtype;
 mod float;
 mod kernels;
@@ -36,6 +37,7 @@ mod npz;
 pub mod pack;
 mod paths;
 mod piece;
+pub mod runtime;
 mod template;
 mod tensor;
 mod toolchain;
