@@ -1,11 +1,13 @@
 //! Which pieces a model has, and how each is compiled.
 
 use anyhow::{Result, bail, ensure};
-use mlkiln_tpu::{AddrMode, Deploy, Quantize};
+use mlkiln_tpu::{AddrMode, Chip, Deploy, Quantize};
 
 use crate::contract::CANDIDATES;
 use crate::native::nets::{Model, Net, Phase};
 use crate::native::packing::Format;
+use crate::native::values::Values;
+use crate::piece_modes::Rule;
 
 /// A net and its compile.
 pub struct Piece {
@@ -52,9 +54,11 @@ impl Model<'_> {
         }
     }
 
-    /// Every piece, in upstream's order, with the blocks in the mode `quantize`.
+    /// Every piece, in upstream's order, with the blocks in the mode `quantize` unless
+    /// `quantize_pieces` names them.
     pub fn pieces(self, quantize: Quantize) -> Result<Vec<Piece>> {
         let (config, options) = (self.config, self.options);
+        let modes = options.quantize_pieces.resolve(config.layers)?;
         let ends = Deploy {
             num_core: options.num_core,
             num_device: options.devices_per_net(),
@@ -82,11 +86,10 @@ impl Model<'_> {
             pieces.push(piece(self.embedding_lora("embedding_lora", prompt), alone(&ends), false));
             pieces.push(piece(self.embedding_lora("embedding_cache_lora", 1), alone(&ends), true));
         }
-        pieces.push(piece(
-            self.lm_head()?,
-            Deploy { quant_output: false, ..ends.clone() },
-            config.tied,
-        ));
+        let group = config.packing.map_or(options.q_group_size, |packing| packing.group);
+        let grouped =
+            Deploy { q_group_size: group as i64, q_symmetric: options.symmetric, ..ends.clone() };
+        pieces.push(self.lm_head_piece(modes.lm_head(), &ends, &grouped)?);
         if options.gives_logits() {
             ensure!(
                 config.vocab >= CANDIDATES,
@@ -97,35 +100,95 @@ impl Model<'_> {
             pieces.push(piece(self.sample_head(), Deploy { dynamic: true, ..heads }, false));
         }
 
-        let group = config.packing.map_or(options.q_group_size, |packing| packing.group);
-        let blocks =
-            Deploy { quantize, q_group_size: group as i64, q_symmetric: options.symmetric, ..ends };
+        let blocks = Deploy { quantize, ..grouped };
+        let block = |layer, phase, deploy: &Deploy, shares_weights| {
+            let block = piece(self.block(layer, phase)?, deploy.clone(), shares_weights);
+            self.following(modes.block(layer), block)
+        };
         let prefill = Deploy { dynamic: options.dynamic, ..blocks.clone() };
         let stages = options.decode_stages();
         let decode = Deploy { save_io_alone_config: !stages.is_empty(), ..alone(&blocks) };
         for layer in 0..config.layers {
-            pieces.push(piece(self.block(layer, Phase::Prefill)?, prefill.clone(), true));
-            pieces.push(piece(
-                self.block(layer, Phase::Decode(options.seq_length))?,
-                decode.clone(),
-                false,
-            ));
+            pieces.push(block(layer, Phase::Prefill, &prefill, true)?);
+            pieces.push(block(layer, Phase::Decode(options.seq_length), &decode, false)?);
             if options.use_history_kv {
-                pieces.push(piece(
-                    self.block(layer, Phase::PrefillWithHistory)?,
-                    prefill.clone(),
-                    true,
-                ));
+                pieces.push(block(layer, Phase::PrefillWithHistory, &prefill, true)?);
             }
         }
         for layer in 0..config.layers {
             for (index, &history) in stages.iter().enumerate() {
-                let stage = piece(self.block(layer, Phase::Decode(history))?, alone(&blocks), true);
+                let stage = block(layer, Phase::Decode(history), &alone(&blocks), true)?;
                 let (name, stage_of) =
                     (format!("{}_{}", stage.name, index + 1), Some(stage.name.clone()));
                 pieces.push(Piece { name, stage_of, ..stage });
             }
         }
         Ok(pieces)
+    }
+
+    /// lm_head with the options of the other `ends`, or the `grouped` ones if `rule` quantises it.
+    fn lm_head_piece(self, rule: Option<&Rule>, ends: &Deploy, grouped: &Deploy) -> Result<Piece> {
+        let (config, options) = (self.config, self.options);
+        let quantized = rule.is_some_and(|rule| rule.mode.has_groups());
+        let mut deploy =
+            Deploy { quant_output: false, ..if quantized { grouped } else { ends }.clone() };
+        // The compiler gives each of bm1688's cores half of the rows, and aborts if those are then
+        // no whole number for each lane.
+        if quantized
+            && options.chip == Chip::Bm1688
+            && config.vocab % (2 * options.lanes()) == options.lanes()
+        {
+            deploy.num_core = 1;
+        }
+        let net = self.lm_head(quantized)?;
+        let shares_weights = config.tied && !quantized;
+        self.following(
+            rule,
+            Piece { name: net.name.clone(), net, deploy, shares_weights, stage_of: None },
+        )
+    }
+
+    /// `piece` in the mode of `rule`, if there is one. The mode is for its float matrices.
+    fn following(self, rule: Option<&Rule>, mut piece: Piece) -> Result<Piece> {
+        let Some(rule) = rule else { return Ok(piece) };
+        let (name, mode, usual) = (&piece.name, rule.mode, piece.deploy.quantize);
+        if mode.half() != usual.half() {
+            let fits = |other: &&Quantize| {
+                other.half() == usual.half() && other.weight_bits() == mode.weight_bits()
+            };
+            let problem = rule.problem(format_args!(
+                "{name} cannot be {mode}: the other pieces hand on {} values",
+                usual.half().unwrap_or(usual)
+            ));
+            bail!(problem.help(format_args!(
+                "write \"{}\"",
+                Quantize::ALL.iter().find(fits).unwrap_or(&usual)
+            )));
+        }
+        let weights = &piece.net.weights;
+        let floats =
+            || weights.iter().filter(|weight| matches!(weight.values, Values::Transposed(_)));
+        let is_packed = weights.iter().any(|weight| matches!(weight.values, Values::Packed(_)));
+        if is_packed && floats().next().is_none() && mode != usual {
+            let problem = rule.problem(format_args!(
+                "{name} is already quantised, so it can be built as {usual}, but not as {mode}"
+            ));
+            bail!(problem.help("name only the pieces that the checkpoint left in floats"));
+        }
+        if mode.has_groups() && floats().next().is_some() {
+            let group = piece.deploy.q_group_size as u64;
+            if let Some(misfit) = floats().find(|weight| group > 0 && weight.shape[0] % group != 0)
+            {
+                let problem = rule.problem(format_args!(
+                    "{} would stay unquantised, because groups of {group} do not divide its width {}",
+                    misfit.name, misfit.shape[0]
+                ));
+                bail!(problem.help("choose another `q_group_size`, or leave the piece in 16 bits"));
+            }
+            // The compiler leaves the floats of a module in 16 bits if it is marked as pre-quantised.
+            piece.net.text = piece.net.text.replacen("\"LLM_QUANTIZED\"", "\"LLM\"", 1);
+        }
+        piece.deploy.quantize = mode;
+        Ok(piece)
     }
 }

@@ -50,7 +50,10 @@ impl Model<'_> {
     }
 
     /// A hidden state to logits, or straight to the likeliest token.
-    pub fn lm_head(self) -> Result<Net> {
+    ///
+    /// In 16 bits the matrix lies as the embedding's does, so that a tied model holds it once. The
+    /// compiler quantises only the right side of a product, so a `quantized` matrix goes there.
+    pub fn lm_head(self, quantized: bool) -> Result<Net> {
         let (config, family) = (self.config, self.config.family);
         let mut net = Builder::new(self, "lm_head");
         let mut state = net.input("hidden_states", &[1, config.hidden]);
@@ -60,18 +63,29 @@ impl Model<'_> {
         let shape = [config.vocab, config.hidden];
         let stored = if config.tied { family.embedding } else { family.lm_head };
         let tensor = net.tensor(&format!("{stored}.weight"), &shape, FLOATS)?;
-        let matrix =
-            net.weight(&format!("{}.weight", family.lm_head), &shape, Values::Tensor(tensor), "");
-        let operands = [&matrix, &state, NONE];
-        let column = net.module.op(
-            "MatMul",
-            family.lm_head,
-            &operands,
-            "right_transpose = true",
-            &[config.vocab, 1],
-        );
-        let name = format!("{}.reshape", family.lm_head);
-        let mut result = net.module.op("Reshape", &name, &[&column], "", &[1, config.vocab]);
+        let name = format!("{}.weight", family.lm_head);
+        let mut result = if quantized {
+            let values = Values::Transposed(tensor);
+            let matrix = net.weight(&name, &[config.hidden, config.vocab], values, "");
+            net.module.op(
+                "MatMul",
+                family.lm_head,
+                &[&state, &matrix, NONE],
+                "",
+                &[1, config.vocab],
+            )
+        } else {
+            let matrix = net.weight(&name, &shape, Values::Tensor(tensor), "");
+            let column = net.module.op(
+                "MatMul",
+                family.lm_head,
+                &[&matrix, &state, NONE],
+                "right_transpose = true",
+                &[config.vocab, 1],
+            );
+            let name = format!("{}.reshape", family.lm_head);
+            net.module.op("Reshape", &name, &[&column], "", &[1, config.vocab])
+        };
         if !self.options.gives_logits() {
             [_, result] = net.module.top_k(["token_value", "token_id"], &[&result], 1);
         }
