@@ -35,6 +35,7 @@ mod llm_refusals;
 mod llm_settings;
 mod output;
 mod outside_reads;
+mod piece_modes;
 mod planning_effects;
 mod processes;
 mod queries;

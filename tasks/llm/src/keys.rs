@@ -9,6 +9,8 @@ const LENGTH: Type = Type::Integer(0, MAX_TOKENS);
 const CHIPS: Type = Type::Choice(&["bm1684x", "bm1688", "cv186x", "bm1690", "bm1684x2"]);
 const MODES: Type =
     Type::Choice(&["auto", "bf16", "w8bf16", "w4bf16", "f16", "w8f16", "w4f16", "f32"]);
+const PIECE_MODES: Type =
+    Type::Map(&Type::Choice(&["bf16", "w8bf16", "w4bf16", "f16", "w8f16", "w4f16"]));
 
 const fn flag(name: &'static str, about: &'static str) -> Setting {
     Setting::new(name, Type::Flag, about)
@@ -44,6 +46,7 @@ pub const KEYS: &[Setting] = &[
     flag("gen_test_input", "Accepted; `mlkiln verify` is what runs pieces on the emulator."),
     Setting::new("processor", CHIPS, "Another name for chip."),
     flag("use_block_with_kv", "Another name for use_history_kv."),
+    Setting::new("quantize_pieces", PIECE_MODES, "Another mode for lm_head or for some layers, by name or pattern."),
     flag("link", "Link weights into compiled templates; false compiles every piece.").or(True),
     Setting::new("allow_unread", Type::List(&Type::Text), "Tensors that may go unused, where * stands for any text."),
     flag("adapter", "false builds the model without the adapter that lies in its folder."),

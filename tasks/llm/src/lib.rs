@@ -16,6 +16,7 @@ mod keys;
 mod location;
 mod native;
 mod options;
+mod piece_modes;
 mod pitfalls;
 mod plan;
 mod route;

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use mlkiln_plan::Settings;
 use mlkiln_tpu::{Chip, Quantize};
 
+use crate::piece_modes::PieceModes;
 use crate::unread::Allowed;
 
 /// Each chip's cores, and the lanes of one core.
@@ -42,6 +43,7 @@ pub struct Options {
     pub seq_length: u64,
     /// None for `auto`.
     pub quantize: Option<Quantize>,
+    pub quantize_pieces: PieceModes,
     pub q_group_size: u64,
     pub symmetric: bool,
     pub chip: Chip,
@@ -76,6 +78,7 @@ impl Options {
             model: model.to_owned(),
             seq_length,
             quantize: None,
+            quantize_pieces: PieceModes::default(),
             q_group_size: 64,
             symmetric: false,
             chip: Chip::Bm1684x,
@@ -117,6 +120,7 @@ impl Options {
             model: text("model").to_owned(),
             seq_length: number("seq_length"),
             quantize: text("quantize").parse().ok(),
+            quantize_pieces: PieceModes::read(settings)?,
             q_group_size: number("q_group_size"),
             symmetric: settings.flag("symmetric"),
             chip: settings.text("processor").unwrap_or(text("chip")).parse()?,
@@ -226,6 +230,11 @@ impl Options {
 
     fn chip_row(&self) -> (Chip, u32, u64) {
         CHIPS.iter().copied().find(|row| row.0 == self.chip).unwrap_or(CHIPS[0])
+    }
+
+    /// The lanes of one core, to which the rows of a quantised matrix are dealt out.
+    pub fn lanes(&self) -> u64 {
+        self.chip_row().2
     }
 
     /// The side of the small attention mask of a dynamic prefill.

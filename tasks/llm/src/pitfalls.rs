@@ -43,6 +43,20 @@ pub fn check_settings(settings: &Settings, options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// Refuses the settings that upstream's converters would pass over.
+pub fn refuse_native_keys(settings: &Settings, options: &Options) -> Result<()> {
+    let native_keys = [("quantize_pieces", !options.quantize_pieces.is_empty())];
+    if let Some((key, _)) = native_keys.into_iter().find(|(_, is_set)| *is_set) {
+        let message = format_args!(
+            "`{key}` needs the Rust front end, and this target is converted by upstream's"
+        );
+        bail!(settings.problem(key, message).help(format_args!(
+            "remove `{key}`, or write frontend = \"native\" to learn what stands in the way"
+        )));
+    }
+    Ok(())
+}
+
 /// Checks the GGUF file at `path`.
 pub fn check_gguf(
     planner: &Planner,

@@ -31,6 +31,9 @@ pub fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     }
     let toolchain = mlkiln_toolchain::tpu_mlir(planner)?;
     let bridged = route::is_bridged(settings, &options, checkpoint.as_deref(), &toolchain.version)?;
+    if bridged {
+        pitfalls::refuse_native_keys(settings, &options)?;
+    }
     let compiler = Compiler::of(planner)?;
     let assembly = Assembly { graph, compiler: &compiler, target, options: &options };
     let planned = match checkpoint.as_deref() {

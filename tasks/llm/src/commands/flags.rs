@@ -77,6 +77,7 @@ pub struct Flags {
 pub fn keys() -> impl Iterator<Item = &'static Setting> {
     let is_alias = |key: &Setting| ALIASES.iter().any(|(_, alias)| *alias == key.name);
     KEYS.iter()
+        .filter(|key| !matches!(key.accepts, Type::Map(_) | Type::Table(_)))
         .filter(move |key| (key.is_offered() || DEPRECATED.contains(&key.name)) && !is_alias(key))
 }
 

@@ -9,7 +9,7 @@ use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef};
 use mlkiln_plan::{Planner, Settings};
 use mlkiln_tpu::Quantize;
 
-use crate::assemble::{MLIR, Member};
+use crate::assemble::{MLIR, Member, layer_of};
 use crate::checkpoint::{Checkpoint, Dtype, Tensor};
 use crate::contract::{Contract, Sizes};
 use crate::native::config::Config;
@@ -24,6 +24,8 @@ use crate::unread::is_copy;
 /// A model as the Rust front end has planned it.
 pub struct Converted {
     pub members: Vec<Member>,
+    /// The mode of the blocks that `quantize_pieces` does not name.
+    pub quantize: Quantize,
     pub contract: Contract,
     /// What `config/embedding.bin` is made of, and its type.
     pub embedding: Option<(Tensor, Dtype)>,
@@ -58,8 +60,10 @@ pub fn convert(
     let model = Model { checkpoint, config: &config, options };
     let quantize = model.quantize().map_err(|error| settings.problem("quantize", error))?;
     options.check_mode(settings, &quantize.to_string())?;
-    check_split(settings, &config, options, quantize)?;
     let pieces = model.pieces(quantize)?;
+    for block in pieces.iter().filter(|piece| layer_of(&piece.name).is_some()) {
+        check_split(settings, &config, options, block.deploy.quantize)?;
+    }
     let half = if quantize.half() == Some(Quantize::Bf16) { Dtype::BF16 } else { Dtype::F16 };
     let embedding = options.embedding_disk.then(|| model.embedding_table()).transpose()?;
     check_all_read(model, &pieces)?;
@@ -103,6 +107,7 @@ pub fn convert(
     let Config { layers, hidden, vocab, kv_heads, head_dim, .. } = config;
     Ok(Converted {
         members: pieces.into_iter().map(member).collect::<Result<_>>()?,
+        quantize,
         contract: Contract::new(
             options,
             Sizes { layers, hidden, vocab, attention: Some([kv_heads, head_dim]) },

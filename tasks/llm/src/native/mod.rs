@@ -34,8 +34,7 @@ pub fn plan(
 ) -> Result<Planned> {
     let Assembly { graph, target, options, .. } = *assembly;
     let converted = convert::convert(planner, settings, options, checkpoint)?;
-    let blocks = converted.members.iter().find(|member| member.piece.name == "block_0");
-    let mode = blocks.map(|block| block.piece.deploy.quantize.to_string());
+    let mode = converted.quantize.to_string();
     let model = assembly.add(converted.members, &converted.contract)?;
     let (to, from) = main_output(target, options);
     let config = add_config(graph, target, checkpoint, converted.embedding);
