@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use mlkiln_testkit::checkpoint::{Fill, Format, Model, edit_tensor};
-use mlkiln_testkit::{Project, Run, repository, toolchain_dir};
+use mlkiln_testkit::{Project, Run, files_below, repository, toolchain_dir};
 
 fn four_layers(family: &'static str) -> Model {
     Model { layers: 4, ..Model::tiny(family) }
@@ -198,6 +198,41 @@ fn the_cache_holds_each_big_section_once() {
     let cache: u64 = String::from_utf8_lossy(&usage).split('\t').next().unwrap().parse().unwrap();
     let bmodel = project.path("out/a/a.bmodel").metadata().unwrap().len();
     assert!(cache * 2 < bmodel * 3, "a cache of {cache} bytes for a bmodel of {bmodel}");
+}
+
+#[test]
+fn another_length_or_one_other_tensor_adds_little_to_the_cache_and_to_a_remote() {
+    let project = Project::new(&target("a", "model", "quantize = \"w8bf16\""));
+    let remote = project.outside("remote");
+    std::fs::create_dir(&remote).unwrap();
+    let project = project.with_env("MLKILN_REMOTE_CACHE", format!("file://{}", remote.display()));
+    let model = Model { hidden: 1024, ffn: 512, heads: 16, kv_heads: 16, ..four_layers("qwen3") };
+    let mut checkpoint = model.checkpoint();
+    checkpoint.tensors.values_mut().for_each(|tensor| tensor.fill = Fill::Bits(0xBD));
+    checkpoint.write(project.path("model"));
+    project.build(&[]);
+
+    let bmodel = project.path("out/a/a.bmodel").metadata().unwrap().len();
+    let size_of = |folder: &Path| -> u64 {
+        files_below(folder).iter().map(|file| folder.join(file).metadata().unwrap().len()).sum()
+    };
+    let build_adding_little = |arguments: &[&str]| {
+        let folders = [&project.cache, &remote];
+        let before = folders.map(|folder| size_of(folder));
+        let run = project.build(arguments);
+        for (folder, before) in folders.into_iter().zip(before) {
+            let added = size_of(folder) - before;
+            assert!(before > bmodel && added > 0, "{} is not in use", folder.display());
+            assert!(added * 100 <= bmodel * 3, "{added} bytes for a bmodel of {bmodel}");
+        }
+        run
+    };
+    let longer = build_adding_little(&["--set", "seq_length=128"]);
+    assert_eq!(made(&longer, "linked").len(), 9, "the blocks and the prompt's embedding");
+    assert!(!longer.ran().iter().any(|id| id.ends_with(":weights")), "{:?}", longer.ran());
+
+    edit_tensor(project.path("model/model.safetensors"), "model.layers.2.mlp.up_proj.weight");
+    build_adding_little(&[]);
 }
 
 #[test]

@@ -21,6 +21,17 @@ impl<B: Clone> Table<B> {
         }
     }
 
+    /// Says that the last tensor among the weights of every stage is longer by so many bytes.
+    pub fn lengthen_last_tensor(&mut self, bytes: u64) {
+        let stages = self.tables_mut("net").iter_mut().flat_map(|net| net.tables_mut("parameter"));
+        for weights in stages.flat_map(|stage| stage.tables_mut("coeff_mem")) {
+            let locations = weights.tables_mut("location").iter_mut();
+            if let Some(last) = locations.max_by_key(|location| location.number("offset")) {
+                last.set_number("size", last.number("size") + bytes);
+            }
+        }
+    }
+
     /// Passes every string of the tables through `replace`.
     pub fn replace_texts(&mut self, replace: impl Fn(&[u8]) -> Vec<u8>) {
         self.edit_fields(&mut |_, kind, value| {

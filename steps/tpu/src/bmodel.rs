@@ -1,31 +1,24 @@
 //! Bmodels in the store.
 //!
-//! A stored bmodel is a [`Content`] whose first section is the header with the tables, and whose
-//! other sections are its binaries, each padded to a page. So weights and the kernel module are
-//! stored once, however many bmodels hold them, and a bmodel can be renamed or combined without
-//! reading them.
+//! A stored bmodel is a [`Content`] whose first blob is the header with the tables. The others make
+//! up its binary sections, each padded to a page, and a section of weights has about one for each
+//! tensor. So a tensor and the kernel module are stored once, however many bmodels hold them, and a
+//! bmodel can be renamed or combined without reading them.
 
 use std::collections::HashMap;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 pub use mlkiln_bmodel::{Bmodel, Net, Port, Span, Stage, Table};
 use mlkiln_bmodel::{DynamicProgram, padding, write_head};
-use mlkiln_cache::{Blob, Content, Store};
+use mlkiln_cache::{Content, Store};
+
+use crate::section::{Location, Section, SectionWriter, blob_boundaries};
 
 /// How many bytes of a binary section are copied into the store at a time.
 const COPY_BUFFER_SIZE: usize = 256 << 10;
-
-/// A binary section in the store.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Section {
-    /// The bytes and their padding; none if there are no bytes.
-    pub blob: Option<Blob>,
-    /// The length in bytes, without the padding.
-    pub size: u64,
-}
 
 /// Stores the bmodel file at `path` in sections. Its creation time becomes the epoch, and the
 /// bytes that the compiler left uninitialised become zeros.
@@ -56,61 +49,80 @@ pub(crate) fn import_sections(
         file.file().read_exact_at(&mut bytes, bmodel.offset(span))?;
         program.clear_uninitialised(&mut bytes);
         bytes.extend(padding(span.size));
-        stored.insert(span, Section { blob: Some(store.put(&bytes)?), size: span.size });
+        stored.insert(span, Section { blobs: vec![store.put(&bytes)?], size: span.size });
     }
+    let divided = |weights: &Table<Span>| {
+        Some((*weights.binary("binary_coeff")?, blob_boundaries(&Location::all(weights))))
+    };
+    let boundaries: HashMap<_, _> = weight_tables(bmodel.root()).filter_map(divided).collect();
     bmodel.root().map(&mut |&span| {
         if span.size == 0 || Some(span) == except {
             return Ok(Section::default());
         }
-        if let Some(&section) = stored.get(&span) {
-            return Ok(section);
+        if let Some(section) = stored.get(&span) {
+            return Ok(section.clone());
         }
-        let mut writer = store.writer()?;
+        let boundaries = boundaries.get(&span).map_or(&[][..], Vec::as_slice);
+        let mut writer = SectionWriter::new(store, boundaries, 0);
         for done in (0..span.size).step_by(buffer.len()) {
             let count = (span.size - done).min(buffer.len() as u64) as usize;
             file.file().read_exact_at(&mut buffer[..count], bmodel.offset(span) + done)?;
             writer.write_all(&buffer[..count])?;
         }
-        writer.write_all(padding(span.size))?;
-        let section = Section { blob: Some(writer.finish()?), size: span.size };
-        stored.insert(span, section);
+        let section = Section { blobs: writer.finish()?, size: span.size };
+        stored.insert(span, section.clone());
         Ok(section)
     })
 }
 
-/// The tables of a stored bmodel, with the blob behind each binary section.
+/// The tensors in the weights of a bmodel's first stage.
+pub(crate) fn locations<B>(root: &Table<B>) -> Vec<Location> {
+    weight_tables(root).next().map(Location::all).unwrap_or_default()
+}
+
+/// The table that describes the weights, of each stage of each net.
+fn weight_tables<B>(root: &Table<B>) -> impl Iterator<Item = &Table<B>> {
+    let stages = root.tables("net").iter().flat_map(|net| net.tables("parameter"));
+    stages.flat_map(|stage| stage.tables("coeff_mem"))
+}
+
+/// The tables of a stored bmodel, with the blobs behind each binary section.
 pub(crate) fn edit(store: &Store, content: &Content) -> Result<Table<Section>> {
     let bmodel = load(store, content)?;
     let starts = content.sections.iter().scan(0, |end, blob| {
         *end += blob.size;
-        Some((*end - blob.size, *blob))
+        Some(*end - blob.size)
     });
-    let blobs: HashMap<u64, Blob> = starts.collect();
+    let starts: Vec<u64> = starts.collect();
     bmodel.root().map(&mut |&span| {
         if span.size == 0 {
             return Ok(Section::default());
         }
-        let blob = blobs.get(&bmodel.offset(span)).filter(|blob| blob.size >= span.size);
-        let blob = blob.context("a stored bmodel is not divided into its sections")?;
-        Ok(Section { blob: Some(*blob), size: span.size })
+        let offset = bmodel.offset(span);
+        let [first, end] =
+            [offset, offset + span.size].map(|at| starts.partition_point(|&start| start < at));
+        ensure!(
+            starts.get(first) == Some(&offset),
+            "a stored bmodel is not divided into its sections"
+        );
+        Ok(Section { blobs: content.sections[first..end].to_vec(), size: span.size })
     })
 }
 
 /// Lays out a bmodel, each distinct section once, and stores its tables. No section is read.
 pub(crate) fn save(store: &Store, root: Table<Section>) -> Result<Content> {
-    let mut sections = Vec::new();
-    let mut starts = HashMap::new();
+    let mut blobs = Vec::new();
+    let mut starts = HashMap::from([(Vec::new(), 0)]);
     let mut end = 0;
     let placed = root.map(&mut |section| {
-        let start = section.blob.map_or(0, |blob| {
-            *starts.entry(blob).or_insert_with(|| {
-                sections.push(blob);
-                end += blob.size;
-                end - blob.size
-            })
+        let start = *starts.entry(section.blobs.clone()).or_insert_with(|| {
+            let start = end;
+            blobs.extend(&section.blobs);
+            end += section.content().size();
+            start
         });
         Ok(Span { start, size: section.size })
     })?;
-    sections.insert(0, store.put(&write_head(placed, end)?)?);
-    Ok(Content::new(sections))
+    blobs.insert(0, store.put(&write_head(placed, end)?)?);
+    Ok(Content::new(blobs))
 }

@@ -18,7 +18,8 @@
 //! tensor, device            reads a weight's values; the device memory of a bmodel
 //! module, weight, deploy    a piece's MLIR, values and options
 //! float                     converts between element types
-//! bmodel, chip, dtype, paths, toolchain
+//! bmodel                    bmodels in the store
+//! chip, dtype, paths, section, toolchain
 //! ```
 
 pub mod bmodel;
@@ -38,6 +39,7 @@ pub mod pack;
 mod paths;
 mod piece;
 pub mod runtime;
+mod section;
 mod template;
 mod tensor;
 mod toolchain;

@@ -16,18 +16,19 @@ use anyhow::{Context, Result};
 use mlkiln_cache::Digest;
 use mlkiln_graph::{Estimate, Finished, Graph, Node, NodeRef, Run};
 
-use crate::bmodel::{self, Section};
+use crate::bmodel;
 use crate::compile::{Backend, estimate};
 use crate::logic::{LINKER, PACKER, TEMPLATE};
 use crate::pack::node::{Packed, Packing, SECONDS_PER_ELEMENT};
-use crate::paths::{BMODEL, COEFFICIENTS, IO_CONFIG};
+use crate::paths::{BMODEL, IO_CONFIG};
 use crate::piece::{LoadedPiece, Piece};
-use crate::template::{self, Shape, Verdict};
+use crate::section::Section;
+use crate::template::{self, Proof, Shape, Verdict};
 
 /// The toolchain whose steering weights have been searched for. Any other must pass the same proof,
-/// and gets constant tensors compiled as well.
+/// with probes of full size, and gets constant tensors compiled as well.
 const TESTED_VERSION: &str = "1.30.2";
-/// The time to link a piece, which only edits a few kilobytes of tables.
+/// The time to link a piece, which packs only its rotary tables.
 const SECONDS_TO_LINK: f32 = 0.001;
 
 /// Adds the nodes that pieces are linked from, each once for a target.
@@ -45,6 +46,7 @@ pub(crate) struct Linker {
 pub(crate) struct Link {
     pub template: NodeRef,
     pub weights: NodeRef,
+    is_tested_version: bool,
 }
 
 impl Linker {
@@ -77,7 +79,7 @@ impl Linker {
             graph.then_estimated(place.id("weights"), after, seconds, move |graph, finished| {
                 place.add_weights(graph, finished, template)
             });
-        Link { template, weights }
+        Link { template, weights, is_tested_version: self.is_tested_version }
     }
 
     /// A guess, made before the piece's MLIR exists, at what its template adds to a build. Pieces
@@ -108,18 +110,22 @@ impl Link {
     pub fn try_linking(&self, run: &mut Run, piece: &LoadedPiece) -> Result<bool> {
         let reason = match run.facts(self.template)? {
             Verdict::Declined(reason) => reason,
-            Verdict::Proven(_) => match run.facts(self.weights)? {
-                Packed::NeedsCompiler { weight, reason } => {
-                    let tensor = piece
-                        .tensors
-                        .get(weight)
-                        .context("a cached result names an unknown weight")?;
-                    format!("tensor {} {reason}", tensor.weight.label)
+            Verdict::Proven(proof) => {
+                match packing(self.template, proof, piece, self.is_tested_version)
+                    .complete(run, self.weights)?
+                {
+                    Packed::NeedsCompiler { weight, reason } => {
+                        let tensor = piece
+                            .tensors
+                            .get(weight)
+                            .context("a cached result names an unknown weight")?;
+                        format!("tensor {} {reason}", tensor.weight.label)
+                    }
+                    Packed::Done((section, check_code)) => {
+                        return self.fill_in(run, piece, section, &check_code).map(|()| true);
+                    }
                 }
-                Packed::Section { size, check_code } => {
-                    return self.fill_in(run, piece, size, &check_code).map(|()| true);
-                }
-            },
+            }
         };
         run.note(format_args!("compiled instead of linked: {reason}"));
         Ok(false)
@@ -129,7 +135,7 @@ impl Link {
         &self,
         run: &mut Run,
         piece: &LoadedPiece,
-        size: u64,
+        section: Section,
         check_code: &[u8],
     ) -> Result<()> {
         run.set_method("linked");
@@ -139,16 +145,30 @@ impl Link {
             _ => text.to_vec(),
         };
         let mut root = bmodel::edit(run.store(), run.content(self.template, BMODEL)?)?;
-        let blob = run.content(self.weights, COEFFICIENTS)?.sections.first().copied();
         root.replace_texts(renumber);
         root.set_net_name(&piece.module.name);
-        root.set_coefficients(Section { blob: blob.filter(|_| size > 0), size }, check_code);
+        root.set_coefficients(section, check_code);
         let content = bmodel::save(run.store(), root)?;
         if piece.deploy.save_io_alone_config {
             let config = renumber(&run.read(self.template, IO_CONFIG)?);
             run.output_bytes(IO_CONFIG, config)?;
         }
         run.output(BMODEL, content)
+    }
+}
+
+/// The packing of `piece` for the `template` with this `proof`.
+fn packing(
+    template: NodeRef,
+    proof: Proof,
+    piece: &LoadedPiece,
+    is_tested_version: bool,
+) -> Packing {
+    Packing {
+        template,
+        division: proof.division,
+        tensors: piece.tensors.clone(),
+        refuse_constant_tensors: !is_tested_version,
     }
 }
 
@@ -176,7 +196,7 @@ impl Place {
             let has_io_config = piece.io_config.is_some();
             let compile =
                 self.linker.backend.compile(&self.target, &piece.deploy, has_io_config)?;
-            template::add(graph, id, shape, compile)
+            template::add(graph, id, shape, compile, self.linker.is_tested_version)
         })
     }
 
@@ -186,13 +206,9 @@ impl Place {
         finished: &Finished,
         template: NodeRef,
     ) -> Result<NodeRef> {
-        let Verdict::Proven(layout) = finished.facts(template)? else { return Ok(template) };
-        let packing = Packing {
-            template,
-            layout,
-            tensors: self.piece.load(finished)?.tensors,
-            refuse_constant_tensors: !self.linker.is_tested_version,
-        };
+        let Verdict::Proven(proof) = finished.facts(template)? else { return Ok(template) };
+        let piece = self.piece.load(finished)?;
+        let packing = packing(template, proof, &piece, self.linker.is_tested_version);
         self.add_once(packing.identity(), || Ok(packing.add(graph, self.id("weights"))))
     }
 

@@ -158,7 +158,21 @@ fn after(text: &str, marker: &str, belongs: impl Fn(char) -> bool) -> Option<Ran
     Some(start..start + text[start..].find(|c| !belongs(c))?)
 }
 
+/// A shape as MLIR writes it: `2x3`.
+pub(crate) fn dimensions_text(shape: &[usize]) -> String {
+    shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x")
+}
+
+/// The name of the weight that each value such as `%3` stands for, in a module of one function.
+pub(crate) fn weight_values(text: &str) -> Result<HashMap<&str, String>> {
+    Ok(read_weights(text)?.1)
+}
+
 fn declared_weights(text: &str) -> Result<Vec<DeclaredWeight>> {
+    Ok(read_weights(text)?.0)
+}
+
+fn read_weights(text: &str) -> Result<(Vec<DeclaredWeight>, HashMap<&str, String>)> {
     let aliases: HashMap<&str, &str> = text
         .lines()
         .filter(|line| line.starts_with("#loc"))
@@ -188,7 +202,7 @@ fn declared_weights(text: &str) -> Result<Vec<DeclaredWeight>> {
             ensure!(same, "the MLIR declares the weight {} with two sizes", weight.name);
         }
     }
-    Ok(weights.into_values().collect())
+    Ok((weights.into_values().collect(), names))
 }
 
 fn note_uses(

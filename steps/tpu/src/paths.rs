@@ -10,7 +10,7 @@ pub const LOWERED: &str = file::LOWERED;
 pub(crate) const LAYOUT: &str = "layout.json";
 /// The output of a template with the bytes of the coefficient section that no checkpoint changes.
 pub(crate) const CONSTANTS: &str = "constants";
-/// The output of a `:weights` node: a whole coefficient section.
+/// The output of a `:weights` node: a coefficient section, but for the tables at its end.
 pub(crate) const COEFFICIENTS: &str = "coefficients";
 
 /// The files of a compile, relative to its folder.

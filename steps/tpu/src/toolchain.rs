@@ -4,6 +4,7 @@ use mlkiln_exec::{Job, Text, Tool};
 
 /// A job without commands, in the environment that the toolchain's programs need.
 pub fn toolchain_job<'a>(tpu_mlir: &Tool) -> Job<'a> {
+    // The compiler locks each kernel through a file `/tmp/ppl_KEY.lock`, whatever TMPDIR says.
     let mut job =
         Job { tools: vec![tpu_mlir.clone()], shell_safe: true, uses_tmp: true, ..Job::default() };
     for &(name, folders) in mlkiln_toolchain::TPU_MLIR_ENV {

@@ -15,6 +15,8 @@ const LAUNCHER: &str = include_str!("tpuc-opt.sh");
 pub(super) const RETRY: &str = "retry";
 /// The file in [`RETRY`] with the arguments of a kernel that the compiler asked for.
 pub(super) const KERNEL_REQUEST: &str = "kernel_request";
+/// The file that tells the script of [`without_table`] which table to leave out.
+pub(super) const TABLE: &str = "table";
 
 /// The job that turns [`file::TOP`] into [`file::LOWERED`].
 pub(super) fn lowering(tpu_mlir: &Tool, deploy: &Deploy) -> Result<Job<'static>> {
@@ -45,6 +47,14 @@ pub(super) fn from_top(from_lowered: &Job<'static>, deploy: &Deploy) -> Job<'sta
     let mut job = from_lowered.clone();
     job.commands.insert(0, tpuc_opt(deploy.lower()));
     job
+}
+
+/// `from_lowered` for a module whose weights have a stub in place of the table that [`TABLE`] names.
+pub(super) fn without_table(from_lowered: &Job<'static>) -> Result<Job<'static>> {
+    let mut job = from_lowered.clone();
+    job.input("leave-out-table", Staged::Script(include_str!("leave-out-table.sh")))?;
+    job.commands.insert(1, Command::new("./leave-out-table"));
+    Ok(job)
 }
 
 fn with_launcher(tpu_mlir: &Tool) -> Result<Job<'static>> {

@@ -1,6 +1,7 @@
 //! Runs the real compiler on one piece, and again if it lacked a kernel.
 
 mod jobs;
+pub(crate) mod steps;
 
 use std::io;
 use std::path::PathBuf;
@@ -100,13 +101,26 @@ impl Compile {
 
     /// Compiles `piece` to [`file::BMODEL`] in the workspace that is returned.
     pub fn run(&self, run: &mut Run, piece: &LoadedPiece) -> Result<Workspace> {
-        let kernels = &self.backend.kernels;
         let store = run.store().clone();
+        let first = with_module(&self.from_top, &store, piece)?;
+        self.run_with_kernels(run, piece, &first, &self.from_lowered)
+    }
+
+    /// Runs the job `first`. Whenever the compiler asks for a kernel, `again` goes on with it from the
+    /// lowered module.
+    fn run_with_kernels(
+        &self,
+        run: &mut Run,
+        piece: &LoadedPiece,
+        first: &Job<'_>,
+        again: &Job<'static>,
+    ) -> Result<Workspace> {
+        let kernels = &self.backend.kernels;
         let mut lowered: Option<Workspace> = None;
         loop {
             let mut job = match &lowered {
-                None => with_module(&self.from_top, &store, piece)?,
-                Some(earlier) => with_lowered_module(&self.from_lowered, earlier)?,
+                None => first.clone(),
+                Some(earlier) => with_lowered_module(again, earlier)?,
             };
             if let Some(config) = &piece.io_config {
                 job.input(file::IO_CONFIG, Staged::Bytes(config.clone().into()))?;

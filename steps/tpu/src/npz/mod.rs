@@ -1,11 +1,13 @@
 //! NumPy's `.npz`: an uncompressed zip of arrays, in which the compiler takes its weights.
 
+mod lowered;
 mod read;
 mod types;
 mod write;
 
+pub(crate) use lowered::{Array, read_arrays};
 pub use read::{StoredWeight, import_npz};
-pub(crate) use write::write_npz;
+pub(crate) use write::{NpzWriter, write_npz};
 
 #[cfg(test)]
 mod tests {

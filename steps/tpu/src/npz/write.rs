@@ -1,7 +1,7 @@
 //! Streams a piece's weights into an `.npz`.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, Seek, Write};
 
 use anyhow::Result;
 use mlkiln_cache::Store;
@@ -15,20 +15,44 @@ use crate::float::{narrow, range, widen};
 use crate::tensor::Tensor;
 use crate::weight::Data;
 
+/// Writes an `.npz`, one array after another.
+pub(crate) struct NpzWriter<W: Write + Seek>(ZipWriter<BufWriter<W>>);
+
+impl<W: Write + Seek> NpzWriter<W> {
+    pub fn new(file: W) -> Self {
+        Self(ZipWriter::new(BufWriter::new(file)))
+    }
+
+    /// Starts an array, and gives the writer of its elements.
+    pub(super) fn start(
+        &mut self,
+        name: &str,
+        dtype: npyz::DType,
+        shape: &[usize],
+    ) -> Result<&mut dyn Write> {
+        // As NumPy writes them: not compressed, and always with 64-bit sizes.
+        let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+        self.0.start_file(format!("{name}.npy"), options.large_file(true))?;
+        let shape: Vec<_> = shape.iter().map(|&length| length as u64).collect();
+        let header = WriteOptions::new_header_only().dtype(dtype);
+        header.shape(&shape).writer(&mut self.0).write_header_only()?;
+        Ok(&mut self.0)
+    }
+
+    pub fn finish(self) -> Result<()> {
+        Ok(self.0.finish()?.flush()?)
+    }
+}
+
 /// Writes `tensors` to `file` with the types and shapes that the MLIR declares.
 pub(crate) fn write_npz(store: &Store, tensors: &[Tensor], file: &mut File) -> Result<()> {
-    // As NumPy writes them: not compressed, and always with 64-bit sizes.
-    let options =
-        SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
-    let mut zip = ZipWriter::new(BufWriter::new(file));
+    let mut npz = NpzWriter::new(file);
     for tensor in tensors {
-        zip.start_file(format!("{}.npy", tensor.declared.name), options)?;
-        let shape: Vec<_> = tensor.declared.shape.iter().map(|&length| length as u64).collect();
-        let header = WriteOptions::new_header_only().dtype(to_numpy(tensor.declared.dtype)?);
-        header.shape(&shape).writer(&mut zip).write_header_only()?;
-        write_elements(store, tensor, &mut |bytes| Ok(zip.write_all(bytes)?))?;
+        let declared = &tensor.declared;
+        let elements = npz.start(&declared.name, to_numpy(declared.dtype)?, &declared.shape)?;
+        write_elements(store, tensor, &mut |bytes| Ok(elements.write_all(bytes)?))?;
     }
-    Ok(zip.finish()?.flush()?)
+    npz.finish()
 }
 
 fn write_elements(

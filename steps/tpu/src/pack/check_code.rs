@@ -5,6 +5,7 @@
 //! with equal codes and sizes once. A linked and a compiled piece therefore share their weights on the
 //! device only if both have the compiler's code.
 
+use serde::{Deserialize, Serialize};
 use sha2::block_api::compress256;
 
 /// The number of bytes that SHA-256 takes at a time.
@@ -14,7 +15,8 @@ const INITIAL_STATE: [u32; 8] = [
     0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19,
 ];
 
-/// Computes the check code of the bytes that it is given.
+/// Computes the check code of the bytes that it is given. Its state can be stored, and taken up again.
+#[derive(Serialize, Deserialize)]
 pub(super) struct CheckCode {
     state: [u32; 8],
     /// The bytes after the last whole block.

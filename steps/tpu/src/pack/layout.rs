@@ -58,6 +58,22 @@ pub(crate) enum Encoding {
     Zeros(Scheme, DType),
 }
 
+impl Layout {
+    /// The slots from the offset `start` to `end`, as a section of their own.
+    pub fn between(&self, start: u64, end: u64) -> Self {
+        let within = self.slots.iter().filter(|slot| (start..end).contains(&slot.offset));
+        let moved =
+            within.map(|slot| Slot { offset: slot.offset - start, fill: slot.fill.clone() });
+        Self { size: end - start, slots: moved.collect() }
+    }
+
+    /// Adds a slot at the end, with which the section has this `size`.
+    pub fn push(&mut self, fill: Fill, size: u64) {
+        self.slots.push(Slot { offset: self.size, fill });
+        self.size = size;
+    }
+}
+
 impl Fill {
     /// The encodings that it is made from.
     pub fn parts(&self) -> &[EncodedWeight] {

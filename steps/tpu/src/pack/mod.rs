@@ -1,6 +1,7 @@
 //! The packer: from a checkpoint's bytes to the coefficient section that the compiler would write.
 
 mod check_code;
+pub(crate) mod division;
 pub(crate) mod layout;
 pub(crate) mod node;
 mod packer;

@@ -5,9 +5,26 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::Result;
+use mlkiln_bmodel::padding;
 
 use crate::bmodel::{Bmodel, Span};
 use crate::module::Module;
+use crate::pack::layout::Fill;
+use crate::section::Location;
+
+/// The roles in which tests hold that a table can be left out.
+const TABLE_ROLES: [&str; 4] =
+    ["tpu.Gather.source", "tpu.MatMul.input", "tpu.MatMul.weight", "tpu.A16MatMul.weight"];
+
+/// A table for which the compiler was given a stub.
+pub(super) struct LeftOut {
+    /// What belongs in its place.
+    pub fill: Fill,
+    /// The bytes that the compiler got.
+    pub stub: Vec<u8>,
+    /// By how many bytes the section is too short.
+    pub missing: u64,
+}
 
 /// A bmodel file of the form that linking can fill in: one net with one section of weights.
 pub(super) struct Compiled {
@@ -15,8 +32,11 @@ pub(super) struct Compiled {
     pub bmodel: Bmodel,
     /// The section of the weights.
     pub coefficients: Span,
-    /// The offset and the padded size of each tensor in that section, in ascending order.
-    pub places: Vec<(u64, u64)>,
+    /// The length in bytes of that section, up to a stub.
+    pub size: u64,
+    /// The tensors in that section, but for a stub.
+    pub locations: Vec<Location>,
+    pub left_out: Option<LeftOut>,
 }
 
 impl Compiled {
@@ -33,12 +53,20 @@ impl Compiled {
         {
             return Ok(None);
         }
-        let locations = weights.tables("location").iter();
-        let mut places: Vec<_> =
-            locations.map(|at| (at.number("offset"), at.number("size"))).collect();
-        places.sort_unstable();
-        places.dedup();
-        Ok(Some(Self { file: fs_err::File::open(path)?, bmodel, coefficients, places }))
+        let locations = Location::all(weights);
+        let file = fs_err::File::open(path)?;
+        let size = coefficients.size;
+        Ok(Some(Self { file, bmodel, coefficients, size, locations, left_out: None }))
+    }
+
+    /// Takes the stub of `table` off the end of the weights. Gives false unless it is there, unchanged.
+    pub fn set_aside(&mut self, table: LeftOut) -> io::Result<bool> {
+        let Some(Location { offset, role, .. }) = self.locations.pop() else { return Ok(false) };
+        let padded = [&table.stub[..], padding(table.stub.len() as u64)].concat();
+        let is_last = self.read_coefficients(offset, u64::MAX)? == padded;
+        self.size = offset;
+        self.left_out = Some(table);
+        Ok(is_last && TABLE_ROLES.contains(&role.as_str()))
     }
 
     /// Up to `size` bytes of the weights, from `offset` on.

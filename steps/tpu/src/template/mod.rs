@@ -5,37 +5,87 @@ mod compiled;
 mod probe;
 mod proof;
 mod shape;
+mod weightless;
 
-use anyhow::{Context, Result};
-use mlkiln_cache::Digest;
+use anyhow::{Result, ensure};
+use mlkiln_exec::{CommandFailed, Ending, Workspace};
 use mlkiln_graph::{Graph, Node, NodeRef, Run};
 use serde::{Deserialize, Serialize};
 
-use self::compiled::Compiled;
-use self::proof::{Discovery, discover, reproduces};
+use self::compiled::{Compiled, LeftOut};
+use self::proof::{Unproven, discover, reproduces};
 pub(crate) use self::shape::Shape;
-use crate::bmodel::{self, Section};
-use crate::compile::Compile;
+use self::weightless::Weightless;
+use crate::bmodel;
+use crate::compile::{Compile, estimate};
+use crate::pack::NeedsCompiler;
+use crate::pack::division::Division;
 use crate::paths::{BMODEL, CONSTANTS, IO_CONFIG, LAYOUT, file};
+use crate::piece::LoadedPiece;
+use crate::section::Section;
+
+/// A lowered weight has at least half a byte, where a probe has four. A compile without the probes
+/// is estimated as one with so many times fewer elements.
+const WEIGHTLESS_GAIN: u64 = 8;
 
 /// The facts of a `:template` node.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Verdict {
-    /// The packer has reproduced the compiler's section. The digest stands for all that packing reads
-    /// besides the values of the weights.
-    Proven(Digest),
+    /// The packer has reproduced the compiler's section.
+    Proven(Proof),
     /// Why pieces of this shape are compiled.
     Declined(String),
 }
 
+/// What is known of a template that the packer has reproduced.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Proof {
+    pub given: Given,
+    pub division: Division,
+}
+
+/// What the compiler was given of a shape's large weights.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Given {
+    /// A stub in place of the one table.
+    Stub,
+    /// Probes that the packer has lowered.
+    Lowered,
+    /// Probes in float32, as if they were a checkpoint.
+    Floats,
+}
+
+/// The work of a `:template` node.
+struct Template {
+    shape: Shape,
+    compile: Compile,
+    /// None if the shape is small.
+    weightless: Option<Weightless>,
+    is_tested_version: bool,
+}
+
 /// Adds the node `id`, which compiles `shape` with probe weights. It has outputs only if its
 /// [`Verdict`] is that the packer reproduces the result.
-pub(crate) fn add(graph: &Graph, id: String, shape: Shape, compile: Compile) -> Result<NodeRef> {
-    let node = shape.declare(compile.declare(new_node(id)))?;
-    Ok(graph.add(node, move |run| {
+pub(crate) fn add(
+    graph: &Graph,
+    id: String,
+    shape: Shape,
+    compile: Compile,
+    is_tested_version: bool,
+) -> Result<NodeRef> {
+    let mut node = shape.declare(compile.declare(new_node(id)))?;
+    let mut elements = shape.elements();
+    let weightless = Weightless::of(shape.piece(), &compile)?;
+    if let Some(weightless) = &weightless {
+        node = weightless.declare(node).setting("without weights", is_tested_version);
+        elements /= if is_tested_version { WEIGHTLESS_GAIN } else { 1 };
+    }
+    let template = Template { shape, compile, weightless, is_tested_version };
+    Ok(graph.add(node.estimate(estimate(elements)), move |run| {
         run.set_method("compiled");
-        let verdict = prove(run, &shape, &compile)?;
+        let verdict = template.make(run)?;
         run.set_facts(&verdict)
     }))
 }
@@ -50,53 +100,118 @@ fn new_node(id: String) -> Node {
     Node::new(id, "tpu template", crate::logic::TEMPLATE).setting("link", true)
 }
 
-fn prove(run: &mut Run, shape: &Shape, compile: &Compile) -> Result<Verdict> {
-    let declined = |reason: &str| Ok(Verdict::Declined(reason.into()));
-    let store = run.store().clone();
-    let piece = shape.with_probes(0);
-    let workspace = compile.run(run, &piece)?;
-    let path = workspace.path(file::BMODEL);
-    let Some(compiled) = Compiled::open(&path, &piece.module)? else {
-        return declined("its bmodel is not one net with one section of weights");
-    };
-    if compiled.names_the_layer(&piece.module)? {
-        return declined("its commands hold the number of the layer");
-    }
-    let found = match discover(&store, &piece.tensors, &piece.deploy, &compiled)? {
-        Discovery::Found(found) => found,
-        Discovery::UnknownForm { weight } => {
-            return declined(&format!(
-                "the compiler stores {weight} in a form that the packer does not know"
-            ));
+impl Template {
+    /// Tries the cheapest way first. Only the last, with floats, can decline the shape or fail.
+    fn make(&self, run: &mut Run) -> Result<Verdict> {
+        let mut obstacle = None;
+        let cheaper: &[Given] = match &self.weightless {
+            None => &[],
+            Some(_) if !self.is_tested_version => {
+                obstacle = Some("this version of the compiler is not tested without them".into());
+                &[]
+            }
+            Some(weightless) if weightless.is_one_table() => &[Given::Stub, Given::Lowered],
+            Some(_) => &[Given::Lowered],
+        };
+        for &given in cheaper {
+            match self.prove(run, given) {
+                Ok(proof) => return Ok(Verdict::Proven(proof)),
+                Err(error) if is_refusal(&error) => {
+                    run.log(format!("mlkiln: giving the compiler more weights, as {error:#}\n"))?;
+                    obstacle = Some(format!("without them, {}", error.root_cause()));
+                }
+                Err(error) => return Err(error),
+            }
         }
-    };
-    if !reproduces(&store, &piece.tensors, &found, &compiled)? {
-        return declined("the packer does not reproduce this compiler's weights bit for bit");
-    }
-    if found.has_unmatched_tensors {
-        let second = shape.with_probes(1);
-        let workspace = compile.run(run, &second)?;
-        let compiled = Compiled::open(&workspace.path(file::BMODEL), &second.module)?
-            .context("two probes gave bmodels of other forms")?;
-        if !reproduces(&store, &second.tensors, &found, &compiled)? {
-            return declined(
-                "the compiler derives a tensor from the weights that the packer does not know",
-            );
+        match self.prove(run, Given::Floats) {
+            Ok(proof) => {
+                if let Some(obstacle) = obstacle {
+                    run.note(format_args!("compiled with weights of full size: {obstacle}"));
+                }
+                Ok(Verdict::Proven(proof))
+            }
+            Err(error) => Ok(Verdict::Declined(error.downcast::<Unproven>()?.0)),
         }
     }
 
-    let weights = Some(compiled.coefficients);
-    let mut root = bmodel::import_sections(&store, &compiled.bmodel, &path, weights)?;
-    root.set_coefficients(Section::default(), &[]);
-    run.output(BMODEL, bmodel::save(&store, root)?)?;
-    run.output_bytes(LAYOUT, serde_json::to_vec(&found.layout)?)?;
-    run.output_bytes(CONSTANTS, &found.constants)?;
-    if piece.deploy.save_io_alone_config {
-        run.keep(&workspace, IO_CONFIG)?;
+    /// Compiles `piece`, and opens the result.
+    fn compile(
+        &self,
+        run: &mut Run,
+        piece: &LoadedPiece,
+        given: Given,
+    ) -> Result<(Workspace, Compiled)> {
+        let (workspace, left_out) = match &self.weightless {
+            Some(weightless) if given != Given::Floats => {
+                weightless.compile(run, &self.compile, piece, given == Given::Stub)?
+            }
+            _ => (self.compile.run(run, piece)?, None),
+        };
+        let compiled = Compiled::open(&workspace.path(file::BMODEL), &piece.module)?;
+        let mut compiled = compiled.ok_or_else(|| {
+            Unproven::new("its bmodel is not one net with one section of weights")
+        })?;
+        if let Some(table) = left_out {
+            ensure!(
+                compiled.set_aside(table)?,
+                Unproven::new("its table is not where it should be")
+            );
+        }
+        Ok((workspace, compiled))
     }
-    let weights = piece.module.weights.iter();
-    let declared: Vec<_> =
-        weights.map(|weight| (weight.matrix(), weight.dtype, weight.is_probed())).collect();
-    let packing = (&found.layout, Digest::of(&found.constants), declared);
-    Ok(Verdict::Proven(Digest::of_value("layout", &packing)))
+
+    /// Gives the node its outputs, or fails with [`Unproven`].
+    fn prove(&self, run: &mut Run, given: Given) -> Result<Proof> {
+        let store = run.store().clone();
+        let piece = self.shape.with_probes(0);
+        let (workspace, compiled) = self.compile(run, &piece, given)?;
+        ensure!(
+            !compiled.names_the_layer(&piece.module)?,
+            Unproven::new("its commands hold the number of the layer")
+        );
+        let mut found = discover(&store, &piece.tensors, &piece.deploy, &compiled)?;
+        ensure!(
+            reproduces(&store, &piece.tensors, &found, &compiled)?,
+            Unproven::new("the packer does not reproduce this compiler's weights bit for bit")
+        );
+        if found.has_unmatched_tensors {
+            let second = self.shape.with_probes(1);
+            let (_workspace, compiled) = self.compile(run, &second, given)?;
+            ensure!(
+                reproduces(&store, &second.tensors, &found, &compiled)?,
+                Unproven::new(
+                    "the compiler derives a tensor from the weights that the packer does not know"
+                )
+            );
+        }
+
+        let path = workspace.path(file::BMODEL);
+        let weights = Some(compiled.coefficients);
+        let mut root = bmodel::import_sections(&store, &compiled.bmodel, &path, weights)?;
+        root.set_coefficients(Section::default(), &[]);
+        if let Some(LeftOut { fill, missing, .. }) = &compiled.left_out {
+            found.layout.push(fill.clone(), compiled.coefficients.size + missing);
+            root.lengthen_last_tensor(*missing);
+        }
+        let locations = bmodel::locations(&root);
+        run.output(BMODEL, bmodel::save(&store, root)?)?;
+        run.output_bytes(LAYOUT, serde_json::to_vec(&found.layout)?)?;
+        run.output_bytes(CONSTANTS, &found.constants)?;
+        if piece.deploy.save_io_alone_config {
+            run.keep(&workspace, IO_CONFIG)?;
+        }
+        let weights = &piece.module.weights;
+        let division = Division::of(&found.layout, &found.constants, &locations, weights);
+        Ok(Proof { given, division })
+    }
+}
+
+/// Whether `error` says that one way to compile does not work, so that another still may.
+fn is_refusal(error: &anyhow::Error) -> bool {
+    let refused = |CommandFailed { ending, .. }: &CommandFailed| {
+        *ending != Ending::TimedOut && !ending.suggests_no_memory()
+    };
+    error.is::<Unproven>()
+        || error.is::<NeedsCompiler>()
+        || error.downcast_ref().is_some_and(refused)
 }

@@ -4,9 +4,10 @@
 //! against every tensor that the bmodel lists, and the layout that results counts only if packing
 //! it gives the compiler's section, bit for bit.
 
+use std::fmt;
 use std::io::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use mlkiln_bmodel::{PAGE, padding};
 use mlkiln_cache::Store;
 
@@ -15,19 +16,34 @@ use super::compiled::Compiled;
 use crate::deploy::Deploy;
 use crate::pack::layout::{Encoding, Fill, Layout, Slot};
 use crate::pack::{NeedsCompiler, Packer};
+use crate::section::Location;
 use crate::tensor::Tensor;
 
 /// The most bytes at the start of a tensor that are compared to recognise it.
 const RECOGNITION_SIZE: usize = 1 << 20;
 
-/// What the search for a layout came to.
-pub(super) enum Discovery {
-    Found(FoundLayout),
-    /// The probe of the weight with this name is not in the compiled, or not all of it.
-    UnknownForm {
-        weight: String,
-    },
+/// Why a compile gives no template.
+#[derive(Debug)]
+pub(super) struct Unproven(pub String);
+
+impl Unproven {
+    pub fn new(reason: &str) -> Self {
+        Self(reason.to_owned())
+    }
+
+    /// The probe of the weight with this `name` is not in the compiler's output, or not all of it.
+    pub fn unknown_form(name: &str) -> Self {
+        Self(format!("the compiler stores {name} in a form that the packer does not know"))
+    }
 }
+
+impl fmt::Display for Unproven {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unproven {}
 
 /// A layout that has been found, and not yet proven.
 pub(super) struct FoundLayout {
@@ -38,22 +54,23 @@ pub(super) struct FoundLayout {
     pub has_unmatched_tensors: bool,
 }
 
-/// Finds out how the weights of `compiled` were made from `tensors`.
+/// Finds out how the weights of `compiled` were made from `tensors`, or fails with [`Unproven`].
 pub(super) fn discover(
     store: &Store,
     tensors: &[Tensor],
     deploy: &Deploy,
     compiled: &Compiled,
-) -> Result<Discovery> {
+) -> Result<FoundLayout> {
     let mut packer = Packer::new(store, tensors, false);
-    let mut fills: Vec<Option<Fill>> = vec![None; compiled.places.len()];
-    let mut is_constant = vec![false; compiled.places.len()];
+    let mut fills: Vec<Option<Fill>> = vec![None; compiled.locations.len()];
+    let mut is_constant = vec![false; compiled.locations.len()];
     let (probes, others): (Vec<_>, Vec<_>) =
         (0..tensors.len()).partition(|&i| tensors[i].declared.is_probed());
     for weight in probes.into_iter().chain(others) {
         for (fill, size) in candidates(tensors, weight, deploy) {
             let free = |&place: &usize| {
-                fills[place].is_none() && compiled.places[place].1 == size.next_multiple_of(PAGE)
+                fills[place].is_none()
+                    && compiled.locations[place].size == size.next_multiple_of(PAGE)
             };
             let free: Vec<_> = (0..fills.len()).filter(free).collect();
             if free.is_empty() {
@@ -61,7 +78,7 @@ pub(super) fn discover(
             }
             let Some(start) = first_chunk(&mut packer, &fill)? else { continue };
             for place in free {
-                let offset = compiled.places[place].0;
+                let offset = compiled.locations[place].offset;
                 // Symmetric zeros are all alike, so only their end tells whose they are.
                 let padding = padding(size);
                 if compiled.read_coefficients(offset, start.len() as u64)? == start
@@ -75,18 +92,19 @@ pub(super) fn discover(
         }
     }
 
-    let known: Vec<_> = fills.iter().flatten().collect();
+    let left_out = compiled.left_out.iter().map(|table| &table.fill);
+    let known: Vec<_> = fills.iter().flatten().chain(left_out).collect();
     let is_lost =
         |&weight: &usize| tensors[weight].declared.is_probed() && !is_complete(weight, &known);
     if let Some(lost) = (0..tensors.len()).find(is_lost) {
-        return Ok(Discovery::UnknownForm { weight: tensors[lost].declared.name.clone() });
+        bail!(Unproven::unknown_form(&tensors[lost].declared.name));
     }
 
     let has_unmatched_tensors = fills.iter().any(Option::is_none);
     let mut slots = Vec::new();
     let mut constants = Vec::new();
-    for ((fill, is_constant), &(offset, size)) in
-        fills.into_iter().zip(is_constant).zip(&compiled.places)
+    for ((fill, is_constant), &Location { offset, size, .. }) in
+        fills.into_iter().zip(is_constant).zip(&compiled.locations)
     {
         let fill = match fill {
             Some(fill) if !is_constant => fill,
@@ -99,11 +117,11 @@ pub(super) fn discover(
         slots.push(Slot { offset, fill });
     }
     slots.sort_by_key(|slot| slot.offset);
-    Ok(Discovery::Found(FoundLayout {
-        layout: Layout { size: compiled.coefficients.size, slots },
+    Ok(FoundLayout {
+        layout: Layout { size: compiled.size, slots },
         constants,
         has_unmatched_tensors,
-    }))
+    })
 }
 
 /// Whether packing `tensors` gives exactly the weights of `compiled`.
@@ -117,9 +135,7 @@ pub(super) fn reproduces(
     match Packer::new(store, tensors, false).write(&found.layout, &found.constants, &mut comparison)
     {
         Err(error) if error.is::<NeedsCompiler>() => Ok(false),
-        other => {
-            other.map(|()| comparison.equal && comparison.offset == compiled.coefficients.size)
-        }
+        other => other.map(|()| comparison.equal && comparison.offset == compiled.size),
     }
 }
 
@@ -158,7 +174,7 @@ fn first_chunk(packer: &mut Packer, fill: &Fill) -> Result<Option<Vec<u8>>> {
 
 /// Whether `fills` hold all of a weight. A place goes to the first weight that matches it, so this
 /// also fails for the second of two weights that cannot be told apart.
-fn is_complete(weight: usize, fills: &[&Fill]) -> bool {
+pub(super) fn is_complete(weight: usize, fills: &[&Fill]) -> bool {
     let has_all_shares = |fill: &&&Fill| match fill {
         Fill::Share { whole, run, cores, .. } => (0..*cores).all(|core| {
             fills.contains(&&Fill::Share { whole: whole.clone(), run: *run, core, cores: *cores })

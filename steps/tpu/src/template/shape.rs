@@ -5,7 +5,6 @@ use mlkiln_cache::Digest;
 use mlkiln_graph::Node;
 
 use super::probe::Probe;
-use crate::compile::estimate;
 use crate::module::{DeclaredWeight, Renumbering};
 use crate::piece::{LoadedPiece, declare_options};
 use crate::tensor::Tensor;
@@ -56,7 +55,7 @@ impl Shape {
 
     /// Keys a template's node on the shape.
     pub(super) fn declare(&self, node: Node) -> Result<Node> {
-        let LoadedPiece { module, tensors, deploy, io_config } = &self.0;
+        let LoadedPiece { module, deploy, io_config, .. } = &self.0;
         let mut node = declare_options(node, deploy)?.digest("MLIR", Digest::of(&module.text));
         if let Some(config) = io_config {
             node = node.digest("addresses of inputs and outputs", Digest::of(config));
@@ -64,8 +63,17 @@ impl Shape {
         for tensor in self.unprobed() {
             node = node.digest(format!("tensor {}", tensor.declared.name), tensor.weight.digest());
         }
-        let elements = tensors.iter().map(|tensor| tensor.declared.count() as u64).sum();
-        Ok(node.estimate(estimate(elements)))
+        Ok(node)
+    }
+
+    /// The piece with the weights of the first checkpoint that had this shape.
+    pub(super) fn piece(&self) -> &LoadedPiece {
+        &self.0
+    }
+
+    /// How many elements its weights have.
+    pub(super) fn elements(&self) -> u64 {
+        self.0.module.weights.iter().map(|weight| weight.count() as u64).sum()
     }
 
     /// The piece to compile. Each `round` gives other probes.

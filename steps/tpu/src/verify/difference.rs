@@ -3,7 +3,8 @@
 use anyhow::Result;
 use mlkiln_cache::{Content, Store};
 
-use crate::bmodel::{Section, edit};
+use crate::bmodel::edit;
+use crate::section::Section;
 
 /// The compiler leaves bytes of a `binary_ir` uninitialised, and they are cleared only for a known
 /// version of it. Up to 141 have been seen to differ in a block.
@@ -17,10 +18,10 @@ pub(super) fn differences(store: &Store, a: &Content, b: &Content) -> Result<Vec
 }
 
 fn differ_only_by_noise(store: &Store, a: &Section, b: &Section) -> Result<bool> {
-    let Some((first, second)) = a.blob.zip(b.blob).filter(|_| a.size == b.size) else {
+    if a.size != b.size {
         return Ok(false);
-    };
-    let first = store.read(first)?;
-    let second = store.read(second)?;
+    }
+    let first = store.read_content(&a.content())?;
+    let second = store.read_content(&b.content())?;
     Ok(first.iter().zip(&second).filter(|(a, b)| a != b).count() <= IR_NOISE_BYTES)
 }

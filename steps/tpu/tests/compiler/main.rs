@@ -9,3 +9,4 @@ mod modules;
 mod proof;
 mod rig;
 mod steering;
+mod weightless;

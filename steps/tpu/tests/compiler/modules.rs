@@ -114,7 +114,7 @@ pub fn attention_of(name: &str, length: usize, count: usize, width: usize) -> Mo
     }
 }
 
-fn module(name: &str, signature: &str, body: &str) -> String {
+pub fn module(name: &str, signature: &str, body: &str) -> String {
     format!(
         "module @{name} attributes {{module.chip = \"ALL\", module.platform = \"LLM\", module.state = \"TOP_F32\", \
          module.top_run_mode = \"STATIC\", module.weight_file = \"../{name}.npz\"}} {{\n\

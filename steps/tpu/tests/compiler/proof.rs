@@ -34,11 +34,11 @@ fn one_compile_serves_every_layer_and_every_checkpoint_of_a_shape() {
 #[test]
 fn a_template_keeps_no_probe_weights() {
     let built = Rig::new().build(&[&block(0, 1)], true);
-    let weights =
-        built.visit("t/block_0:weights").record.as_ref().unwrap().sections().next().unwrap();
+    let weights = built.visit("t/block_0:weights").record.as_ref().unwrap();
+    let weights: u64 = weights.sections().map(|blob| blob.size).sum();
     let template = built.visit("t/block_0:template").record.as_ref().unwrap();
     let kept = template.outputs[mlkiln_tpu::BMODEL].size();
-    assert_eq!(kept + weights.size, built.bmodel("block_0").size());
+    assert_eq!(kept + weights, built.bmodel("block_0").size());
 }
 
 #[test]
