@@ -9,5 +9,7 @@ mod large;
 mod large_blob;
 mod logic;
 mod onnx_node_tests;
+mod reproducible;
 mod resnet_bmodels;
 mod sequences;
+mod weightless;
