@@ -15,7 +15,7 @@ use crate::piece::Piece;
 /// The compiler of one toolchain, which adds its work to one graph.
 pub struct Compiler {
     pub(crate) backend: Arc<Backend>,
-    linker: Arc<Linker>,
+    pub(crate) linker: Arc<Linker>,
     /// Every piece so far, for checks.
     pub(crate) added: Mutex<Vec<Subject>>,
 }

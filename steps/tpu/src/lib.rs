@@ -10,6 +10,7 @@
 //!
 //! ```text
 //! verify, runtime           checks of a finished piece; a whole bmodel on the emulator
+//! unpack                    reads the weights of a finished piece back, to run it on the host
 //! compiler                  adds a piece's node
 //! link                      fills a template in
 //! template                  compiles a shape with probe weights, and proves the result
@@ -43,6 +44,7 @@ mod section;
 mod template;
 mod tensor;
 mod toolchain;
+pub mod unpack;
 pub mod verify;
 mod weight;
 

@@ -82,6 +82,20 @@ impl Linker {
         Link { template, weights, is_tested_version: self.is_tested_version }
     }
 
+    /// The template whose layout says where the weights of `piece` lie in its bmodel, also if the
+    /// piece is compiled instead of linked.
+    pub fn add_layout(
+        self: &Arc<Self>,
+        graph: &Graph,
+        target: &str,
+        piece: &Arc<Piece>,
+    ) -> NodeRef {
+        let place = Place { linker: self.clone(), target: target.to_owned(), piece: piece.clone() };
+        graph.then(place.id("template"), piece.producers(), move |graph, finished| {
+            place.add_template_of(graph, &place.piece.load(finished)?)
+        })
+    }
+
     /// A guess, made before the piece's MLIR exists, at what its template adds to a build. Pieces
     /// that differ only in their layer number are taken to share one.
     fn seconds_for_template(&self, target: &str, piece: &Piece) -> f32 {
@@ -191,7 +205,12 @@ impl Place {
             let identity = Digest::of_value("declined", &reason);
             return self.add_once(identity, || Ok(template::add_declined(graph, id, reason)));
         }
-        let shape = Shape::of(&piece)?;
+        self.add_template_of(graph, &piece)
+    }
+
+    fn add_template_of(&self, graph: &Graph, piece: &LoadedPiece) -> Result<NodeRef> {
+        let id = self.id("template");
+        let shape = Shape::of(piece)?;
         self.add_once(shape.digest(), || {
             let has_io_config = piece.io_config.is_some();
             let compile =

@@ -83,5 +83,5 @@ fn an_edit_to_a_check_reruns_no_build_and_one_to_the_packer_only_what_is_packed(
         digests.map(|(digest, _)| digest).collect()
     };
     assert_eq!(covering("verify"), ["VERIFY"]);
-    assert_eq!(covering("pack"), ["LINKER", "PACKER", "TEMPLATE", "VERIFY"]);
+    assert_eq!(covering("pack"), ["LINKER", "PACKER", "TEMPLATE", "UNPACK", "VERIFY"]);
 }
