@@ -30,6 +30,7 @@ mod interface;
 mod large_projects;
 mod layers;
 mod linking;
+mod llm_eval;
 mod llm_rebuilds;
 mod llm_refusals;
 mod llm_settings;

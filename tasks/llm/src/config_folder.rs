@@ -11,7 +11,7 @@ use crate::checkpoint::{Checkpoint, Dtype, Tensor};
 /// The folder's name, among a node's outputs and in `out/TARGET/`.
 pub const CONFIG_FOLDER: &str = "config";
 /// Where the runtime looks for an embedding that is left to the host.
-const EMBEDDING_FILE: &str = "config/embedding.bin";
+pub const EMBEDDING_FILE: &str = "config/embedding.bin";
 
 /// Adds the nodes of [`CONFIG_FOLDER`]: the model's files without its weights, and an `embedding` that
 /// is left to the host, in a 16-bit type.

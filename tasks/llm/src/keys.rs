@@ -12,6 +12,32 @@ const MODES: Type =
 const PIECE_MODES: Type =
     Type::Map(&Type::Choice(&["bf16", "w8bf16", "w4bf16", "f16", "w8f16", "w4f16"]));
 
+/// Far above the tokens that a measurement needs.
+pub const MAX_EVAL_TOKENS: u64 = 1 << 24;
+const EVAL: Type = Type::Table(&[
+    Setting::new(
+        "text",
+        Type::Path,
+        "A plain text, or .jsonl with `text` or `messages` in each line.",
+    ),
+    Setting::new(
+        "tokens",
+        Type::Integer(2, MAX_EVAL_TOKENS),
+        "How many of its first tokens to use.",
+    )
+    .or(Integer(2048)),
+    Setting::new(
+        "max_kl",
+        Type::Float,
+        "Deliver only a model whose KL from the checkpoint is at most this.",
+    ),
+    Setting::new(
+        "min_top1",
+        Type::Float,
+        "Deliver only a model that prefers the checkpoint's token at least this often.",
+    ),
+]);
+
 const fn flag(name: &'static str, about: &'static str) -> Setting {
     Setting::new(name, Type::Flag, about)
 }
@@ -51,6 +77,8 @@ pub const KEYS: &[Setting] = &[
     Setting::new("allow_unread", Type::List(&Type::Text), "Tensors that may go unused, where * stands for any text."),
     flag("adapter", "false builds the model without the adapter that lies in its folder."),
     Setting::new("frontend", Type::Choice(&["auto", "native", "upstream"]), "Which converter writes the MLIR: the Rust one, upstream's, or the first that can.").or(Text("auto")),
+    Setting::new("eval", EVAL, "The text that `mlkiln eval` measures on, and limits that `build` then holds the model to."),
+    Setting::new("reference", Type::Path, "The float checkpoint to measure a pre-quantised or GGUF model against."),
     flag("trust_remote_code", "Let upstream's converter run code that is shipped in the checkpoint."),
     refused("dynamic_vit", "it is deprecated: a vision tower is always dynamic now, so remove it"),
     refused("input_length_list", "it is deprecated: write `dynamic = true`, which serves every input length"),

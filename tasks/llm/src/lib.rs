@@ -6,11 +6,13 @@
 
 mod assemble;
 mod bridge;
+mod built;
 mod checkpoint;
 pub mod commands;
 mod config_folder;
 mod contract;
 mod converters;
+mod eval;
 mod gguf;
 mod keys;
 mod location;
@@ -22,6 +24,7 @@ mod plan;
 mod route;
 mod stated;
 mod summary;
+mod text;
 mod unread;
 
 mlkiln_logic::include_digests!();

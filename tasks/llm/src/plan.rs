@@ -40,6 +40,7 @@ pub fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
         Some(checkpoint) if !bridged => native::plan(planner, settings, &assembly, checkpoint)?,
         checkpoint => bridge::plan(planner, settings, &assembly, &location, checkpoint)?,
     };
+    let planned = crate::eval::add_gate(planner, settings, planned)?;
     let mut planned = planned.provenance("toolchain", format!("tpu_mlir {}", toolchain.version));
     if let Some(checkpoint) = checkpoint.filter(|_| !options.only_mlir) {
         // No mode takes less than four bits for a weight.

@@ -9,6 +9,7 @@ pub mod onnx;
 mod project;
 mod run;
 pub mod servers;
+pub mod tokenizer;
 pub mod upstream;
 
 use std::path::PathBuf;

@@ -6,6 +6,7 @@
 mod config;
 mod convert;
 mod family;
+mod float_model;
 mod json;
 mod mlir;
 mod names;
@@ -20,8 +21,10 @@ use mlkiln_plan::{Planned, Planner, Settings};
 
 pub use self::convert::obstacle;
 pub use self::family::Family;
+pub use self::float_model::{FloatModel, FloatPiece};
 pub use self::packing::Packing;
 use crate::assemble::{Assembly, main_output};
+use crate::built::Built;
 use crate::checkpoint::Checkpoint;
 use crate::config_folder::{CONFIG_FOLDER, add_config};
 
@@ -37,7 +40,16 @@ pub fn plan(
     let mode = converted.quantize.to_string();
     let model = assembly.add(converted.members, &converted.contract)?;
     let (to, from) = main_output(target, options);
+    let host_embedding = converted.embedding.as_ref().map(|(_, dtype)| *dtype);
     let config = add_config(graph, target, checkpoint, converted.embedding);
+    Built {
+        checkpoint: checkpoint.clone(),
+        options: options.clone(),
+        model,
+        config,
+        host_embedding,
+    }
+    .register(planner, target)?;
     Planned::default()
         .provenance("quantize", mode)
         .provenance("dynamic", options.dynamic)
