@@ -9,7 +9,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use mlkiln_cache::Scratch;
 use mlkiln_exec::{Group, check_interrupt, log_excerpt};
 use mlkiln_graph::NodeRef;
@@ -25,7 +25,7 @@ const LOG: &str = "log";
 /// How many lines of the log an error shows.
 const LOG_LINES: usize = 12;
 /// The memory that the emulated device gets besides the model's, for what the emulator reserves.
-const SPARE_MEMORY: u64 = 2 << 30;
+const SPARE_MEMORY: u64 = 3 << 30;
 
 /// A stage of a net, by its number among those of the [`Net`](crate::bmodel::Net).
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +41,7 @@ pub struct Emulator {
     process: Group,
     folder: Folder,
     bmodel: Bmodel,
+    file_size: u64,
     allocated: u64,
 }
 
@@ -90,10 +91,11 @@ impl Emulator {
         let mut serve = Command::new(folder.0.join("serve"));
         serve.arg(outputs.join(path)).current_dir(&folder.0).env_clear();
         serve.env("LD_LIBRARY_PATH", ".:lib:lib/third_party");
-        serve.env("CMODEL_GLOBAL_MEM_SIZE", device_memory.to_string());
+        serve.env("CMODEL_GLOBAL_MEM_SIZE", format!("{device_memory:#x}"));
         serve.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(create_log(&folder.0)?);
         let process = mlkiln_exec::spawn(&mut serve)?;
-        let mut emulator = Self { process, folder, bmodel, allocated: 0 };
+        let file_size = fs_err::metadata(outputs.join(path))?.len();
+        let mut emulator = Self { process, folder, bmodel, file_size, allocated: 0 };
         emulator.exchange("load the bmodel", &[], &mut [])?;
         Ok(emulator)
     }
@@ -115,6 +117,11 @@ impl Emulator {
     /// The tables of the loaded bmodel.
     pub fn bmodel(&self) -> &Bmodel {
         &self.bmodel
+    }
+
+    /// The size of the loaded bmodel's file, in bytes.
+    pub fn file_size(&self) -> u64 {
+        self.file_size
     }
 
     /// Where the file `path` among the outputs of the built node lies.
@@ -161,9 +168,10 @@ impl Emulator {
             .and_then(|()| answers.read_exact(answer))
             .and_then(|()| answers.read_exact(&mut allocated));
         check_interrupt()?;
-        exchanged.map_err(|_| {
-            anyhow!("Sophgo's runtime ended when it was to {action}:\n{}", cause(&self.folder.0))
-        })?;
+        if exchanged.is_err() {
+            let (status, cause) = (child.wait()?, cause(&self.folder.0));
+            bail!("Sophgo's runtime ended with {status} when it was to {action}:\n{cause}");
+        }
         self.allocated = u64::from_ne_bytes(allocated);
         Ok(())
     }

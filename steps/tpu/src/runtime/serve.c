@@ -107,7 +107,6 @@ RELEASED(bm_free_device_u64, bm_device_mem_u64_t)
 
 static void require(bool holds, const char *otherwise) {
   if (!holds) {
-    fflush(stdout);
     fprintf(stderr, "error: %s\n", otherwise);
     _exit(1);
   }
@@ -135,6 +134,7 @@ int main(int argc, char **argv) {
   /* The runtime prints its log on standard output. */
   FILE *answers = fdopen(dup(STDOUT_FILENO), "w");
   require(answers && dup2(STDERR_FILENO, STDOUT_FILENO) >= 0, "cannot keep standard output");
+  setvbuf(stdout, NULL, _IONBF, 0);
 
   bm_handle_t device;
   require(bm_dev_request(&device, 0) == BM_SUCCESS, "the emulator does not start");

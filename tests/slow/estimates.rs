@@ -1,0 +1,34 @@
+//! Estimates against the emulator, over chips, modes, lengths and shapes.
+
+use mlkiln_testkit::checkpoint::Model;
+use mlkiln_testkit::{Project, footprints};
+
+#[test]
+fn sizes_and_memory_are_near_over_chips_modes_and_lengths() {
+    let tiny = Model { layers: 4, ..Model::tiny("qwen2") };
+    let smollm2 =
+        Model { layers: 8, hidden: 576, ffn: 1536, heads: 9, kv_heads: 3, ..tiny.clone() };
+    let qwen3 =
+        Model { hidden: 1024, ffn: 3072, heads: 16, kv_heads: 8, head_dim: 128, ..tiny.clone() };
+    let models =
+        [("tiny", tiny), ("smollm2", smollm2), ("qwen3", Model { family: "qwen3", ..qwen3 })];
+    let settings = [
+        "seq_length = 256\nquantize = 'bf16'",
+        "seq_length = 2048\nquantize = 'w4bf16'",
+        "seq_length = 1024\nquantize = 'w8bf16'\ndynamic = true\nchunk_length = 256\ndo_sample = true",
+    ];
+    let project = Project::new("");
+    let mut targets = Vec::new();
+    for (name, model) in models {
+        model.write(project.path(name));
+        for chip in ["bm1684x", "bm1688", "cv186x", "bm1684x2"] {
+            for (number, keys) in settings.iter().enumerate() {
+                targets.push(format!(
+                    "[llm.{name}-{chip}-{number}]\nmodel = '{name}'\nchip = '{chip}'\n{keys}\n"
+                ));
+            }
+        }
+    }
+    project.write("Build.toml", targets.concat());
+    footprints::assert_near_the_emulator(&project, targets.len());
+}
