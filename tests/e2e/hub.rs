@@ -108,6 +108,14 @@ fn page(state: &State, second: bool) -> Response {
 }
 
 #[test]
+fn an_estimate_downloads_only_the_configuration() {
+    let hub = Hub::new();
+    let answer = hub.project.run(&["estimate", "--json"]).ok().json();
+    assert!(answer["targets"]["m"]["device_bytes"].as_u64() > Some(1_000_000), "{answer}");
+    assert!(hub.cached("config.json").exists() && !hub.cached(WEIGHTS).exists());
+}
+
+#[test]
 fn a_pinned_model_needs_no_network_and_moves_only_with_update() {
     let hub = Hub::new();
     let project = &hub.project;

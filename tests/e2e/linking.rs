@@ -123,7 +123,7 @@ fn checkpoints_that_are_quantised_already_link() {
         let run = linked_equals_compiled(
             &project,
             "model",
-            &format!("chip = \"{chip}\"\ndynamic = true"),
+            &format!("chip = \"{chip}\"\ndynamic = true\nruntime = \"own\""),
         );
         assert!(fallbacks(&run).is_empty(), "{format:?}\n{}", run.stderr);
     }
@@ -133,7 +133,8 @@ fn checkpoints_that_are_quantised_already_link() {
 fn decode_stages_history_and_lora_link() {
     let project = Project::new("");
     Model { tied: true, ..four_layers("qwen3") }.write(project.path("model"));
-    for keys in ["use_history_kv = true\nchunk_length = 32", "lora_max_rank = 8"] {
+    for keys in ["use_history_kv = true\nchunk_length = 32", "lora_max_rank = 8\nruntime = \"own\""]
+    {
         let run =
             linked_equals_compiled(&project, "model", &format!("quantize = \"w4bf16\"\n{keys}"));
         assert!(fallbacks(&run).iter().all(|id| !id.contains("block")), "{keys}\n{}", run.stderr);

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod estimates;
 mod histories;
 mod installed;
 mod kills;

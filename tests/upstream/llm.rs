@@ -22,7 +22,7 @@ fn flags(keys: &Value) -> Vec<String> {
 
 fn build_toml(keys: &Value) -> String {
     let lines = keys.as_object().unwrap().iter().map(|(key, value)| format!("{key} = {value}\n"));
-    format!("[llm.m]\nmodel = \"model\"\n{}", lines.collect::<String>())
+    format!("[llm.m]\nmodel = \"model\"\nruntime = \"own\"\n{}", lines.collect::<String>())
 }
 
 fn project(checkpoint: &Checkpoint, keys: &Value) -> Project {

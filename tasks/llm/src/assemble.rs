@@ -96,7 +96,11 @@ impl Assembly<'_> {
 
     fn combine(&self, id: String, parts: Vec<CombineInput>, contract: Contract) -> Result<NodeRef> {
         let identity = Digest::of_value("contract", &(crate::logic::COMMON, &contract));
-        combine_checked(self.graph, id, parts, identity, move |nets| contract.check(nets))
+        let check = move |nets: &[_]| contract.check(nets);
+        let combined = combine_checked(self.graph, id.clone(), parts, identity, check)?;
+        let Some(limit) = self.options.max_device_memory else { return Ok(combined) };
+        let advice = "use a shorter `seq_length` or `max_input_length`, or fewer bits";
+        limit.hold(self.graph, format!("{id}-memory"), combined, advice)
     }
 
     /// A bmodel per device, in a tar whose folder is named after it.

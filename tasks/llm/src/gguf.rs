@@ -57,6 +57,21 @@ pub fn read_header(file: &OpenFile, path: &Path) -> Result<Header> {
         .with_context(|| format!("cannot use {}", path.display()))
 }
 
+/// The `model_type` of the family that upstream converts the file at `path` as.
+pub fn model_type(files: &Files, path: &Path) -> Result<String> {
+    let header = read_header(&files.open(path)?, path)?;
+    let family = match header.architecture() {
+        _ if is_internvl(&header) => "internvl_chat",
+        "llama3" => "llama",
+        "qwen2vl" => "qwen2_vl",
+        "qwen2_5vl" => "qwen2_5_vl",
+        "qwen3vl" => "qwen3_vl",
+        "qwen35" => "qwen3_5",
+        same => same,
+    };
+    Ok(family.to_owned())
+}
+
 /// Whether a file holds InternVL, which states the architecture of its language model.
 pub fn is_internvl(header: &Header) -> bool {
     header.metadata.get("general.tags").is_some_and(|tags| tags.iter().any(|tag| tag == "internvl"))

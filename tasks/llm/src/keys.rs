@@ -80,6 +80,8 @@ pub const KEYS: &[Setting] = &[
     Setting::new("eval", EVAL, "The text that `mlkiln eval` measures on, and limits that `build` then holds the model to."),
     Setting::new("reference", Type::Path, "The float checkpoint to measure a pre-quantised or GGUF model against."),
     flag("trust_remote_code", "Let upstream's converter run code that is shipped in the checkpoint."),
+    mlkiln_tpu::device::MAX_DEVICE_MEMORY,
+    Setting::new("runtime", Type::Choice(crate::runtime::programs::NAMES), "The demo program of Sophgo's that must be able to run the model, or own for any other program."),
     refused("dynamic_vit", "it is deprecated: a vision tower is always dynamic now, so remove it"),
     refused("input_length_list", "it is deprecated: write `dynamic = true`, which serves every input length"),
     refused("model_path", "write `model`"),

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use mlkiln_plan::Settings;
+use mlkiln_tpu::device::MemoryLimit;
 use mlkiln_tpu::{Chip, Quantize};
 
 use crate::piece_modes::PieceModes;
@@ -68,6 +69,7 @@ pub struct Options {
     pub allow_unread: Allowed,
     pub frontend: Frontend,
     pub trust_remote_code: bool,
+    pub max_device_memory: Option<MemoryLimit>,
 }
 
 impl Options {
@@ -101,6 +103,7 @@ impl Options {
             allow_unread: Allowed::default(),
             frontend: Frontend::Auto,
             trust_remote_code: false,
+            max_device_memory: None,
         }
     }
 
@@ -152,6 +155,7 @@ impl Options {
                 _ => Frontend::Auto,
             },
             trust_remote_code: settings.flag("trust_remote_code"),
+            max_device_memory: MemoryLimit::read(settings)?,
         };
         options.derive_lengths(settings)?;
         options.check_hardware(settings)?;

@@ -4,14 +4,17 @@ use std::path::Path;
 
 use anyhow::Result;
 use mlkiln_cache::TreePath;
+use mlkiln_plan::figures::{ESTIMATE, RUNTIMES};
 use mlkiln_plan::{Planned, Planner, Settings};
 use mlkiln_tpu::Compiler;
 
 use crate::assemble::Assembly;
 use crate::checkpoint::Checkpoint;
+use crate::estimate::Estimate;
 use crate::location::Location;
 use crate::options::Options;
-use crate::{bridge, native, pitfalls, route};
+use crate::runtime::programs;
+use crate::{bridge, gguf, native, pitfalls, route};
 
 /// Adds a target's nodes to the graph.
 pub fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
@@ -42,6 +45,21 @@ pub fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     };
     let planned = crate::eval::add_gate(planner, settings, planned)?;
     let mut planned = planned.provenance("toolchain", format!("tpu_mlir {}", toolchain.version));
+    if !options.only_mlir {
+        let family = match (checkpoint.as_deref(), &location) {
+            (None, Location::Gguf(path)) => gguf::model_type(planner.files(), path)?,
+            (checkpoint, _) => checkpoint.and_then(Checkpoint::model_type).unwrap_or("").to_owned(),
+        };
+        planned = planned.provenance(RUNTIMES, programs::fitting(settings, &options, &family)?);
+        // A bridged model may have no estimate. Its bmodel is held to `max_device_memory` all the same.
+        if let Some(checkpoint) = checkpoint.as_deref()
+            && let Ok(estimate) =
+                Estimate::of(settings, &options, &checkpoint.config_name(), &checkpoint.config)
+        {
+            estimate.check_limit(settings)?;
+            planned = planned.provenance(ESTIMATE, estimate.figures());
+        }
+    }
     if let Some(checkpoint) = checkpoint.filter(|_| !options.only_mlir) {
         // No mode takes less than four bits for a weight.
         let elements =

@@ -2,6 +2,7 @@
 
 pub mod checkpoint;
 mod damage;
+pub mod footprints;
 pub mod history;
 pub mod http;
 mod observe;

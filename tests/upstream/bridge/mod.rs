@@ -34,7 +34,7 @@ fn model(name: &str) -> String {
 fn table(target: &str, name: &str, keys: &Value) -> String {
     let lines = keys.as_object().unwrap().iter().map(|(key, value)| format!("{key} = {value}\n"));
     format!(
-        "[llm.{target}]\nmodel = {:?}\nseq_length = 128\n{}",
+        "[llm.{target}]\nmodel = {:?}\nseq_length = 128\nruntime = \"own\"\n{}",
         model(name),
         lines.collect::<String>()
     )

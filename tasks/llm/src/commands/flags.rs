@@ -35,7 +35,7 @@ const CLAMPED: &[&str] = &[
 /// Keys that are refused, but have a hidden flag so that the error can say why.
 const DEPRECATED: &[&str] = &["dynamic_vit", "input_length_list"];
 /// mlkiln's own keys that have a flag.
-const OWN: &[&str] = &["allow_unread", "frontend", "trust_remote_code"];
+const OWN: &[&str] = &["allow_unread", "frontend", "trust_remote_code", "runtime"];
 /// The keys whose flag sets them to false, with that flag and its help.
 const NEGATED: &[(&str, &str, &str)] = &[
     ("link", "no-link", "Compile every piece, instead of linking weights into templates"),

@@ -1,6 +1,7 @@
 //! This kind's part of the commands.
 
 mod convert;
+mod estimate;
 mod eval;
 mod flags;
 mod init;
@@ -15,6 +16,7 @@ pub(crate) const COMMANDS: Commands = Commands {
     verify: Some(verify::COMMAND),
     run: Some(run::COMMAND),
     eval: Some(eval::COMMAND),
+    estimate: Some(estimate::COMMAND),
     inspect: Some(inspect::COMMAND),
     init: Some(init::COMMAND),
     convert: Some(convert::COMMAND),

@@ -19,8 +19,9 @@ mod values;
 use anyhow::Result;
 use mlkiln_plan::{Planned, Planner, Settings};
 
+pub use self::config::Config;
 pub use self::convert::obstacle;
-pub use self::family::Family;
+pub use self::family::{FAMILIES, Family};
 pub use self::float_model::{FloatModel, FloatPiece};
 pub use self::packing::Packing;
 use crate::assemble::{Assembly, main_output};

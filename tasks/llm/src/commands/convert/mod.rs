@@ -28,7 +28,9 @@ const LOG: &str = "model.log";
 const TARGET: usize = 0;
 
 fn run(host: &dyn Host, given: &ArgMatches) -> Result<()> {
-    let flags = Flags::from_arg_matches(given)?;
+    let mut flags = Flags::from_arg_matches(given)?;
+    // `llm_convert.py` builds for any program, and scripts that call it have no flag to say so.
+    flags.keys.set_default("runtime", "own");
     if flags.show_version {
         let version = env!("CARGO_PKG_VERSION");
         host.answer(&format_args!("mlkiln {version}, tpu_mlir {PROVEN_VERSION}"));
