@@ -130,3 +130,20 @@ fn an_evicted_node_runs_again() {
     project.build(&[]).ran_only(&["t.N-1", "t.N-3"]);
     project.run(&["cache", "evict", "t.M-1"]).exits(2).says("did you mean `t.N-1`?");
 }
+
+#[test]
+fn a_new_folder_remote_and_a_new_bundle_are_private() {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+
+    let project = Project::new("[task.t]\nrun = 'echo weights > o'\noutputs = ['o']");
+    let mode = |name: &str| project.outside(name).metadata().unwrap().mode() & 0o777;
+    let remote = |name: &str| format!("file://{}", project.outside(name).display());
+    project.build(&["--remote-cache", &remote("new/remote")]);
+    project.run(&["cache", "export", project.outside("bundle").to_str().unwrap()]).ok();
+    assert_eq!([mode("new/remote"), mode("bundle")], [0o700, 0o600]);
+
+    std::fs::create_dir(project.outside("team")).unwrap();
+    std::fs::set_permissions(project.outside("team"), PermissionsExt::from_mode(0o775)).unwrap();
+    project.build(&["--remote-cache", &remote("team")]);
+    assert!(mode("team") == 0o775 && project.outside("team/ac").is_dir());
+}

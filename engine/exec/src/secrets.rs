@@ -95,7 +95,7 @@ pub fn secret_in<'a>(job: &'a Job<'_>, path: &Path) -> Option<&'a str> {
     let is_in = |value: &str| {
         value.len() >= SHORTEST_DECLARED_SECRET && memmem::find(path, value.as_bytes()).is_some()
     };
-    job.secrets.iter().find(|(_, value)| is_in(value)).map(|(name, _)| name.as_str())
+    job.secrets.iter().find(|(_, value)| is_in(value.trim())).map(|(name, _)| name.as_str())
 }
 
 /// Fails if the name or content of an output holds the value of a secret.

@@ -1,6 +1,7 @@
 //! A shared folder. Files appear by rename, and nothing is locked, so it may be on NFS.
 
 use std::io::{self, Read};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
 use super::interface::Objects;
@@ -11,6 +12,13 @@ pub struct Folder(pub PathBuf);
 impl Folder {
     fn path(&self, area: &str, hash: &str) -> PathBuf {
         self.0.join(area).join(&hash[..2]).join(hash)
+    }
+
+    /// Makes the folder if there is none. It will hold weights, so it starts private; one that the
+    /// user has made keeps its mode.
+    fn create(&self) -> io::Result<()> {
+        std::fs::create_dir_all(self.0.parent().unwrap_or(&self.0))?;
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0)
     }
 }
 
@@ -25,7 +33,11 @@ impl Objects for Folder {
     }
 
     fn write(&self, area: &str, hash: &str, bytes: &[u8]) -> Result<(), Fault> {
-        mlkiln_cache::write_atomically(&self.path(area, hash), bytes).map_err(|error| {
+        let write = || {
+            self.create()?;
+            mlkiln_cache::write_atomically(&self.path(area, hash), bytes)
+        };
+        write().map_err(|error| {
             Fault::Permanent(format!("cannot be written to ({})", error.root_cause()))
         })
     }

@@ -5,6 +5,7 @@ use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use fs_err::os::unix::fs::OpenOptionsExt;
 use mlkiln_cache::{Blob, CacheKey, Lost, Record, Size, Store};
 
 use super::format::{EMPTY_SIZE, MARK, Moved, footprint};
@@ -121,7 +122,10 @@ fn write(
     records: &[(CacheKey, Vec<u8>)],
     path: &Path,
 ) -> Result<()> {
-    let mut sink = BufWriter::with_capacity(1 << 18, fs_err::File::create(path)?);
+    // A bundle holds weights, so a new one is as private as the cache.
+    let file =
+        fs_err::File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    let mut sink = BufWriter::with_capacity(1 << 18, file);
     // A dropped builder writes the end mark, which would pass an interrupted bundle off as whole.
     let mut archive = std::mem::ManuallyDrop::new(tar::Builder::new(&mut sink));
     let mut append = |name: &str, size: u64, reader: &mut dyn Read| {
