@@ -51,6 +51,26 @@ fn a_file_that_was_read_is_in_the_key_by_any_way_to_it() {
 }
 
 #[test]
+fn a_static_program_is_observed_too() {
+    let project = reading(r#""$AT/first-byte" "$AT/x" > o"#);
+    let source =
+        "#include <stdio.h>\nint main(int n, char **a) { putchar(getc(fopen(a[1], \"r\"))); }";
+    project.write("main.c", source);
+    let mut compile = Command::new("cc");
+    succeed(
+        compile
+            .arg("-static")
+            .arg(project.path("main.c"))
+            .arg("-o")
+            .arg(project.outside("data/first-byte")),
+    );
+    for content in ["1", "2"] {
+        project.write("../data/x", content);
+        runs_once(&project, content);
+    }
+}
+
+#[test]
 fn what_was_looked_for_listed_or_linked_is_in_the_key() {
     let project = reading(r#"if [ -e "$AT/x" ]; then echo yes; fi > o"#);
     runs_once(&project, "");

@@ -7,4 +7,5 @@ mod bridge;
 mod cnn;
 mod convert;
 mod llm;
+mod training;
 mod verify;
