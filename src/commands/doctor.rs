@@ -7,7 +7,7 @@ use clap::Args;
 use mlkiln_cache::{Size, free_space};
 use mlkiln_exec::find_program;
 use mlkiln_plan::{BuildFile, Lock, LockMode};
-use mlkiln_toolchain::{Environment, Installs, ONNX_PYTHON, UPSTREAM, find_python, host};
+use mlkiln_toolchain::{COMPILERS_GLIBC, Installs, host, require_glibc};
 use serde::Serialize;
 use serde_json::json;
 
@@ -21,9 +21,6 @@ use mlkiln_driver::resources::available_memory;
 const LOW_DISK: u64 = 3_000_000_000;
 /// Less memory than this is warned of. Compiling a small model's embedding takes about as much.
 const LOW_MEMORY: u64 = 1_000_000_000;
-
-const NEED_UPSTREAM: &str = "bridged models, .pt2 models, [cnn] and `verify`";
-const NEED_ONNX: &str = "ONNX models in [c] and [lower]";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -64,8 +61,6 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
         Check::new("platform", Verdict::Error, platform()),
         Check::new("host tools", Verdict::Error, host_tools()),
         Check::new("pip", Verdict::Warning, pip()),
-        Check::new("python 3.10", Verdict::Warning, python(&UPSTREAM, NEED_UPSTREAM)),
-        Check::new("python 3.11", Verdict::Warning, python(&ONNX_PYTHON, NEED_ONNX)),
         Check::new(
             "sandbox",
             Verdict::Warning,
@@ -102,6 +97,7 @@ fn platform() -> Result<String> {
         processor == "x86_64",
         "Sophgo's compiler runs only on x86-64, and this is {processor}"
     );
+    require_glibc("Sophgo's compiler", COMPILERS_GLIBC)?;
     let processors = count(std::thread::available_parallelism()?.get(), "processor");
     Ok(format!("{system} on {processor}, {processors}, mlkiln {}", env!("CARGO_PKG_VERSION")))
 }
@@ -122,13 +118,6 @@ fn pip() -> Result<String> {
     };
     let found = ["python3", "python"].into_iter().filter_map(find_program).find_map(version);
     found.context("toolchains are fetched with pip: install python3-pip, or use `mlkiln toolchain install --from WHEEL`")
-}
-
-/// Looks for the interpreter that `environment` is made from. `users` names what needs it.
-fn python(environment: &Environment, users: &str) -> Result<String> {
-    let found = find_python(environment.python)
-        .with_context(|| format!("not found; only {users} need it (see docs/toolchain.md)"))?;
-    Ok(found.display().to_string())
 }
 
 fn memory() -> Result<String> {

@@ -133,7 +133,7 @@ fn a_failed_download_says_what_to_do() {
         .with_env("HOME", "/nonexistent")
         .with_env("PYENV_ROOT", "/nonexistent");
     bare.run(&["toolchain", "install", "cmake"]).exits(1).says("pip is needed");
-    bare.run(&["toolchain", "install", "python"]).exits(1).says("put `python3.10` on PATH");
+    bare.run(&["toolchain", "install", "python"]).exits(1).says("apt install python3-pip");
 }
 
 #[test]

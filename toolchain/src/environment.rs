@@ -1,5 +1,7 @@
 //! The table of Python environments that mlkiln knows how to make.
 
+use crate::conda::{Base, PYTHON_3_11, TORCH};
+
 /// A set of Python packages that some kind of target needs.
 #[derive(Debug)]
 pub struct Environment {
@@ -8,10 +10,12 @@ pub struct Environment {
     pub name: &'static str,
     /// What the environment is for, as it would follow "Python is needed to".
     pub purpose: &'static str,
-    /// The Python version, such as `3.10`.
-    pub python: &'static str,
-    /// Every package with its version, as `pip freeze` prints them. No dependency is added.
+    /// Python itself, and the packages that come from conda-forge.
+    pub python: &'static Base,
+    /// Every further package with its version, as `pip freeze` prints them. No dependency is added.
     pub requirements: &'static str,
+    /// About how many bytes are downloaded for it.
+    pub download: u64,
     /// About how many bytes the environment takes on disk.
     pub size: u64,
     /// The packages that do the work, with `_` for `-`. The first gives the version. An existing
@@ -25,9 +29,10 @@ pub struct Environment {
 pub static UPSTREAM: Environment = Environment {
     name: "python",
     purpose: "run tpu_mlir's own converters and tools",
-    python: "3.10",
-    requirements: include_str!("upstream.txt"),
-    size: 6_500_000_000,
+    python: &TORCH,
+    requirements: include_str!("pins/upstream.txt"),
+    download: 750_000_000,
+    size: 2_900_000_000,
     packages: &["tpu_mlir", "transformers"],
     omit: &[
         "tpu_mlir/lib/third_party/libc.so.6",
@@ -41,9 +46,10 @@ pub static UPSTREAM: Environment = Environment {
 pub static ONNX_PYTHON: Environment = Environment {
     name: "onnx_python",
     purpose: "read and run ONNX models",
-    python: "3.11",
-    requirements: include_str!("onnx.txt"),
-    size: 250_000_000,
+    python: &PYTHON_3_11,
+    requirements: include_str!("pins/onnx.txt"),
+    download: 100_000_000,
+    size: 450_000_000,
     packages: &["onnx", "onnxruntime"],
     omit: &[],
 };

@@ -6,12 +6,13 @@
 //! install; one that differs is made again, and never runs under the old identity.
 
 mod choice;
+mod conda;
 mod environment;
 mod existing;
+mod glibc;
 pub mod host;
 mod installed;
 mod installs;
-mod interpreter;
 mod lazy;
 mod manifest;
 mod package;
@@ -27,10 +28,11 @@ mod wheel;
 mlkiln_logic::include_digests!();
 
 pub use choice::{cmake, python, tpu_mlir, update, wheel};
+pub use conda::{Base, PYTHON_3_10};
 pub use environment::{ENVIRONMENTS, Environment, ONNX_PYTHON, TORCH_PYTHON, UPSTREAM};
+pub use glibc::{COMPILERS_GLIBC, require_glibc};
 pub use installed::Installed;
 pub use installs::{Installs, Listed};
-pub use interpreter::find_python;
 pub use manifest::Origin;
 pub use package::{CMAKE, PACKAGES, Package, Release, TORCH_MLIR, TPU_MLIR, TPU_MLIR_ENV};
 pub use patch::Patch;

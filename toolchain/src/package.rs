@@ -1,6 +1,7 @@
 //! The table of wheels that mlkiln knows how to install. A new tool is a row here and a key in
 //! [`SECTION`](crate::SECTION).
 
+use crate::glibc::COMPILERS_GLIBC;
 use crate::patch::Patch;
 
 /// A tool that comes as a wheel and runs without being installed by pip.
@@ -15,6 +16,8 @@ pub struct Package {
     pub releases: &'static [Release],
     /// The Python version that pip picks a wheel for, whichever Python runs pip.
     pub python: &'static str,
+    /// The oldest glibc on which its programs run.
+    pub glibc: [u32; 2],
     /// The folder of the wheel that becomes the tool's root.
     pub root: &'static str,
     /// Files below the root that are left out.
@@ -48,6 +51,7 @@ pub static TPU_MLIR: Package = Package {
         size: 311_886_106,
     }],
     python: "3.10",
+    glibc: COMPILERS_GLIBC,
     root: "tpu_mlir",
     // Ubuntu 22.04's C library, which breaks the programs of every newer system.
     omit: &[
@@ -72,6 +76,7 @@ pub static CMAKE: Package = Package {
         size: 31_224_463,
     }],
     python: "3.10",
+    glibc: [2, 17],
     root: "cmake/data",
     omit: &[],
     patch: None,
@@ -90,6 +95,7 @@ pub static TORCH_MLIR: Package = Package {
         size: 80_430_434,
     }],
     python: "3.11",
+    glibc: [2, 27],
     root: "",
     omit: &[],
     patch: None,

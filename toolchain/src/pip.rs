@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use fs_err as fs;
 use mlkiln_exec::Meter;
 
+use crate::glibc::require_glibc;
 use crate::package::Package;
 
 /// How many lines of a failed command's output are shown.
@@ -16,6 +17,7 @@ const TAIL: usize = 12;
 /// Downloads one wheel into the empty folder `scratch`, and returns its path.
 pub(crate) fn download(package: &Package, version: &str, scratch: &Path) -> Result<PathBuf> {
     let name = package.name;
+    require_glibc(name, package.glibc)?;
     let fallback = format!(
         "to install without pip or a network, get the wheel of {name} {version} elsewhere and run \
          `mlkiln toolchain install --from WHEEL`"
@@ -66,6 +68,8 @@ pub(crate) fn install(
     fs::create_dir_all(&temp)?;
     let mut pip = Command::new(python);
     pip.args(["-I", "-m", "pip", "install", "--no-deps", "--no-user", "--no-warn-script-location"]);
+    // Nothing is compiled on the user's machine.
+    pip.arg("--only-binary=:all:");
     pip.args(QUIET).arg("--requirement").arg(list).env("TMPDIR", temp);
     if let Some(target) = target {
         pip.arg("--target").arg(target);

@@ -1,20 +1,19 @@
 //! Python environments with every package pinned, made on first need.
 //!
-//! An environment is identified by its list of requirements, so it has an identity before it exists.
+//! An environment is identified by its lists of packages, so it has an identity before it exists.
 //! Like every install, it is compared with its manifest before a build uses it.
 
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result};
 use fs_err as fs;
-use mlkiln_cache::{Digest, Files};
+use mlkiln_cache::{Digest, Files, Size};
 use mlkiln_exec::{Text, Tool};
 use sha2::{Digest as _, Sha256};
 
 use crate::environment::Environment;
+use crate::glibc::{COMPILERS_GLIBC, require_glibc};
 use crate::installs::{InstallLock, Installs};
-use crate::interpreter::find_python;
 use crate::lazy::lazy;
 use crate::manifest::{Manifest, Origin};
 use crate::{existing, pip, prefix};
@@ -37,9 +36,9 @@ impl Environment {
     /// The environment as mlkiln installs it.
     pub fn managed(&'static self, installs: &Installs) -> Python {
         let version = pinned_version(self.requirements, self.packages[0]).unwrap_or("0").to_owned();
-        let origin = origin(self.name, &version, &[self.python, self.requirements], self.omit);
+        let origin = origin(self.name, &version, &[self.python.pins, self.requirements], self.omit);
         let digest = Digest::of_value("python environment", &origin);
-        let site_packages = format!("lib/python{}/site-packages", self.python);
+        let site_packages = format!("lib/python{}/site-packages", self.python.version);
         let root = lazy({
             let installs = installs.clone();
             let site = site_packages.clone();
@@ -65,7 +64,8 @@ impl Environment {
         installs: &Installs,
         files: &Files,
     ) -> Result<Python> {
-        let names = ["python".to_owned(), format!("python{}", self.python), "python3".to_owned()];
+        let names =
+            ["python".to_owned(), format!("python{}", self.python.version), "python3".to_owned()];
         let mut programs =
             names.iter().map(|name| path.join("bin").join(name)).chain([path.into()]);
         let program = programs.find(|program| program.is_file()).with_context(|| {
@@ -103,29 +103,26 @@ impl Environment {
         let Environment { name, purpose, python, .. } = self;
         let instead =
             format!("name an environment that you have as `{name}` in Build.toml's [toolchain]");
-        let base = find_python(python).with_context(|| {
-            format!(
-                "Python {python} is needed to {purpose}, and was not found\n\
-                 put `python{python}` on PATH, for example with `uv python install {python}`, \
-                 `pyenv install {python}` or `conda create -n py python={python}`; or {instead}"
-            )
-        })?;
+        if pinned_version(self.requirements, "tpu_mlir").is_some() {
+            require_glibc("tpu_mlir", COMPILERS_GLIBC)?;
+        }
         mlkiln_exec::status(
             "Installing",
             format_args!(
-                "a Python {python} environment to {purpose}: about {:.1} GB in {}, once",
-                self.size as f64 / 1e9,
+                "Python {} and packages to {purpose}, once: about {} from conda-forge and PyPI, \
+                 and {} in {}",
+                python.version,
+                Size(self.download),
+                Size(self.size),
                 root.display()
             ),
         );
         // The old install goes first, since there may be no room for both.
         held.discard(root)?;
         fs::remove_dir_all(held.scratch.join("old")).ok();
-        mlkiln_cache::ensure_space(&held.scratch, self.size)?;
+        mlkiln_cache::ensure_space(&held.scratch, self.size + self.download)?;
         let make = || {
-            let log = held.scratch.join("venv.log");
-            pip::run(Command::new(&base).args(["-I", "-m", "venv"]).arg(root), &log, &|| {})
-                .with_context(|| format!("{} cannot make a virtual environment", base.display()))?;
+            python.create(root, &held.scratch)?;
             pip::install(&root.join("bin/python"), self.requirements, None, &held.scratch)?;
             for file in self.omit {
                 fs::remove_file(root.join(site).join(file))?;

@@ -29,9 +29,10 @@ use crate::paths::{BMODEL, file};
 pub static PYTHON: Environment = Environment {
     name: "python",
     purpose: "run the chip emulator",
-    python: "3.10",
+    python: &mlkiln_toolchain::PYTHON_3_10,
     requirements: "numpy==1.24.3\n",
-    size: 100_000_000,
+    download: 60_000_000,
+    size: 300_000_000,
     packages: &["numpy"],
     omit: &[],
 };
