@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 
 use mlkiln_testkit::Project;
@@ -24,6 +25,10 @@ struct State {
     token: Option<&'static str>,
     cut_once_at: Option<usize>,
     wrong_bytes: bool,
+    /// Cuts every answer with the weights after so many bytes.
+    cut_always_at: Option<usize>,
+    /// Headers, each of which the next request gets with a 429.
+    busy: Vec<(&'static str, String)>,
 }
 
 struct Hub {
@@ -74,6 +79,12 @@ fn answer(state: &mut State, request: &Request) -> Response {
     if expected.is_some() && request.headers.get("authorization") != expected.as_ref() {
         return Response::new(401, "");
     }
+    if request.headers.get("authorization").is_some_and(|token| token.ends_with("expired")) {
+        return Response::new(401, "");
+    }
+    if let Some(header) = state.busy.pop() {
+        return Response { headers: vec![header], ..Response::new(429, "") };
+    }
     let path = &request.path;
     if path == "/api/models/org/tiny/revision/main" {
         return Response::new(200, json!({"sha": state.commit}).to_string());
@@ -87,13 +98,12 @@ fn answer(state: &mut State, request: &Request) -> Response {
     };
     let is_weights = name == Some(WEIGHTS);
     body[0] ^= u8::from(is_weights && state.wrong_bytes);
-    match request.headers.get("range") {
+    let response = match request.headers.get("range") {
         Some(range) => Response::new(206, &body[range[6..range.len() - 1].parse().unwrap()..]),
-        None => Response {
-            cut_at: state.cut_once_at.take_if(|_| is_weights),
-            ..Response::new(200, body)
-        },
-    }
+        None => Response::new(200, body),
+    };
+    let cut_at = is_weights.then(|| state.cut_once_at.take().or(state.cut_always_at)).flatten();
+    Response { cut_at, ..response }
 }
 
 /// The listing comes in two pages, and the weights are on the second.
@@ -167,6 +177,64 @@ fn a_cut_download_resumes() {
     let ranges =
         hub.server.take_requests().into_iter().filter_map(|mut r| r.headers.remove("range"));
     assert_eq!(ranges.collect::<Vec<_>>(), ["bytes=1000-"]);
+}
+
+#[test]
+fn a_download_that_makes_progress_gets_its_tries_back() {
+    let hub = Hub::new();
+    hub.change(|state| state.cut_always_at = Some(0));
+    hub.project.try_build(NODE).exits(1).says("cannot download model.safetensors");
+    hub.change(|state| state.cut_always_at = Some(state.files[WEIGHTS].len() / 8));
+    hub.project.build(NODE);
+}
+
+#[test]
+fn a_busy_hub_is_given_the_time_that_it_asks_for() {
+    let hub = Hub::new();
+    hub.change(|state| state.busy = vec![("retry-after", "86400".into())]);
+    hub.project.try_build(NODE).exits(1).says("try again in 86401 s");
+    hub.change(|state| {
+        state.busy = vec![("retry-after", "0".into()); 3];
+        state.busy.push(("ratelimit", "\"api\";r=0;t=1".into()));
+    });
+    hub.project.build(NODE).says("Waiting 2 s").says("429");
+}
+
+#[test]
+fn an_expired_token_is_named_and_does_not_block_a_public_model() {
+    let hub = Hub::new();
+    let project = hub.project.clone().with_env("HF_TOKEN", "hf_expired");
+    hub.change(|state| state.token = Some("hf_right"));
+    project.try_build(NODE).exits(1).says("has expired or was revoked");
+    hub.change(|state| state.token = None);
+    assert_eq!(project.build(NODE).stderr.matches("has expired").count(), 1);
+}
+
+#[test]
+fn a_redirect_to_another_server_carries_no_token() {
+    let hub = Hub::new();
+    let there = hub.server.url();
+    let front = HttpServer::start(move |request| Response {
+        headers: vec![("location", format!("{there}{}", request.path))],
+        ..Response::new(302, "")
+    });
+    hub.project
+        .clone()
+        .with_env("HF_ENDPOINT", front.url())
+        .with_env("HF_TOKEN", "hf_secret")
+        .build(NODE);
+    assert!(format!("{:?}", front.take_requests()).contains("hf_secret"));
+    assert!(!format!("{:?}", hub.server.take_requests()).contains("hf_secret"));
+}
+
+#[test]
+fn the_home_may_hold_variables_and_its_locks_serve_a_group() {
+    let hub = Hub::new();
+    let project = hub.project.clone().with_env("SCRATCH", hub.project.outside("scratch"));
+    project.with_env("HF_HOME", "${SCRATCH}/$NOT_SET").build(NODE);
+    let locks = hub.project.outside("scratch/$NOT_SET/hub/.locks/models--org--tiny");
+    let lock = fs::read_dir(locks).unwrap().next().unwrap().unwrap();
+    assert_eq!(lock.metadata().unwrap().mode() & 0o777, 0o664);
 }
 
 #[test]

@@ -76,6 +76,20 @@ fn a_failure_comes_back_with_its_log_and_is_not_kept() {
 }
 
 #[test]
+fn the_platform_stands_for_the_files_of_a_worker() {
+    let server = Server::casd();
+    let project = server.attach(Project::new(""), EXECUTOR);
+    let build = |properties: &str| {
+        let task = "[task.t]\nrun = 'ls /usr > o'\noutputs = ['o']";
+        project.write("Build.toml", format!("[remote]\nplatform = {{ {properties} }}\n{task}"));
+        project.build(REQUIRED)
+    };
+    assert!(ran_remotely(&build("OSFamily = 'linux'"), "t"));
+    build("OSFamily = 'linux'").ran_only(&[]);
+    build("").ran_only(&["t"]);
+}
+
+#[test]
 fn a_silent_command_is_not_taken_for_a_silent_server() {
     let server = Server::casd();
     let project =

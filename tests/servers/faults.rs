@@ -1,9 +1,10 @@
 //! A faulty server costs one warning, and fails the build only if it is required.
 
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use mlkiln_testkit::Project;
 use mlkiln_testkit::servers::{Server, free_port};
@@ -88,9 +89,20 @@ fn a_server_that_takes_no_large_upload_is_still_read() {
 #[test]
 fn a_server_that_cuts_transfers() {
     for (server, scheme) in [(warm(Server::webdav()), "http"), (warm(Server::casd()), "grpc")] {
-        let url = format!("{scheme}://127.0.0.1:{}", cutting_proxy(server.port, 1 << 20));
+        let url = format!("{scheme}://127.0.0.1:{}", relay(server.port, cut_after_a_megabyte));
         survives(|project| project.with_env(CACHE, &url), "broke off");
     }
+}
+
+#[test]
+fn a_grpc_server_that_trickles() {
+    let server = warm(Server::casd());
+    // nginx sends small frames, each of which would count as progress.
+    let small_frames =
+        format!("http2_chunk_size 256; location / {{ grpc_pass 127.0.0.1:{}; }}", server.port);
+    let front = Server::nginx("grpc", &small_frames);
+    let url = format!("grpc://127.0.0.1:{}", relay(front.port, trickle));
+    survives(|project| project.with_env(CACHE, &url), "does not answer in time");
 }
 
 #[test]
@@ -136,21 +148,36 @@ fn a_result_that_names_a_path_outside_its_folder_is_rejected() {
     assert!(!project.path("out/x").exists());
 }
 
-/// A port that leads to `port`, and closes each connection once it has brought back `limit` bytes.
-fn cutting_proxy(port: u16, limit: u64) -> u16 {
+/// Passes bytes from one end of a connection to the other.
+type Pump = fn(&TcpStream, &TcpStream) -> io::Result<u64>;
+
+fn cut_after_a_megabyte(from: &TcpStream, mut to: &TcpStream) -> io::Result<u64> {
+    io::copy(&mut from.take(1 << 20), &mut to)
+}
+
+fn trickle(from: &TcpStream, mut to: &TcpStream) -> io::Result<u64> {
+    while io::copy(&mut from.take(1), &mut to)? > 0 {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    Ok(0)
+}
+
+/// A port that leads to `port`, and brings the answers back with `back`.
+fn relay(port: u16, back: Pump) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let own = listener.local_addr().unwrap().port();
-    let pump = |from: TcpStream, mut to: TcpStream, limit| {
+    let start = |from: TcpStream, to: TcpStream, pump: Pump| {
         std::thread::spawn(move || {
-            let _ = io::copy(&mut (&from).take(limit), &mut to).and_then(|_| to.flush());
+            let _ = pump(&from, &to);
             let _ = [from, to].map(|stream| stream.shutdown(Shutdown::Both));
         })
     };
     std::thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { return };
-            pump(client.try_clone().unwrap(), server.try_clone().unwrap(), u64::MAX);
-            pump(server, client, limit);
+            let forth: Pump = |mut from, mut to| io::copy(&mut from, &mut to);
+            start(client.try_clone().unwrap(), server.try_clone().unwrap(), forth);
+            start(server, client, back);
         }
     });
     own

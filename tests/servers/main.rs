@@ -5,7 +5,10 @@
 
 mod caches;
 mod execution;
+mod farm_faults;
 mod faults;
+mod proxies;
+mod s3;
 mod workflows;
 
 use mlkiln_testkit::checkpoint::Model;

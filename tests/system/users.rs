@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+use mlkiln_testkit::servers::free_port;
 use mlkiln_testkit::{Project, Run, Running, binary};
 
 const TASKS: &str =
@@ -111,8 +112,8 @@ fn upkeep_leaves_alone_what_another_user_has_made_unreadable() {
 fn no_limit_on_processes_causes_a_panic() {
     let project = public();
     run_as(60003, &project, None, &["build"]).ok();
-    let statuses = [1, 2, 3, 4, 5, 6, 1000].map(|limit| {
-        let mut command = command_as(60003, &project, None, &["build"]);
+    let status = |limit, arguments: &[&str]| {
+        let mut command = command_as(60003, &project, None, arguments);
         let limit = libc::rlimit { rlim_cur: limit, rlim_max: limit };
         // SAFETY: the closure makes one system call, and neither allocates nor locks.
         unsafe {
@@ -124,6 +125,10 @@ fn no_limit_on_processes_causes_a_panic() {
         let run = Running::start(command, None).finish();
         assert!(run.status == 0 || run.stderr.contains("on processes"), "{}", run.stderr);
         run.status
-    });
+    };
+    let limits = [1, 2, 3, 4, 5, 6, 1000];
+    let nobody = format!("--remote-cache=grpc://localhost:{}", free_port());
+    assert!(limits.iter().all(|&limit| status(limit, &["build", &nobody]) <= 1));
+    let statuses = limits.map(|limit| status(limit, &["build"]));
     assert_eq!(statuses, [1, 1, 0, 0, 0, 0, 0]);
 }

@@ -1,6 +1,7 @@
 //! Kernel locks on files outside the cache, waited for in a way that Ctrl-C can end.
 
 use std::fs::{File, TryLockError};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,6 +12,9 @@ use anyhow::{Context, Result};
 pub fn lock_file(path: &Path, holder: &str) -> Result<File> {
     fs_err::create_dir_all(path.parent().unwrap_or(path))?;
     let file = fs_err::File::options().append(true).create(true).open(path)?.into_file();
+    // Whoever shares the folder through its group can then wait for the lock too. This fails for
+    // another user's file, which has the mode already.
+    file.set_permissions(PermissionsExt::from_mode(0o664)).ok();
     let mut waiting = false;
     loop {
         match file.try_lock() {

@@ -2,9 +2,11 @@
 //! usual proxy variables, a few quick retries, and no wait without end.
 
 mod client;
+mod proxy;
 mod retry;
 mod url;
 
-pub use client::{client, trusted_roots};
+pub use self::url::{escape, escape_path, redact, unescape};
+pub use client::{Client, trusted_roots};
+pub use proxy::{InvalidProxy, proxy_for};
 pub use retry::{Backoff, is_transient};
-pub use url::{escape, escape_path, redact, unescape};

@@ -4,35 +4,33 @@
 
 use std::io::Read;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use mlkiln_http::{Backoff, escape, escape_path, is_transient};
+use mlkiln_http::{escape, escape_path, is_transient};
 use serde::Deserialize;
-use ureq::http::Response;
-use ureq::{Agent, Body};
+use ureq::Body;
+use ureq::http::{HeaderMap, Response};
 
 use crate::checksum::Checksum;
 use crate::environment::Environment;
 use crate::listing::{ListedFile, MAX_FILES};
+use crate::retry::{Retries, Unreachable, asked_wait};
 use crate::spec::is_hex;
 
 /// The largest real answers, a page of 1,000 files, are under 1 MB.
 const MAX_ANSWER: u64 = 64 << 20;
 
-/// A failure that may pass: the network, or a busy server.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Unreachable(pub String);
-
 pub(crate) struct Client {
     pub env: Environment,
-    agent: OnceLock<Agent>,
+    http: OnceLock<mlkiln_http::Client>,
+    /// Whether the hub has refused the token, so that requests go without it.
+    token_is_refused: AtomicBool,
 }
 
 impl Client {
     pub fn new(env: Environment) -> Client {
-        Client { env, agent: OnceLock::new() }
+        Client { env, http: OnceLock::new(), token_is_refused: AtomicBool::new(false) }
     }
 
     /// The commit that `revision` names today.
@@ -118,13 +116,13 @@ impl Client {
                 .with_context(|| format!("{} does not answer as a model hub does", self.name()))?;
             anyhow::Ok((value, next))
         };
-        for wait in Backoff::default() {
+        let mut retries = Retries::default();
+        loop {
             match attempt() {
-                Err(error) if error.is::<Unreachable>() => pause(wait)?,
-                result => return result,
+                Err(error) => retries.pause_after(error)?,
+                answer => return answer,
             }
         }
-        attempt()
     }
 
     fn get(&self, repo: &str, url: &str, offset: u64) -> Result<Response<Body>> {
@@ -132,30 +130,33 @@ impl Client {
             !self.env.offline,
             "it is not in the Hugging Face cache, and HF_HUB_OFFLINE is set"
         );
-        let agent = self.agent.get_or_init(|| {
-            mlkiln_http::client(self.env.timeout, true)
-                .input_buffer_size(1 << 18)
-                .build()
-                .new_agent()
-        });
-        let mut request = agent.get(url).header("accept-encoding", "identity");
-        if let Some(token) = self.env.token()? {
-            request = request.header("authorization", format!("Bearer {token}"));
+        let token = self.env.token()?.filter(|_| !self.token_is_refused.load(Relaxed));
+        let mut response = self.request(url, offset, token.as_deref())?;
+        // With a good token, a model that is private or missing is a 404.
+        if response.status() == 401 && token.is_some() {
+            let is_news = !self.token_is_refused.swap(true, Relaxed);
+            response = self.request(url, offset, None)?;
+            if is_news && response.status().is_success() {
+                mlkiln_exec::warn(format_args!("{}; {repo} needs none", self.refused_token()));
+            }
         }
-        if offset > 0 {
-            request = request.header("range", format!("bytes={offset}-"));
-        }
-        let response = request.call().map_err(|error| self.unreachable(error))?;
         let (hub, status) = (self.name(), response.status());
         match (status.as_u16(), header(&response, "x-error-code")) {
             (200 | 206, _) => Ok(response),
             (code, _) if is_transient(code) => {
-                Err(Unreachable(format!("{hub} answered {status}")).into())
+                let asked_wait = asked_wait(response.headers());
+                bail!(Unreachable { message: format!("{hub} answered {status}"), asked_wait })
             }
             (_, Some("RevisionNotFound")) => {
                 bail!("{repo} has no such revision; check what follows `@`, or run `mlkiln update`")
             }
             (_, Some("EntryNotFound")) => bail!("{hub} has no such file"),
+            (401 | 403 | 404, _) if self.token_is_refused.load(Relaxed) => {
+                bail!("{}; without a token, it answered {status} for {repo}", self.refused_token())
+            }
+            (407, _) => bail!(
+                "the proxy wants a login; write http://USER:PASSWORD@HOST:PORT in its variable"
+            ),
             (_, Some("GatedRepo")) => bail!("{repo} is gated: {}", self.access(repo)),
             (401 | 403 | 404, _) => bail!(
                 "{hub} answered {status}; check the name and the revision, and if the model is \
@@ -166,9 +167,35 @@ impl Client {
         }
     }
 
+    fn request(&self, url: &str, offset: u64, token: Option<&str>) -> Result<Response<Body>> {
+        let http = self.http.get_or_init(|| {
+            mlkiln_http::Client::new(self.env.timeout, true, |it| it.input_buffer_size(1 << 18))
+        });
+        let mut headers = HeaderMap::new();
+        headers.insert("accept-encoding", "identity".parse()?);
+        if let Some(token) = token {
+            headers.insert("authorization", format!("Bearer {token}").parse()?);
+        }
+        if offset > 0 {
+            headers.insert("range", format!("bytes={offset}-").parse()?);
+        }
+        http.get(url, headers).map_err(|error| self.unreachable(error))
+    }
+
+    fn refused_token(&self) -> String {
+        format!(
+            "{} refuses your token, which has expired or was revoked: set HF_TOKEN to a new one, or \
+             run `hf auth login`",
+            self.name()
+        )
+    }
+
     pub fn unreachable(&self, error: impl std::fmt::Display) -> anyhow::Error {
         let error = error.to_string().replace(&self.env.endpoint, &self.name());
-        anyhow!(Unreachable(format!("cannot reach {}: {error}", self.name())))
+        anyhow!(Unreachable {
+            message: format!("cannot reach {}: {error}", self.name()),
+            asked_wait: None
+        })
     }
 
     fn access(&self, repo: &str) -> String {
@@ -180,12 +207,6 @@ impl Client {
     fn name(&self) -> String {
         mlkiln_http::redact(&self.env.endpoint)
     }
-}
-
-/// Waits before the next attempt, and fails if the user has interrupted the build.
-pub(crate) fn pause(wait: Duration) -> Result<()> {
-    std::thread::sleep(wait);
-    Ok(mlkiln_exec::check_interrupt()?)
 }
 
 fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {

@@ -67,10 +67,11 @@ fn text(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// The path in a variable, with `~`, `$NAME` and `${NAME}` expanded. An unset name stays as written.
 fn path(name: &str) -> Option<PathBuf> {
-    let path = PathBuf::from(std::env::var_os(name).filter(|value| !value.is_empty())?);
-    match (path.strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => Some(home.join(rest)),
-        _ => Some(path),
-    }
+    let written = std::env::var_os(name).filter(|value| !value.is_empty())?;
+    let Some(written) = written.to_str() else { return Some(written.into()) };
+    let home = || std::env::home_dir()?.into_os_string().into_string().ok();
+    let value = |name: &str| std::env::var(name).ok();
+    Some(shellexpand::full_with_context_no_errors(written, home, value).as_ref().into())
 }

@@ -10,6 +10,7 @@ mod environment;
 mod file;
 mod listing;
 mod repository;
+mod retry;
 mod snapshot;
 mod spec;
 

@@ -15,11 +15,11 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail, ensure};
 use fs_err as fs;
 use mlkiln_exec::Meter;
-use mlkiln_http::Backoff;
 
 use crate::checksum::{Checksum, Hasher};
-use crate::client::{self, Client, Unreachable};
+use crate::client::Client;
 use crate::listing::ListedFile;
+use crate::retry::Retries;
 use crate::spec::is_hex;
 
 pub(crate) struct Repository {
@@ -144,7 +144,8 @@ impl Repository {
         mlkiln_exec::status("Downloading", &label);
         let meter = Meter::new(&label, Some(entry.size));
         meter.advance(file.metadata()?.len());
-        let mut backoff = Backoff::default();
+        let mut retries = Retries::default();
+        let mut furthest = file.metadata()?.len();
         loop {
             let had = file.metadata()?.len();
             match self.transfer(client, commit, entry, &mut file, &meter) {
@@ -159,14 +160,14 @@ impl Repository {
                         entry.checksum
                     );
                 }
-                Err(error) if error.is::<Unreachable>() => {
+                Err(error) => {
                     // A long download may break often; it is given up only once it stands still.
-                    if file.metadata()?.len() >= had + (1 << 20) {
-                        backoff = Backoff::default();
+                    if file.metadata()?.len() > furthest {
+                        furthest = file.metadata()?.len();
+                        retries = Retries::default();
                     }
-                    client::pause(backoff.next().ok_or(error)?)?;
+                    retries.pause_after(error)?;
                 }
-                Err(error) => return Err(error),
             }
         }
         // With a time in the past, an edit shows in the file's stamp however soon it comes.

@@ -9,11 +9,12 @@ use mlkiln_cache::Store;
 use mlkiln_plan::{Lock, Planner, Problem};
 use serde::{Deserialize, Serialize};
 
-use crate::client::{Client, Unreachable};
+use crate::client::Client;
 use crate::environment::Environment;
 use crate::file::{HubFile, Origin};
 use crate::listing::ListedFile;
 use crate::repository::Repository;
+use crate::retry::Unreachable;
 use crate::spec::{Spec, is_hex};
 
 const SECTION: &str = "model";

@@ -13,6 +13,9 @@ const PAUSE_BUDGET: i64 = 11_000;
 /// The milliseconds of the budget that a successful request earns back.
 const EARNED: i64 = 20;
 
+/// A transfer that is slower than this, once the timeout has passed, counts as hanging.
+pub const MIN_BYTES_PER_SECOND: u64 = 16 << 10;
+
 /// Why a request failed. The text ends the sentence "The server ...", and holds no secret.
 #[derive(Debug)]
 pub enum Fault {

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -12,6 +13,9 @@ use crate::{Project, dev_dir, wait_until};
 pub const TOKEN: &str = "s3cret-t0ken";
 /// The secret key of [`Server::minio`].
 pub const SECRET_KEY: &str = "s3cret/k+ey";
+
+/// The user and password that [`Server::squid`] and [`Server::microsocks`] ask for.
+pub const PROXY_LOGIN: &str = "tester:letmein";
 
 /// A server with empty storage. Dropping it stops it.
 pub struct Server {
@@ -65,7 +69,11 @@ impl Server {
         fs::create_dir(folder.path().join("data/bucket")).expect("the folder is writable");
         let mut command = Command::new(installed("bin/minio"));
         command.args(["server", "--quiet", "--address", &format!("127.0.0.1:{port}"), "data"]);
-        command.env("HOME", folder.path()).env("MINIO_UPDATE", "off").env("MINIO_BROWSER", "off");
+        command
+            .env("HOME", folder.path())
+            .env("MINIO_DOMAIN", "localhost")
+            .env("MINIO_UPDATE", "off")
+            .env("MINIO_BROWSER", "off");
         command.env("MINIO_ROOT_USER", "tester").env("MINIO_ROOT_PASSWORD", SECRET_KEY);
         let env = vec![
             ("AWS_ENDPOINT_URL_S3", format!("http://127.0.0.1:{port}")),
@@ -94,6 +102,63 @@ impl Server {
         }
         command.arg(folder.path().join("data"));
         Self::start(command, folder, port, format!("grpc://127.0.0.1:{port}"), Vec::new())
+    }
+
+    /// Squid, which forwards to loopback alone. To it, `localhost` is 127.0.0.2 and
+    /// `bucket.localhost` is 127.0.0.1.
+    pub fn squid() -> Self {
+        let folder = temporary();
+        let port = free_port();
+        let write = |name: &str, text: &str| {
+            fs::write(folder.path().join(name), text).expect("the folder is writable");
+        };
+        // Started by root, it goes on as another user.
+        fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o777)).expect("it is ours");
+        let here = folder.path().display();
+        write("hosts", "127.0.0.2 localhost\n127.0.0.1 bucket.localhost\n");
+        write(
+            "squid.conf",
+            &format!(
+                "http_port 127.0.0.1:{port}
+                 hosts_file {here}/hosts
+                 dns_nameservers 127.0.0.1
+                 visible_hostname localhost
+                 pid_filename none
+                 pinger_enable off
+                 cache deny all
+                 cache_log {here}/cache.log
+                 access_log stdio:{here}/access.log
+                 auth_param basic program /usr/lib/squid/basic_fake_auth
+                 acl logged_in proxy_auth REQUIRED
+                 acl loopback dst 127.0.0.0/8
+                 http_access allow loopback logged_in
+                 http_access deny all\n"
+            ),
+        );
+        let mut command = Command::new(installed("/usr/sbin/squid"));
+        command
+            .args(["-N", "-n", &format!("test{port}"), "-f"])
+            .arg(folder.path().join("squid.conf"));
+        let url = format!("http://{PROXY_LOGIN}@127.0.0.1:{port}");
+        Self::start(command, folder, port, url, Vec::new())
+    }
+
+    /// microsocks, a SOCKS5 proxy.
+    pub fn microsocks() -> Self {
+        let port = free_port();
+        let (user, password) = PROXY_LOGIN.split_once(':').expect("it has both");
+        let mut command = Command::new(installed("/usr/bin/microsocks"));
+        command.args(["-i", "127.0.0.1", "-p", &port.to_string(), "-u", user, "-P", password]);
+        let url = format!("socks5h://{PROXY_LOGIN}@127.0.0.1:{port}");
+        Self::start(command, temporary(), port, url, Vec::new())
+    }
+
+    /// Waits until the server has logged `text`.
+    pub fn wait_for_log(&self, text: &str) {
+        let has = |name| {
+            fs::read_to_string(self.folder.path().join(name)).is_ok_and(|log| log.contains(text))
+        };
+        wait_until(&format!("the log has `{text}`"), || has("access.log") || has("log"));
     }
 
     /// The folder that it stores things in.

@@ -5,22 +5,23 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use mlkiln_http::Client;
+use ureq::Body;
 use ureq::http::{HeaderName, HeaderValue, Request, Response};
-use ureq::{Agent, Body};
 
 use super::interface::Objects;
-use super::s3::Bucket;
+use super::s3::{self, Bucket};
 use crate::address::{Address, Scheme};
-use crate::health::Fault;
+use crate::health::{Fault, MIN_BYTES_PER_SECOND};
 
-/// A download that is slower than this counts as hanging.
-const MIN_BYTES_PER_SECOND: u64 = 16 << 10;
+/// How much of an error's page is read.
+const MAX_ERROR_PAGE: u64 = 1 << 16;
 
 pub struct Http {
     access: Access,
     anonymous: bool,
     timeout: Duration,
-    agent: OnceLock<Agent>,
+    client: OnceLock<Client>,
 }
 
 enum Access {
@@ -45,10 +46,11 @@ impl Http {
             let base = base.trim_end_matches('/').to_owned();
             Access::Plain { base, headers: address.headers.clone() }
         };
-        Ok(Self { access, anonymous: address.anonymous, timeout, agent: OnceLock::new() })
+        Ok(Self { access, anonymous: address.anonymous, timeout, client: OnceLock::new() })
     }
 
-    /// Makes one request for `name`, a path below the cache's URL.
+    /// Makes one request for `name`, a path below the cache's URL. A redirect is not followed: it
+    /// would carry MLKILN_REMOTE_HEADER to another host.
     fn send(&self, method: &str, name: &str, body: Option<&[u8]>) -> Result<Response<Body>, Fault> {
         let (url, headers, uses_tls) = match &self.access {
             Access::Plain { base, headers } => {
@@ -56,16 +58,14 @@ impl Http {
             }
             Access::S3(bucket) => (bucket.signed_url(method, name), &[][..], bucket.uses_tls()),
         };
-        let agent = self.agent.get_or_init(|| {
-            mlkiln_http::client(self.timeout, uses_tls)
-                .timeout_recv_response(Some(self.timeout * 2))
-                .allow_non_standard_methods(true)
-                // A redirect would carry MLKILN_REMOTE_HEADER to another host.
-                .max_redirects(0)
-                .max_idle_connections(32)
-                .max_idle_connections_per_host(32)
-                .build()
-                .new_agent()
+        let client = self.client.get_or_init(|| {
+            Client::new(self.timeout, uses_tls, |settings| {
+                settings
+                    .timeout_recv_response(Some(self.timeout * 2))
+                    .allow_non_standard_methods(true)
+                    .max_idle_connections(32)
+                    .max_idle_connections_per_host(32)
+            })
         });
         let mut request = Request::builder()
             .method(method)
@@ -78,36 +78,49 @@ impl Http {
                 request
                     .headers_mut()
                     .insert("content-type", HeaderValue::from_static("application/octet-stream"));
-                agent.run(request.map(|()| bytes))
+                client.send(request.map(|()| bytes))
             }
-            None => agent.run(request),
+            None => client.send(request),
         };
         response.map_err(fault_of)
     }
 
     fn check(&self, method: &str, response: Response<Body>) -> Result<Response<Body>, Fault> {
         let status = response.status();
-        let answered = format!("answered {method} with {status}");
+        if status.is_success() {
+            return Ok(response);
+        }
+        let mut answered = format!("answered {method} with {status}");
+        // Reading the page to its end also keeps the connection.
+        let mut page = Vec::new();
+        if let Err(too_slow @ Fault::Permanent(_)) =
+            self.read_body(response, MAX_ERROR_PAGE, &mut page)
+        {
+            return Err(too_slow);
+        }
+        let page = String::from_utf8_lossy(&page);
+        if let (Access::S3(_), Some(code)) = (&self.access, s3::element(&page, "Code")) {
+            answered += &format!(", {code}");
+            if let Some(advice) = s3::advice(code, &page) {
+                return Err(Fault::Permanent(format!("{answered} ({advice})")));
+            }
+        }
         let credentials = match self.access {
             _ if self.anonymous => "it gets no credentials until you name it",
             Access::Plain { .. } => "check MLKILN_REMOTE_TOKEN",
             Access::S3(_) => "check the AWS_ variables",
         };
         Err(match (status.as_u16(), method) {
-            (200..300, _) => return Ok(response),
-            (404, "GET" | "HEAD") => {
-                // Reading the page to its end keeps the connection.
-                match self.read_body(response, 1 << 16, &mut Vec::new()) {
-                    Err(too_slow @ Fault::Permanent(_)) => too_slow,
-                    _ => Fault::Missing,
-                }
-            }
+            (404, "GET" | "HEAD") => Fault::Missing,
             (401 | 403 | 405, "PUT") => {
                 Fault::Permanent(format!("{answered} ({credentials}, or pass --remote-read-only)"))
             }
             (401 | 403, _) => Fault::Permanent(format!("{answered} ({credentials})")),
             (300..=399, _) => {
                 Fault::Permanent(format!("{answered} (check the URL, and for S3 the region)"))
+            }
+            (407, _) => {
+                Fault::Permanent(format!("{answered} (put a login into the proxy's variable)"))
             }
             (413, _) => Fault::Permanent(format!("{answered} (let it accept bodies of 16 MB)")),
             (code, _) if mlkiln_http::is_transient(code) => Fault::Transient(answered),

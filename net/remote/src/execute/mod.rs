@@ -13,8 +13,9 @@ mod transfers;
 use std::collections::HashMap;
 use std::io::Write;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use mlkiln_cache::{CacheKey, Store, TreePath};
@@ -24,14 +25,26 @@ use self::inputs::{Inputs, Place};
 use self::listing::Listing;
 use self::script::{FAILED, INPUTS, SCRIPT, TOOLS, WORK};
 use self::transfers::Transfers;
-use crate::grpc::Grpc;
+use crate::grpc::{Ended, Grpc};
 use crate::health::{Health, Purpose};
 use crate::proto::api::{self, Action, Platform};
-use crate::proto::{Digest, google};
+use crate::proto::{ActionResult, Digest, google};
 use crate::workers::lock;
 
 /// The shell's statuses for a program, or a library of it, that is missing or cannot be run.
 const CANNOT_RUN: [i32; 2] = [126, 127];
+
+/// The timeouts that an action is sent with, since a farm gives one without any its own, often of a
+/// few minutes. A farm refuses what is above its limit, and is then offered the next.
+const TIMEOUTS: [Duration; 4] = [
+    Duration::from_hours(24),
+    Duration::from_hours(3),
+    Duration::from_hours(1),
+    Duration::from_mins(10),
+];
+
+/// How often a job is started again after the farm has lost it or one of its inputs.
+const MAX_RESTARTS: usize = 3;
 
 /// A Remote Execution API server, as an executor of jobs.
 pub struct Farm {
@@ -41,6 +54,8 @@ pub struct Farm {
     platform: Platform,
     tools: Mutex<HashMap<mlkiln_cache::Digest, Arc<Listing>>>,
     transfers: Transfers,
+    /// How many of the [`TIMEOUTS`] are above the farm's limit.
+    refused_timeouts: AtomicUsize,
 }
 
 impl Executor for Farm {
@@ -54,17 +69,9 @@ impl Executor for Farm {
             .collect();
         wanted.sort();
         wanted.dedup();
-        let (action, inputs) = self.describe(job, folder, &wanted, attempt.deadline)?;
-        if !self.transfers.send(&inputs)? {
-            return Ok(false);
-        }
-        let Some(result) =
-            self.transfers.request(|| self.server.execute(&action, attempt.deadline))?
-        else {
+        let Some(result) = self.run(job, folder, &wanted, attempt.deadline)? else {
             return Ok(false);
         };
-        mlkiln_exec::check_interrupt()?;
-        let Some(result) = result else { bail!(failure(job, 0, Ending::TimedOut)) };
         let Some(log) = self.transfers.request(|| self.transfers.log(&result))? else {
             return Ok(false);
         };
@@ -103,7 +110,15 @@ impl Executor for Farm {
 impl Farm {
     pub fn new(server: Arc<Grpc>, health: Arc<Health>, store: Store, platform: Platform) -> Self {
         let transfers = Transfers::new(server.clone(), health.clone());
-        Self { server, health, store, platform, tools: Mutex::default(), transfers }
+        Self {
+            server,
+            health,
+            store,
+            platform,
+            tools: Mutex::default(),
+            transfers,
+            refused_timeouts: 0.into(),
+        }
     }
 
     /// Runs a job that does nothing.
@@ -111,7 +126,7 @@ impl Farm {
         let folder = self.store.scratch().fresh_path();
         fs_err::create_dir(&folder)?;
         let log = fs_err::File::create(self.store.scratch().fresh_path())?.into_file();
-        let deadline = Some(Instant::now() + std::time::Duration::from_secs(60));
+        let deadline = Some(Instant::now() + Duration::from_secs(60));
         let mut attempt = Attempt {
             log,
             deadline,
@@ -124,13 +139,62 @@ impl Farm {
         self.execute(&job, &folder, &mut attempt).map(|_| "runs commands")
     }
 
+    /// Has the farm run `job`. Gives `None` if it is to run here instead.
+    fn run(
+        &self,
+        job: &Job<'_>,
+        folder: &Path,
+        wanted: &[&TreePath],
+        deadline: Option<Instant>,
+    ) -> Result<Option<Box<ActionResult>>> {
+        let mut restarts = 0;
+        let fault = loop {
+            let refusals = self.refused_timeouts.load(Relaxed);
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let (timeout, is_users) =
+                match left.filter(|left| refusals == 0 || *left < TIMEOUTS[refusals]) {
+                    Some(left) => (left, true),
+                    None => (TIMEOUTS[refusals], false),
+                };
+            let (action, inputs) = self.describe(job, folder, wanted, timeout)?;
+            if !self.transfers.send(&inputs)? {
+                return Ok(None);
+            }
+            let ended = self.transfers.request(|| self.server.execute(&action, deadline))?;
+            mlkiln_exec::check_interrupt()?;
+            let shorter = (refusals + 1..TIMEOUTS.len()).find(|&next| TIMEOUTS[next] < timeout);
+            match (ended, shorter) {
+                (None, _) => return Ok(None),
+                (Some(Ended::Ran(result)), _) => return Ok(Some(result)),
+                (Some(Ended::OutOfTime), _) if is_users => bail!(failure(job, 0, Ending::TimedOut)),
+                (Some(Ended::OutOfTime), _) => {
+                    break "ended a job at its own time limit".to_owned();
+                }
+                (Some(Ended::Refused(_)), Some(next)) => {
+                    self.refused_timeouts.fetch_max(next, Relaxed);
+                }
+                (Some(Ended::Refused(why)), None) => {
+                    // The timeout was not the cause.
+                    self.refused_timeouts.store(0, Relaxed);
+                    break format!("refused a job ({why})");
+                }
+                (Some(Ended::Unprepared(_) | Ended::Lost), _) if restarts < MAX_RESTARTS => {
+                    restarts += 1
+                }
+                (Some(Ended::Unprepared(why)), _) => break format!("cannot start a job ({why})"),
+                (Some(Ended::Lost), _) => break "keeps losing a job".to_owned(),
+            }
+        };
+        self.health.complain(fault, "running it here instead").map(|()| None)
+    }
+
     /// The digest of the action that runs `job`, and all that the farm needs to have for it.
     fn describe(
         &self,
         job: &Job<'_>,
         folder: &Path,
         wanted: &[&TreePath],
-        deadline: Option<Instant>,
+        timeout: Duration,
     ) -> Result<(Digest, Inputs)> {
         let mut inputs = Inputs::default();
         // Where the input root is the whole file system, tools still expect a /tmp.
@@ -167,12 +231,11 @@ impl Farm {
             .iter()
             .chain(&job.programs)
             .map(|tool| format!("{} {}\n", tool.name(), tool.digest()));
-        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let action = Action {
             command_digest: Some(inputs.add_message(&command).to_api()),
             input_root_digest: Some(inputs.seal().to_api()),
-            timeout: left.map(|left| google::protobuf::Duration {
-                seconds: left.as_secs() as i64 + 1,
+            timeout: Some(google::protobuf::Duration {
+                seconds: timeout.as_secs_f64().ceil().max(1.0) as i64,
                 nanos: 0,
             }),
             do_not_cache: true,

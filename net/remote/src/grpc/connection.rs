@@ -8,27 +8,45 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use http_body_util::BodyExt;
-use tokio::runtime::Runtime;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 use tonic::body::Body;
 use tonic::codegen::http::{HeaderMap, Request, Response};
 use tonic::codegen::{BoxFuture, Service, StdError};
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 
+use super::dial::Dialer;
 use super::status;
 use crate::address::{Address, Scheme};
-use crate::health::Fault;
+use crate::health::{Fault, MIN_BYTES_PER_SECOND};
 use crate::workers::lock;
 
 /// The way to one server. It connects at the first call, and again after a break.
 pub struct Connection {
     address: Address,
     pub timeout: Duration,
-    started: OnceLock<Result<(Runtime, Channel), String>>,
+    started: OnceLock<Result<Started, String>>,
+}
+
+/// A channel, and the runtime that moves its bytes on a thread of its own.
+struct Started {
+    runtime: Handle,
+    channel: Channel,
+    /// Dropping it ends the thread, which nobody waits for.
+    _stop: oneshot::Sender<()>,
+}
+
+/// What has passed in one call.
+struct Progress {
+    began: Instant,
+    /// When bytes last moved.
+    latest: Instant,
+    bytes: u64,
 }
 
 /// One call to the server, and the clock that tells whether it still makes progress.
 pub struct Call<'a> {
-    runtime: &'a Runtime,
+    runtime: &'a Handle,
     timeout: Duration,
     transport: Transport,
 }
@@ -38,7 +56,7 @@ pub struct Call<'a> {
 pub struct Transport {
     channel: Channel,
     credentials: HeaderMap,
-    last_progress: Arc<Mutex<Instant>>,
+    progress: Arc<Mutex<Progress>>,
 }
 
 impl Connection {
@@ -49,16 +67,17 @@ impl Connection {
     pub fn call(&self) -> Result<Call<'_>, Fault> {
         let started =
             self.started.get_or_init(|| self.start().map_err(|error| format!("{error:#}")));
-        let (runtime, channel) = started.as_ref().map_err(Fault::local)?;
+        let Started { runtime, channel, .. } = started.as_ref().map_err(Fault::local)?;
+        let began = Instant::now();
         let transport = Transport {
             channel: channel.clone(),
             credentials: self.address.headers.iter().cloned().collect(),
-            last_progress: Arc::new(Instant::now().into()),
+            progress: Arc::new(Progress { began, latest: began, bytes: 0 }.into()),
         };
         Ok(Call { runtime, timeout: self.timeout, transport })
     }
 
-    fn start(&self) -> anyhow::Result<(Runtime, Channel)> {
+    fn start(&self) -> anyhow::Result<Started> {
         let uses_tls = self.address.scheme == Scheme::Grpc { tls: true };
         let scheme = if uses_tls { "https" } else { "http" };
         let mut endpoint = Endpoint::from_shared(format!("{scheme}://{}", self.address.authority))?
@@ -73,19 +92,14 @@ impl Connection {
             let tls = ClientTlsConfig::new().domain_name(host).trust_anchors(roots.roots);
             endpoint = endpoint.tls_config(tls)?;
         }
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let channel = runtime.block_on(async { endpoint.connect_lazy() });
-        Ok((runtime, channel))
-    }
-}
-
-impl Drop for Connection {
-    /// A name look-up that hangs must not hold up the exit.
-    fn drop(&mut self) {
-        if let Some(Ok((runtime, _))) = self.started.take() {
-            runtime.shutdown_background();
-        }
+        // A runtime that starts its own threads panics if the system refuses one.
+        let driven = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = driven.handle().clone();
+        let dialer = Dialer::new(self.timeout);
+        let channel = driven.block_on(async { endpoint.connect_with_connector_lazy(dialer) });
+        let (stop, stopped) = oneshot::channel();
+        std::thread::Builder::new().spawn(move || driven.block_on(stopped))?;
+        Ok(Started { runtime, channel, _stop: stop })
     }
 }
 
@@ -94,27 +108,34 @@ impl Call<'_> {
         self.transport.clone()
     }
 
-    /// Waits for a step of the call, for as long as its bytes keep moving.
+    /// Waits for a step of the call, and takes a status other than `OK` as a fault.
     pub fn wait<T>(&self, step: impl Future<Output = tonic::Result<T>>) -> Result<T, Fault> {
+        self.wait_for(step)?.map_err(status::fault_of)
+    }
+
+    /// Waits for a step of the call, for as long as its bytes keep moving and do not only trickle.
+    pub fn wait_for<T>(&self, step: impl Future<Output = T>) -> Result<T, Fault> {
         let mut step = std::pin::pin!(step);
         let mut left = self.timeout;
         loop {
-            if let Some(outcome) = self.wait_at_most(left, &mut step)? {
-                return Ok(outcome);
+            let outcome = self.wait_at_most(left, &mut step);
+            let Progress { began, latest, bytes } = *lock(&self.transport.progress);
+            let earned = Duration::from_secs(bytes / MIN_BYTES_PER_SECOND);
+            if latest.duration_since(began) > self.timeout + earned {
+                return Err(Fault::silent());
             }
-            let silence = lock(&self.transport.last_progress).elapsed();
-            left = self.timeout.checked_sub(silence).ok_or_else(Fault::silent)?;
+            match outcome {
+                Some(outcome) => return Ok(outcome),
+                None => {
+                    left = self.timeout.checked_sub(latest.elapsed()).ok_or_else(Fault::silent)?
+                }
+            }
         }
     }
 
     /// Gives `None` if `step` has not finished within `limit`.
-    pub fn wait_at_most<T>(
-        &self,
-        limit: Duration,
-        step: impl Future<Output = tonic::Result<T>>,
-    ) -> Result<Option<T>, Fault> {
-        let outcome = self.runtime.block_on(async { tokio::time::timeout(limit, step).await.ok() });
-        outcome.transpose().map_err(status::fault_of)
+    pub fn wait_at_most<T>(&self, limit: Duration, step: impl Future<Output = T>) -> Option<T> {
+        self.runtime.block_on(async { tokio::time::timeout(limit, step).await.ok() })
     }
 }
 
@@ -129,23 +150,25 @@ impl Service<Request<Body>> for Transport {
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         request.headers_mut().extend(self.credentials.clone());
-        let clock = self.last_progress.clone();
-        let response = self.channel.call(request.map(|body| watched(body, clock.clone())));
+        let progress = self.progress.clone();
+        let response = self.channel.call(request.map(|body| watched(body, progress.clone())));
         Box::pin(async move {
             let response = response.await?;
             // tonic would read a proxy's error page as a message, and report that it is garbled.
             if !response.status().is_success() && !response.headers().contains_key("grpc-status") {
                 return Err(status::from_http(response.status()).into());
             }
-            Ok(response.map(|body| watched(body, clock)))
+            Ok(response.map(|body| watched(body, progress)))
         })
     }
 }
 
-/// `body`, setting `clock` to the present whenever a part of it passes.
-fn watched(body: Body, clock: Arc<Mutex<Instant>>) -> Body {
+/// `body`, noting in `progress` each part of it that passes.
+fn watched(body: Body, progress: Arc<Mutex<Progress>>) -> Body {
     Body::new(body.map_frame(move |frame| {
-        *lock(&clock) = Instant::now();
+        let mut progress = lock(&progress);
+        progress.latest = Instant::now();
+        progress.bytes += frame.data_ref().map_or(0, |data| data.len() as u64);
         frame
     }))
 }

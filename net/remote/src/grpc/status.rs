@@ -13,8 +13,7 @@ pub fn fault_of(status: Status) -> Fault {
     if let Some(cause) = std::iter::successors(status.source(), |&cause| cause.source()).last() {
         return Fault::broken(cause);
     }
-    let message: String = status.message().chars().filter(|c| !c.is_control()).take(200).collect();
-    let answered = format!("answered {:?} ({message})", status.code());
+    let answered = format!("answered {:?} ({})", status.code(), message_of(&status));
     match status.code() {
         Code::NotFound => Fault::Missing,
         // What the server says of bad credentials may quote them.
@@ -34,12 +33,18 @@ pub fn fault_of(status: Status) -> Fault {
     }
 }
 
+/// The server's own words, fit for a line of ours.
+pub fn message_of(status: &Status) -> String {
+    status.message().chars().filter(|c| !c.is_control()).take(200).collect()
+}
+
 /// The status for an answer that is HTTP's and not gRPC's, as a proxy gives.
 pub fn from_http(status: ureq::http::StatusCode) -> Status {
     let code = match status.as_u16() {
         401 | 403 => Code::PermissionDenied,
         code if mlkiln_http::is_transient(code) => Code::Unavailable,
-        _ => Code::FailedPrecondition,
+        // A code that is neither retried nor given a meaning for actions.
+        _ => Code::OutOfRange,
     };
     Status::new(code, format!("HTTP {status}"))
 }
