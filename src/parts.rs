@@ -108,6 +108,11 @@ impl<S: Slot<Part = ModelCommand>> ModelFlags<S> {
         }
     }
 
+    /// The arguments as they were given.
+    pub fn given(&self) -> &ArgMatches {
+        &self.0
+    }
+
     /// Hands the command to its kind.
     pub fn run(&self, host: &dyn Host) -> Result<()> {
         (Self::part().run)(host, &self.0)

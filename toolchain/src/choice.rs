@@ -71,7 +71,9 @@ pub fn wheel(planner: &Planner, package: &'static Package) -> Result<Installed> 
         };
         Ok(installs.tool(package, origin, None))
     });
-    Ok(Installed::clone(&*installed?))
+    let installed = installed?;
+    planner.note(&["tools", package.name], &*installed.version);
+    Ok(Installed::clone(&installed))
 }
 
 /// Stands for a version whose wheel has not been seen. It cannot run, so no cache holds a result
@@ -104,7 +106,9 @@ pub fn python(planner: &Planner, environment: &'static Environment) -> Result<Py
         let found = existing(planner.path(settings, name, written)?);
         Ok(found.map_err(|error| setting_problem(planner, name, &error))?)
     });
-    Ok(Python::clone(&*python?))
+    let python = python?;
+    planner.note(&["tools", environment.packages[0]], &*python.version);
+    Ok(Python::clone(&python))
 }
 
 impl Environment {

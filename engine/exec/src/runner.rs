@@ -34,6 +34,8 @@ pub trait Executor: Send + Sync {
 /// The circumstances of one node's jobs, and what they used.
 #[derive(Debug)]
 pub struct Attempt {
+    /// The id of the node, under which the console shows what its commands print.
+    pub node: String,
     /// Takes both output streams.
     pub log: File,
     /// When commands are killed.
@@ -143,6 +145,7 @@ impl Runner {
         attempt.ran_unconfined |= !is_confined;
         let mut supervisor = Supervisor {
             work: workspace.folder(),
+            node: &attempt.node,
             log: &attempt.log,
             masker: Masker::of(job),
             deadline: attempt.deadline,

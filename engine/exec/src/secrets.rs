@@ -99,7 +99,7 @@ pub fn secret_in<'a>(job: &'a Job<'_>, path: &Path) -> Option<&'a str> {
 }
 
 /// Fails if the name or content of an output holds the value of a secret.
-pub(crate) fn check_outputs(job: &Job<'_>, workspace: &Workspace) -> Result<()> {
+pub fn check_outputs(job: &Job<'_>, workspace: &Workspace) -> Result<()> {
     for (name, value) in &job.secrets {
         for output in job.outputs.iter().chain(&job.optional_outputs) {
             let path = workspace.path(output);

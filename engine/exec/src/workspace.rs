@@ -10,6 +10,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
 use fs_err::os::unix::fs::OpenOptionsExt;
@@ -27,6 +28,10 @@ if [ "$MLKILN_LAUNCHES" -gt 100 ]; then
   exit 1
 fi
 "#;
+
+/// The time of all that a job finds in its folder, since 1970: the start of the year 2000. A zip
+/// archive cannot hold a time before 1980.
+pub const INPUT_TIME: Duration = Duration::from_secs(946_684_800);
 
 /// The folder that a job ran in. It is removed when this is dropped.
 #[derive(Debug)]
@@ -60,6 +65,9 @@ impl Workspace {
         for (path, staged) in &job.inputs {
             check_interrupt()?;
             write(staged, store, &workspace.work.join(path))?;
+        }
+        for entry in walkdir::WalkDir::new(&workspace.work) {
+            fs_err::File::open(entry?.path())?.file().set_modified(UNIX_EPOCH + INPUT_TIME)?;
         }
         Ok(workspace)
     }
@@ -142,6 +150,8 @@ impl Workspace {
         let mut env = BTreeMap::from([
             ("HOME".to_owned(), self.root.join("home").into()),
             ("TMPDIR".to_owned(), self.root.join("tmp").into()),
+            // Python would hold back what it prints into a pipe, and a long job would seem silent.
+            ("PYTHONUNBUFFERED".to_owned(), "1".into()),
             ("PATH".to_owned(), path.join(":".as_ref())),
         ]);
         for (name, value) in &job.env {

@@ -34,6 +34,8 @@ pub struct Commands {
     pub init: Option<ModelCommand>,
     /// `mlkiln convert`.
     pub convert: Option<ModelCommand>,
+    /// `mlkiln init` and `mlkiln inspect` for the files of one format.
+    pub model_file: Option<FileCommands>,
 }
 
 impl Commands {
@@ -46,6 +48,7 @@ impl Commands {
         inspect: None,
         init: None,
         convert: None,
+        model_file: None,
     };
 }
 
@@ -79,6 +82,18 @@ pub struct ModelCommand {
     pub flags: fn(Command) -> Command,
     /// Does the work.
     pub run: fn(&dyn Host, &ArgMatches) -> Result<()>,
+}
+
+/// A kind's part of `init` and `inspect`, which takes over for a model whose name ends in its way.
+#[derive(Debug)]
+pub struct FileCommands {
+    /// How the name ends, in small letters, such as `.onnx`.
+    pub ending: &'static str,
+    /// Gives the text of a Build.toml for the model. The last argument has a line of TOML for each
+    /// key that was given as a flag.
+    pub init: fn(&dyn Host, &str, &str) -> Result<String>,
+    /// Shows the model; as JSON if the last argument is true.
+    pub inspect: fn(&dyn Host, &str, bool) -> Result<()>,
 }
 
 /// A target that a command line names.

@@ -22,4 +22,5 @@ mod workers;
 
 mlkiln_logic::include_digests!();
 
+pub use cache::SharedFolder;
 pub use settings::{Choices, Remotes, SECTION, Traffic};

@@ -48,8 +48,11 @@ impl OnnxModel {
     /// `hf:ORG/NAME/FILE[@REVISION]`.
     pub fn find(planner: &Planner, settings: &Settings) -> Result<Self> {
         let written = settings.text(KEY).context("`model` is required")?;
-        let place = match written.strip_prefix("hf:") {
-            Some(name) => Place::Known(Arc::new(on_hub(planner, settings, name)?)),
+        let place = match Spec::parse(written) {
+            Some(spec) => {
+                let spec = spec.map_err(|error| settings.problem(KEY, error))?;
+                Place::Known(Arc::new(on_hub(planner, settings, &spec)?))
+            }
             None => in_project(planner, settings, written)?,
         };
         Ok(Self { written: written.to_owned(), place })
@@ -125,18 +128,13 @@ fn in_project(planner: &Planner, settings: &Settings, written: &str) -> Result<P
     Ok(Place::Known(Arc::new(files)))
 }
 
-fn on_hub(planner: &Planner, settings: &Settings, name: &str) -> Result<OnnxFiles> {
-    let (path, revision) = name.split_at(name.find('@').unwrap_or(name.len()));
-    let [owner, repo, file] = path.splitn(3, '/').collect::<Vec<_>>()[..] else {
-        let problem = settings.problem(KEY, format_args!("`hf:{name}` names no file"));
-        return Err(problem
-            .help("write hf:ORG/NAME/FILE.onnx, and then @REVISION if you like")
-            .into());
-    };
-    let spec =
-        Spec::parse(&format!("hf:{owner}/{repo}{revision}")).context("it starts with hf:")?;
-    let spec = spec.map_err(|error| settings.problem(KEY, error))?;
-    let snapshot = mlkiln_hub::snapshot(planner, &spec)?;
+fn on_hub(planner: &Planner, settings: &Settings, spec: &Spec) -> Result<OnnxFiles> {
+    let file = spec.path().ok_or_else(|| {
+        let problem = settings.problem(KEY, format_args!("`{spec}` names no file"));
+        problem.help("write hf:ORG/NAME/FILE.onnx, and then @REVISION if you like")
+    })?;
+    let snapshot = mlkiln_hub::snapshot(planner, spec)?;
+    planner.note(&["revision"], &*snapshot.commit);
     let source = |path: &str| {
         let Some(file) = snapshot.file(path) else { return Ok(None) };
         let hash = || Ok(planner.files().file(&file.fetch()?)?.blob());
@@ -146,10 +144,11 @@ fn on_hub(planner: &Planner, settings: &Settings, name: &str) -> Result<OnnxFile
     };
     let model = source(file)?.ok_or_else(|| {
         let names = snapshot.files.iter().map(|file| file.name.as_str());
-        let problem = settings.problem(KEY, format_args!("{spec} has no file `{file}`"));
+        let problem =
+            settings.problem(KEY, format_args!("{} has no file `{file}`", spec.without_path()));
         problem.suggest(file, names.filter(|name| name.ends_with(".onnx")))
     })?;
-    from_sources(planner.store(), &format!("hf:{name}"), model, |data| source(&beside(file, data)))
+    from_sources(planner.store(), &spec.to_string(), model, |data| source(&beside(file, data)))
 }
 
 /// The files of `model`, where `find` gives the data file of a name, if it exists.

@@ -32,7 +32,7 @@ pub const KEYS: &[Setting] = &[
     ),
     Setting::new(
         "compiler",
-        Type::Text,
+        Type::Program,
         "The C compiler, if not cc or, for Coral, riscv64-unknown-elf-gcc.",
     ),
     Setting::new("flags", Type::List(&Type::Text), "More flags for the C compiler."),

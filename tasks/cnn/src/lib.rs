@@ -15,6 +15,7 @@ mod chip;
 mod deploy;
 mod keys;
 mod layers;
+mod model_file;
 mod samples;
 mod scripts;
 mod shapes;
@@ -44,7 +45,10 @@ pub const KIND: Kind = Kind {
     about: "An ONNX model, compiled to a bmodel for Sophgo's TPUs.",
     keys: keys::KEYS,
     plan,
-    commands: mlkiln_plan::commands::Commands::NONE,
+    commands: mlkiln_plan::commands::Commands {
+        model_file: Some(model_file::COMMANDS),
+        ..mlkiln_plan::commands::Commands::NONE
+    },
 };
 
 fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {

@@ -47,7 +47,7 @@ const fn refused(name: &'static str, advice: &'static str) -> Setting {
 }
 
 pub const KEYS: &[Setting] = &[
-    Setting::new("model", Type::Text, "A folder in the Hugging Face layout, hf:ORG/NAME[@REV], or a .gguf file.").required(),
+    Setting::new("model", Type::Path, "A folder in the Hugging Face layout, hf:ORG/NAME[@REV], or a .gguf file.").required(),
     Setting::new("seq_length", Type::Integer(1, MAX_TOKENS), "The most tokens of a conversation.").required(),
     Setting::new("quantize", MODES, "The number formats; auto follows a pre-quantised checkpoint.").or(Text("auto")),
     Setting::new("q_group_size", Type::Integer(0, 1 << 24), "How many inputs share a scale; 0 for a whole row.").or(Integer(64)),
@@ -66,7 +66,7 @@ pub const KEYS: &[Setting] = &[
     Setting::new("batch", Type::Integer(1, 4096), "How many conversations are decoded at once.").or(Integer(1)),
     Setting::new("max_pixels", Type::Pair, "The largest image of a vision model, as width and height."),
     Setting::new("audio_length", LENGTH, "The length of an audio model's input; 0 for the family's default.").or(Integer(0)),
-    Setting::new("mmproj", Type::Text, "The vision half of a GGUF model, if it is not the only mmproj*.gguf beside it."),
+    Setting::new("mmproj", Type::Path, "The vision half of a GGUF model, if it is not the only mmproj*.gguf beside it."),
     flag("only_mlir", "Deliver the MLIR of the ends and of the first layer, and no bmodel."),
     flag("rvti", "Accepted as llm_convert.py accepts it; it changes no language model."),
     flag("gen_test_input", "Accepted; `mlkiln verify` is what runs pieces on the emulator."),

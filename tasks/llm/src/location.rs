@@ -25,6 +25,9 @@ impl Location {
         if let Some(spec) = Spec::parse(written) {
             let spec =
                 spec.map_err(|error| settings.problem("model", format_args!("{error:#}")))?;
+            if spec.path().is_some() {
+                bail!(settings.problem("model", "write `hf:ORG/NAME` or `hf:ORG/NAME@REVISION`"));
+            }
             return Ok(Self::Hub(mlkiln_hub::snapshot(planner, &spec)?));
         }
         if written.is_empty() {

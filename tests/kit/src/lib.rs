@@ -3,6 +3,7 @@
 pub mod checkpoint;
 mod damage;
 pub mod footprints;
+pub mod git;
 pub mod history;
 pub mod http;
 mod observe;

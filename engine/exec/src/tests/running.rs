@@ -24,6 +24,7 @@ impl Bench {
     /// Gives the job's end, and what it printed.
     fn run(&self, job: &Job<'_>, deadline: Option<Instant>) -> (Result<Workspace>, String) {
         let mut attempt = Attempt {
+            node: "test".to_owned(),
             log: tempfile::tempfile().unwrap(),
             deadline,
             keep_failed_in: None,

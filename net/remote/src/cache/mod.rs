@@ -7,6 +7,7 @@ mod entry;
 mod ledger;
 mod queue;
 mod session;
+mod sweep;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -17,6 +18,7 @@ use mlkiln_cache::{Blob, CacheKey, Record, Remote, Store};
 use self::ledger::Ledger;
 use self::queue::Queue;
 use self::session::Session;
+pub use self::sweep::SharedFolder;
 use crate::backend::Backend;
 use crate::health::{Health, Purpose};
 use crate::workers::{Buffers, lock};

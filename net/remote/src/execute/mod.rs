@@ -128,6 +128,7 @@ impl Farm {
         let log = fs_err::File::create(self.store.scratch().fresh_path())?.into_file();
         let deadline = Some(Instant::now() + Duration::from_secs(60));
         let mut attempt = Attempt {
+            node: "check".to_owned(),
             log,
             deadline,
             keep_failed_in: None,

@@ -82,6 +82,11 @@ impl Identity {
             let arguments = words[1..].iter().map(|word| placeless(word));
             (file_name(&words[0]), arguments.collect::<Vec<_>>())
         });
+        if let (Some(name), Some(version)) =
+            (probe.driver.file_name(), listing::version(&listed.stderr))
+        {
+            planner.note(&["tools", &name.to_string_lossy()], version.trim());
+        }
         let lines = (listing::version(&listed.stderr), lines.collect::<Vec<_>>());
         // Some compilers are one program that lists nothing. A script is never the whole compiler.
         let failure = if commands.is_empty() && is_script(probe.driver)? {
