@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anstyle::{AnsiColor, Style};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -35,11 +36,14 @@ struct Terminal {
 
 static TERMINAL: OnceLock<Terminal> = OnceLock::new();
 
+static IS_MUTED: AtomicBool = AtomicBool::new(false);
+
 /// The first error in writing an answer.
 static ANSWER_ERROR: OnceLock<io::Error> = OnceLock::new();
 
-/// Sets up the terminal, and makes it the console of the other crates.
-pub fn install(global: &Global) {
+/// Sets up the terminal, and makes it the console of the other crates. `on_printed` hears what the
+/// commands of each node print.
+pub fn install(global: &Global, on_printed: fn(&str, &[u8])) {
     match global.color {
         clap::ColorChoice::Auto => anstream::ColorChoice::Auto,
         clap::ColorChoice::Always => anstream::ColorChoice::Always,
@@ -56,7 +60,7 @@ pub fn install(global: &Global) {
         (redraws && !global.quiet).then(|| MultiProgress::with_draw_target(screen::draw_target()));
     let _ = TERMINAL.set(Terminal { verbosity, bars });
     mlkiln_cache::show_waits_with(|line| mlkiln_exec::status("Waiting", line));
-    mlkiln_exec::set_console(Box::new(Console));
+    mlkiln_exec::set_console(Box::new(Console { on_printed }));
 }
 
 /// How much the command line asks to be printed.
@@ -75,9 +79,20 @@ pub fn bar(template: &str, length: u64) -> Option<ProgressBar> {
 
 /// Prints on standard error, above the bars. A closed pipe is no reason to stop a build.
 pub fn raw(text: impl Display) {
+    if IS_MUTED.load(Ordering::Relaxed) {
+        return;
+    }
     let line = format!("{text}\n");
     let print = || drop(anstream::stderr().write_all(line.as_bytes()));
     bars().map_or_else(print, |bars| bars.suspend(print));
+}
+
+/// Does `work` without a word on standard error, from any thread.
+pub fn muted<T>(work: impl FnOnce() -> T) -> T {
+    IS_MUTED.store(true, Ordering::Relaxed);
+    let result = work();
+    IS_MUTED.store(false, Ordering::Relaxed);
+    result
 }
 
 /// Prints an error on standard error, however quiet the command is to be.
@@ -111,6 +126,14 @@ pub fn plain_text(printed: &[u8]) -> String {
     anstream::adapter::strip_str(&String::from_utf8_lossy(printed)).to_string()
 }
 
+/// The value of a setting, for people: a string has no quotes.
+pub fn plain_value(value: Option<&serde_json::Value>) -> String {
+    match value {
+        Some(serde_json::Value::String(text)) => text.clone(),
+        other => other.map_or("(not set)".to_owned(), ToString::to_string),
+    }
+}
+
 /// A duration for people: `0.31s`, `12.4s`, `3m 07s`, `2h 05m`.
 pub fn seconds(time: f32) -> String {
     let whole = time.round() as u64;
@@ -127,7 +150,9 @@ fn bars() -> Option<&'static MultiProgress> {
 }
 
 /// Shows what the other crates have to say.
-struct Console;
+struct Console {
+    on_printed: fn(&str, &[u8]),
+}
 
 impl mlkiln_exec::Console for Console {
     fn status(&self, verb: &str, message: &str) {
@@ -144,6 +169,10 @@ impl mlkiln_exec::Console for Console {
 
     fn warn(&self, message: &str) {
         raw(format_args!("{WARNING}warning{WARNING:#}: {message}"));
+    }
+
+    fn printed(&self, node: &str, bytes: &[u8]) {
+        (self.on_printed)(node, bytes);
     }
 
     fn meter(&self, label: &str, total: Option<u64>) -> Box<dyn MeterDisplay> {

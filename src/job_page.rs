@@ -7,22 +7,35 @@ use anyhow::Result;
 use mlkiln_cache::Size;
 use mlkiln_driver::build::Built;
 use mlkiln_graph::Status;
+use mlkiln_plan::figures::{ESTIMATE, EVAL, FIELDS, Field};
+use serde_json::{Map, Value};
 
-use crate::console::{count, plain_text, seconds};
+use crate::console::{answer, count, plain_text, seconds};
 use crate::exit::describe;
+use crate::markdown::{code_block, inline_text};
+use crate::report::{TargetEntry, is_dash};
 
 /// GitHub refuses a summary above 1 MiB, and nobody reads one near that.
 const MAX_TARGETS: usize = 200;
 const MAX_FAILURES: usize = 10;
 const LOG_LINES: usize = 20;
-const MAX_TEXT: usize = 4000;
+const MAX_FILES: usize = 500;
 
 /// What the table counts for each target.
 const COLUMNS: [Status; 5] =
     [Status::Ran, Status::Cached, Status::Downloaded, Status::Failed, Status::Skipped];
 
-/// Appends to `path`, as other steps of the job do. `error` is what ended the build, if no node did.
-pub fn append(path: &Path, built: &Built, ok: bool, error: Option<&str>, time: f32) -> Result<()> {
+/// Appends `page` to `path`, as other steps of the job do. `-` is standard output.
+pub fn append(path: &Path, page: &str) -> Result<()> {
+    if is_dash(path) {
+        answer(page.trim_end());
+        return Ok(());
+    }
+    Ok(fs_err::File::options().append(true).create(true).open(path)?.write_all(page.as_bytes())?)
+}
+
+/// The page of a build. `error` is what ended the build, if no node did.
+pub fn of_build(built: &Built, ok: bool, error: Option<&str>, time: f32) -> String {
     let done = built.targets.values().filter(|target| target.ok).count();
     let verdict = if ok { "built" } else { "failed, built" };
     let total = count(built.targets.len(), "target");
@@ -48,6 +61,8 @@ pub fn append(path: &Path, built: &Built, ok: bool, error: Option<&str>, time: f
         page += &format!("\nAnd {} more.\n", targets.len() - MAX_TARGETS);
     }
     page += "\n";
+    page += &figures_table(built);
+    page += &files_table(built);
     if let Some(traffic) = &built.traffic {
         let (down, up) = (Size(traffic.downloaded_bytes), Size(traffic.uploaded_bytes));
         let fault =
@@ -66,22 +81,55 @@ pub fn append(path: &Path, built: &Built, ok: bool, error: Option<&str>, time: f
             page += &code_block(&mlkiln_exec::log_excerpt(&plain_text(&log), LOG_LINES));
         }
     }
-    Ok(fs_err::File::options().append(true).create(true).open(path)?.write_all(page.as_bytes())?)
+    page
 }
 
-/// Any text as part of one line, with no markup in force.
-fn inline_text(raw: &str) -> String {
-    let escape = |c: char| match c {
-        _ if c.is_control() => " ".to_owned(),
-        _ if "\\`*_[]<>|&~$#!@".contains(c) => format!("\\{c}"),
-        _ => c.to_string(),
-    };
-    raw.chars().take(MAX_TEXT).map(escape).collect()
+/// The value of `field` among a target's `findings`, in the reader's words.
+pub fn figure(findings: &Map<String, Value>, field: &Field) -> Option<String> {
+    let value =
+        [EVAL, ESTIMATE].iter().find_map(|entry| findings.get(*entry)?[field.name].as_f64());
+    value.map(field.show)
 }
 
-/// Any text as a code block. Its fence is longer than any run of backticks in it.
-fn code_block(raw: &str) -> String {
-    let raw: String = raw.chars().take(MAX_TEXT).collect();
-    let fence = "`".repeat(raw.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
-    format!("{fence}\n{raw}\n{fence}\n\n")
+/// The figures of `eval` and `estimate`, with a row for each target that has any.
+fn figures_table(built: &Built) -> String {
+    let has =
+        |field: &&Field| built.targets.values().any(|it| figure(&it.findings, field).is_some());
+    let fields: Vec<_> = FIELDS.iter().filter(has).collect();
+    if fields.is_empty() {
+        return String::new();
+    }
+    let headings: Vec<_> = fields.iter().map(|field| field.heading).collect();
+    let rule = "--:|".repeat(fields.len());
+    let mut table = format!("| Target | {} |\n|---|{rule}\n", headings.join(" | "));
+    let rows = built.targets.iter().filter_map(|(name, target)| {
+        let cells: Vec<_> = fields
+            .iter()
+            .map(|field| figure(&target.findings, field).unwrap_or_default())
+            .collect();
+        let row = format!("| {} | {} |\n", inline_text(name), cells.join(" | "));
+        cells.iter().any(|cell| !cell.is_empty()).then_some(row)
+    });
+    table.extend(rows.take(MAX_TARGETS));
+    table + "\n"
+}
+
+/// The size and digest of each output, folded away.
+fn files_table(built: &Built) -> String {
+    let total: usize = built.targets.values().map(|target| target.outputs.len()).sum();
+    if total == 0 {
+        return String::new();
+    }
+    let mut table = format!(
+        "<details><summary>{}</summary>\n\n| File | Bytes | BLAKE3 |\n|---|--:|---|\n",
+        count(total, "output")
+    );
+    let files = built.targets.values().flat_map(|target| TargetEntry::of(built, target).files);
+    for (path, file) in files.take(MAX_FILES) {
+        table += &format!("| {} | {} | `{}` |\n", inline_text(path), file.size, file.blake3);
+    }
+    if total > MAX_FILES {
+        table += &format!("\nAnd {} more; the report has all.\n", total - MAX_FILES);
+    }
+    table + "\n</details>\n\n"
 }

@@ -1,10 +1,12 @@
 //! The command line of mlkiln: arguments in; progress, reports and an exit status out.
 
+mod base_text;
 mod cli;
 mod columns;
 mod commands;
 mod comparison;
 mod console;
+mod events;
 mod execution;
 mod exit;
 mod fold;
@@ -12,7 +14,10 @@ mod grammar;
 mod host;
 mod html;
 mod job_page;
+mod live;
+mod markdown;
 mod measuring;
+mod model_file;
 mod parts;
 mod progress;
 mod project;
@@ -23,6 +28,7 @@ mod summary;
 mod survey;
 mod target_table;
 mod timings;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -43,7 +49,7 @@ fn main() -> ExitCode {
             return exit::status_of(Ok(()));
         }
     };
-    console::install(&cli.global);
+    console::install(&cli.global, live::printed);
     exit::status_of(run(&cli))
 }
 

@@ -1,7 +1,7 @@
 //! What a person sees while nodes run, and when one fails.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
@@ -10,8 +10,10 @@ use mlkiln_exec::{detail, log_excerpt, status};
 use mlkiln_graph::{Failure, NodeId, Observer, Status, Visit};
 
 use crate::console::{self, Verbosity, plain_text, seconds};
-use crate::exit;
+use crate::events::{self, Event};
 use crate::fold::{fold, has_layer, without_layer};
+use crate::report::NodeReport;
+use crate::{exit, live};
 
 /// How much of a node's log is shown.
 const LOG_LINES: usize = 20;
@@ -22,15 +24,21 @@ const SHOWN_REASONS: usize = 5;
 /// How long a layer's line may wait for like layers where no bar shows that the build is alive.
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
+/// How long a node runs before the bar shows what it printed last.
+const LONG_RUN: Duration = Duration::from_secs(1);
+
 /// Prints a line for each node that ran, below them a bar, and each failure as it happens. Like
 /// layers share one line, unless the command is verbose.
 pub struct Progress {
     store: Store,
     /// Made when the first node starts, so that a no-op build draws nothing.
     bar: OnceLock<Option<ProgressBar>>,
-    running: Mutex<Vec<NodeId>>,
+    running: Arc<Running>,
     waiting: Mutex<Waiting>,
 }
+
+/// The nodes that are running, each with the moment when it started.
+type Running = Mutex<Vec<(NodeId, Instant)>>;
 
 /// A node, as its line tells of it.
 struct Line {
@@ -55,21 +63,21 @@ impl Progress {
         Self {
             store: store.clone(),
             bar: OnceLock::new(),
-            running: Mutex::default(),
+            running: Arc::default(),
             waiting: Mutex::default(),
         }
     }
 
-    fn show_running(&self, change: impl FnOnce(&mut Vec<NodeId>)) {
+    fn show_running(&self, change: impl FnOnce(&mut Vec<(NodeId, Instant)>)) {
         let bar = self.bar.get_or_init(|| {
-            let bar = console::bar("[{bar:25}] {pos}/{len}, {elapsed}: {wide_msg}", 1)?
-                .with_prefix("Building");
-            keep_ticking(&bar);
-            Some(bar)
+            let bar = console::bar("[{bar:25}] {pos}/{len}, {elapsed}: {wide_msg}", 1);
+            let bar = bar.map(|bar| bar.with_prefix("Building"));
+            keep_ticking(bar.as_ref(), Arc::downgrade(&self.running));
+            bar
         });
-        if let (Some(bar), Ok(mut running)) = (bar, self.running.lock()) {
+        if let Ok(mut running) = self.running.lock() {
             change(&mut running);
-            bar.set_message(running.iter().map(NodeId::as_str).collect::<Vec<_>>().join(", "));
+            bar.iter().for_each(|bar| bar.set_message(describe_running(&running)));
         }
     }
 
@@ -78,7 +86,9 @@ impl Progress {
         if console::verbosity() == Verbosity::Verbose {
             print_lines(visit.id.as_str(), &[&line]);
             visit.reasons.iter().take(SHOWN_REASONS).for_each(|reason| detail("because", reason));
-            let log = visit.record.as_ref().and_then(|record| self.store.read(record.log?).ok());
+            // What ran here has been shown as it was printed.
+            let record = visit.record.as_ref().filter(|_| visit.remote);
+            let log = record.and_then(|record| self.store.read(record.log?).ok());
             log.iter().for_each(|log| console::raw(quoted(&tail(&plain_text(log)))));
             return;
         }
@@ -149,11 +159,36 @@ impl Waiting {
     }
 }
 
-/// Redraws `bar` for as long as it exists. indicatif's own ticker panics if it gets no thread.
-fn keep_ticking(bar: &ProgressBar) {
-    let bar = bar.downgrade();
+/// The running nodes on one line. Those that have run for long come with what they printed last.
+fn describe_running(running: &[(NodeId, Instant)]) -> String {
+    let describe = |(id, since): &(NodeId, Instant)| match live::last_line(id.as_str())
+        .filter(|_| since.elapsed() >= LONG_RUN)
+    {
+        Some(line) => format!("{id}: {}", line.trim().replace('\t', " ")),
+        None => id.to_string(),
+    };
+    running.iter().map(describe).collect::<Vec<_>>().join(", ")
+}
+
+/// Redraws `bar` for as long as `running` exists; without a bar, prints the news of long nodes now
+/// and then. indicatif's own ticker panics if it gets no thread.
+fn keep_ticking(bar: Option<&ProgressBar>, running: Weak<Running>) {
+    if bar.is_none() && console::verbosity() != Verbosity::Normal {
+        return;
+    }
+    let bar = bar.map(ProgressBar::downgrade);
+    let tick = move || {
+        let running = running.upgrade()?;
+        match &bar {
+            Some(bar) => bar.upgrade()?.set_message(describe_running(&running.lock().ok()?)),
+            None => live::news().iter().for_each(|(id, line)| {
+                status("Running", format_args!("{id}: {:.LINE_LENGTH$}", line.trim()));
+            }),
+        }
+        Some(())
+    };
     let _ = std::thread::Builder::new().spawn(move || {
-        while bar.upgrade().map(|bar| bar.tick()).is_some() {
+        while tick().is_some() {
             std::thread::sleep(Duration::from_millis(250));
         }
     });
@@ -177,14 +212,17 @@ fn print_lines(label: &str, lines: &[&Line]) {
 impl Observer for Progress {
     fn started(&self, id: &NodeId) {
         detail("Running", id);
-        self.show_running(|running| running.push(id.clone()));
+        events::emit(|| Event::NodeStarted { id });
+        self.show_running(|running| running.push((id.clone(), Instant::now())));
     }
 
     fn stopped(&self, id: &NodeId) {
-        self.show_running(|running| running.retain(|other| other != id));
+        live::stopped(id.as_str());
+        self.show_running(|running| running.retain(|(other, _)| other != id));
     }
 
     fn settled(&self, visit: &Visit, done: usize, total: usize) {
+        events::emit(|| Event::NodeFinished(NodeReport::of(visit)));
         match (visit.status, &visit.failure) {
             (_, Some(failure)) => {
                 self.waiting().print();

@@ -31,3 +31,8 @@ pub fn load(global: &Global) -> Result<BuildFile> {
 pub fn load_if_any(global: &Global) -> Option<Result<BuildFile>> {
     (global.directory.is_some() || BuildFile::find(Path::new(".")).is_ok()).then(|| load(global))
 }
+
+/// A Build.toml with nothing in it, for remotes that only flags and variables name.
+pub fn blank() -> Result<BuildFile> {
+    BuildFile::from_text(Path::new("."), "", "", GRAMMAR)
+}

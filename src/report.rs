@@ -5,11 +5,13 @@ use std::path::Path;
 
 use anyhow::Result;
 use mlkiln_cache::CacheKey;
-use mlkiln_driver::build::TargetReport;
+use mlkiln_driver::build::{Built, TargetReport};
 use mlkiln_exec::CommandFailed;
 use mlkiln_graph::{NodeId, Status, Visit};
+use mlkiln_plan::manifest::Output;
 use serde::Serialize;
 
+use crate::console::answer_json;
 use crate::exit::describe;
 
 /// The whole report of a build.
@@ -20,10 +22,29 @@ pub struct Report<'a> {
     /// Why the build did not start, or did not end well.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    pub targets: &'a BTreeMap<String, TargetReport>,
+    pub targets: BTreeMap<&'a str, TargetEntry<'a>>,
     pub nodes: Vec<NodeReport<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remote: Option<&'a mlkiln_remote::Traffic>,
+}
+
+/// One target's entry in a report.
+#[derive(Serialize)]
+pub struct TargetEntry<'a> {
+    #[serde(flatten)]
+    report: &'a TargetReport,
+    /// The size and digest of each output, by its path.
+    pub files: BTreeMap<&'a str, Output>,
+}
+
+impl<'a> TargetEntry<'a> {
+    pub fn of(built: &Built, report: &'a TargetReport) -> Self {
+        let identify = |(index, path): (usize, &'a String)| {
+            let known = report.identities.get(index).copied();
+            Some((path.as_str(), known.or_else(|| Output::read(&built.root.join(path)).ok())?))
+        };
+        Self { report, files: report.outputs.iter().enumerate().filter_map(identify).collect() }
+    }
 }
 
 /// One node's entry in a report.
@@ -82,8 +103,16 @@ pub fn rounded(seconds: f32) -> f64 {
     (f64::from(seconds) * 1e4).round() / 1e4
 }
 
-/// Writes JSON for other programs. A device or pipe, such as /dev/stdout, is written to, not replaced.
+/// Whether a flag's `path` stands for standard output.
+pub fn is_dash(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+/// Writes JSON for other programs, to standard output if `path` is `-`. A device or pipe, such as /dev/stdout, is written to, not replaced.
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    if is_dash(path) {
+        return answer_json(value);
+    }
     let mut text = serde_json::to_vec_pretty(value)?;
     text.push(b'\n');
     mlkiln_cache::write_for_user(path, &text)

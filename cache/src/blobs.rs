@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::layout::Layout;
 use crate::verified::{Hashing, VerifiedReader, copy_range};
-use crate::{Blob, Content, Digest, Mode, Source, Stamp, Store};
+use crate::{Blob, CacheKey, Content, Digest, Mode, Source, Stamp, Store};
 
 /// Below this size a copy is as cheap as asking for a reflink.
 const WORTH_A_REFLINK: u64 = 1 << 20;
@@ -85,6 +85,44 @@ impl Store {
         writer.finish()
     }
 
+    /// Makes `bytes` a blob for the rest of this session. They are kept in memory, and stored only
+    /// if the blob is read.
+    pub fn hold(&self, bytes: Vec<u8>) -> Blob {
+        let blob = Blob::of(&bytes);
+        self.held().insert(blob, bytes.into());
+        blob
+    }
+
+    /// The digest of a file's bytes, as `b3sum` prints it. A file of several sections is read,
+    /// unless a cache [knows](Self::known_digest_of_bytes) its digest.
+    pub fn digest_of_bytes(&self, content: &Content) -> Result<Digest> {
+        if let Some(digest) = self.known_digest_of_bytes(content)? {
+            return Ok(digest);
+        }
+        let mut sink = Hashing::new(io::sink());
+        self.copy_to(content, &mut sink)?;
+        self.remember_digest_of_bytes(content, sink.blob().digest)?;
+        Ok(sink.blob().digest)
+    }
+
+    /// The digest of a file's bytes, if that can be had without reading them.
+    pub fn known_digest_of_bytes(&self, content: &Content) -> Result<Option<Digest>> {
+        match content.sections[..] {
+            [] if content.mode == Mode::Folder => Ok(Some(content.digest())),
+            [] => Ok(Some(Digest::of(""))),
+            [only] => Ok(Some(only.digest)),
+            _ => self.recall(CacheKey::of("digest of sections", &content.sections)),
+        }
+    }
+
+    /// Notes the digest that the bytes of a file of several sections were found to have.
+    pub fn remember_digest_of_bytes(&self, content: &Content, digest: Digest) -> Result<()> {
+        if content.sections.len() > 1 && self.known_digest_of_bytes(content)? != Some(digest) {
+            self.remember(CacheKey::of("digest of sections", &content.sections), &digest)?;
+        }
+        Ok(())
+    }
+
     /// Stores a copy of a source.
     pub fn put_source(&self, source: &Source) -> Result<Blob> {
         let mut writer = self.writer()?;
@@ -112,6 +150,7 @@ impl Store {
     pub fn prefetch(&self, blobs: impl IntoIterator<Item = Blob>) -> Result<()> {
         let Some(remote) = self.remote() else { return Ok(()) };
         let mut missing: Vec<_> = blobs.into_iter().filter(|&blob| !self.has(blob)).collect();
+        missing.retain(|blob| !self.held().contains_key(blob));
         missing.sort_unstable();
         missing.dedup();
         if missing.is_empty() { Ok(()) } else { remote.download(self, &missing) }
@@ -201,7 +240,11 @@ impl Store {
     }
 
     fn open_blob(&self, blob: Blob) -> Result<(PathBuf, File)> {
-        self.prefetch([blob])?;
+        let held = self.held().get(&blob).cloned();
+        match held {
+            Some(bytes) => drop(self.put(&bytes)?),
+            None => self.prefetch([blob])?,
+        }
         let path = self.locate(blob).ok_or(Lost(blob))?.blob(blob.digest);
         match fs_err::File::open(&path) {
             Ok(file) => Ok((path, file.into_file())),

@@ -45,6 +45,6 @@ pub use stamp::Stamp;
 pub use store::{Origin, Remote, Store};
 pub use table::{load_table, save_table};
 pub use tree_path::TreePath;
-pub use upkeep::Verified;
+pub use upkeep::{Inventory, Verified};
 pub use waiting::{lock_folder, show_waits_with};
 pub use writeback::flush_mapped_writes;

@@ -1,6 +1,6 @@
 //! The store: results by key, in a folder that builds, projects and users share.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -69,6 +69,8 @@ struct Session {
     remote: OnceLock<Arc<dyn Remote>>,
     hits: AtomicU32,
     memos: Mutex<Vec<CacheKey>>,
+    /// The bytes of the blobs that are [held](Store::hold).
+    held: Mutex<HashMap<Blob, Arc<[u8]>>>,
     /// Blobs that failed their check in the read-only folder, where they cannot be deleted.
     damaged_read_only: Mutex<HashSet<PathBuf>>,
 }
@@ -101,6 +103,7 @@ impl Store {
             remote: OnceLock::new(),
             hits: AtomicU32::new(0),
             memos: Mutex::default(),
+            held: Mutex::default(),
             damaged_read_only: Mutex::default(),
         })))
     }
@@ -277,6 +280,10 @@ impl Store {
         let file = fs_err::File::create(&path)?;
         self.0.layout.share(file.file());
         Ok((path, file))
+    }
+
+    pub(crate) fn held(&self) -> MutexGuard<'_, HashMap<Blob, Arc<[u8]>>> {
+        self.0.held.lock().expect("no panic holds the lock")
     }
 
     pub(crate) fn damaged_read_only(&self) -> MutexGuard<'_, HashSet<PathBuf>> {

@@ -1,5 +1,6 @@
 //! Measuring and checking a cache, and evicting a result by hand.
 
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -8,7 +9,25 @@ use serde::Serialize;
 
 use crate::layout::{BLOBS, RESULTS};
 use crate::listing::{StoredFile, Usage, list};
-use crate::{Blob, CacheKey, Lost, Store};
+use crate::{Blob, CacheKey, Digest, Lost, Store};
+
+/// The sizes of all that a cache holds, to measure any part of it.
+pub struct Inventory {
+    /// The size of each result, and the blobs that it names.
+    results: HashMap<CacheKey, (u64, Vec<Digest>)>,
+    blobs: HashMap<Digest, u64>,
+}
+
+impl Inventory {
+    /// What the results of `keys` take with their blobs, as far as the cache has them.
+    pub fn usage(&self, keys: &HashSet<CacheKey>) -> Usage {
+        let results: Vec<_> = keys.iter().filter_map(|key| self.results.get(key)).collect();
+        let named: HashSet<_> = results.iter().flat_map(|(_, blobs)| blobs).collect();
+        let blobs: Vec<_> = named.into_iter().filter_map(|blob| self.blobs.get(blob)).collect();
+        let bytes = results.iter().map(|(size, _)| size).chain(blobs.iter().copied()).sum();
+        Usage { results: results.len() as u64, blobs: blobs.len() as u64, bytes }
+    }
+}
 
 /// What a check of every entry found. Damaged entries have been removed.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -30,8 +49,22 @@ impl Store {
         Usage::of(&list(RESULTS), &list(BLOBS))
     }
 
+    /// Reads every result, without counting that as a use.
+    pub fn inventory(&self) -> Inventory {
+        let list = |area| self.layouts().flat_map(|l| list(&l.root.join(area))).collect::<Vec<_>>();
+        let result = |file: StoredFile| {
+            let blobs = file.record()?.blobs().map(|blob| blob.digest).collect();
+            Some((CacheKey(file.name), (file.size, blobs)))
+        };
+        Inventory {
+            results: list(RESULTS).into_par_iter().filter_map(result).collect(),
+            blobs: list(BLOBS).into_iter().map(|file| (file.name, file.size)).collect(),
+        }
+    }
+
     /// Forgets the result for `key`, and says whether there was one. The next build makes it anew
-    /// even if a shared cache has it, and replaces it there. Its blobs go with the next clean-up.
+    /// even if a shared cache has it, and replaces it there. Its blobs stay until they are
+    /// [released](crate::Collector::release).
     pub fn evict(&self, key: CacheKey) -> Result<bool> {
         let existed = self.local_record(key).is_ok();
         let (marker, _) = self.new_file()?;

@@ -3,18 +3,23 @@
 //! These lists are indexes. A result that is on none is covered by the whole cache's budget alone.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::io::Write;
-use std::path::Path;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::layout::{Layout, USES};
+use crate::layout::{Layout, PROJECTS, USES};
 use crate::table::encode_table;
-use crate::{CacheKey, Store, load_table};
+use crate::{CacheKey, Store, load_table, write_atomically};
 
 const LIST_FORMAT: &str = "used results 1";
-const SUMMARY_FORMAT: &str = "summary of used results 1";
+const SUMMARY_FORMAT: &str = "summary of used results 2";
+
+/// The file in a project's folder in the cache that holds the path of its Build.toml's folder.
+const PROJECT_PATH: &str = "path";
 
 /// A project's results, and their number when those that had left the cache were last struck off.
 type List = (HashSet<CacheKey>, usize);
@@ -39,8 +44,22 @@ impl Store {
             checked = used.len();
         }
         used.extend(keys);
+        let name = self.project_folder(project).join(PROJECT_PATH);
+        write_atomically(&name, project.as_os_str().as_bytes())?;
         self.save_for_all_users(&path, LIST_FORMAT, &(used, checked))?;
         self.save_for_all_users(&summary_path, SUMMARY_FORMAT, &summary)
+    }
+
+    /// The folder of each project that this user has built, with the results that it has used.
+    pub fn projects(&self) -> Vec<(PathBuf, HashSet<CacheKey>)> {
+        let folders = self.layout().root.join(PROJECTS).read_dir().into_iter().flatten().flatten();
+        let project = |folder: std::fs::DirEntry| {
+            let path = std::fs::read(folder.path().join(PROJECT_PATH)).ok()?;
+            let path = PathBuf::from(OsString::from_vec(path));
+            let list: List = load_table(&self.layout().of_project(USES, &path), LIST_FORMAT)?;
+            (self.project_folder(&path) == folder.path()).then_some((path, list.0))
+        };
+        folders.filter_map(project).collect()
     }
 
     fn save_for_all_users(&self, path: &Path, format: &str, table: &impl Serialize) -> Result<()> {

@@ -3,6 +3,7 @@
 //! The user sets the budget of the whole cache. A project's budget covers only the results that it
 //! alone has used, since somebody else may have written its Build.toml.
 
+use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -59,17 +60,24 @@ impl Budgets {
         self.chosen.unwrap_or(DEFAULT)
     }
 
-    /// Shrinks the cache to both budgets, and drops what was unused for `age`. The disk may be full.
-    pub fn collect(&self, age: Option<Duration>) -> Result<Collected> {
+    /// Shrinks the cache to both budgets, and drops what was unused for `age`. With `only`, it
+    /// drops all other results too. The disk may be full.
+    pub fn collect(
+        &self,
+        age: Option<Duration>,
+        only: Option<&HashSet<CacheKey>>,
+        dry_run: bool,
+    ) -> Result<Collected> {
         let store = open_store();
         let collector = match store {
             Ok(ref store) => store.collector(&[])?,
             Err(error) if is_full_disk(&error) => Collector::without_session(&cache_folder()?),
             Err(error) => return Err(error),
         };
+        let collector = if dry_run { collector.dry_run() } else { collector };
         let own = self.project_limits().map(|limits| collector.collect(limits)).transpose()?;
         let own = own.unwrap_or_default().removed;
-        let mut all = collector.collect(Limits { size: self.whole().0, age, project: None })?;
+        let mut all = collector.collect(Limits { age, only, ..Limits::of_size(self.whole().0) })?;
         all.removed.results += own.results;
         all.removed.blobs += own.blobs;
         all.removed.bytes += own.bytes;
@@ -93,7 +101,7 @@ impl Budgets {
 
     fn enforce(&self, store: &Store, used: &[CacheKey]) -> Result<()> {
         let is_whole_due = self.chosen.is_some() || is_default_due(store)?;
-        let whole = is_whole_due.then(|| Limits { size: self.whole().0, age: None, project: None });
+        let whole = is_whole_due.then(|| Limits::of_size(self.whole().0));
         for limits in self.project_limits().into_iter().chain(whole) {
             if store.usage().bytes <= limits.size {
                 continue;
@@ -115,7 +123,7 @@ impl Budgets {
 
     fn project_limits(&self) -> Option<Limits<'_>> {
         let (folder, size) = self.project.as_ref()?;
-        Some(Limits { size: size.0, age: None, project: Some(folder) })
+        Some(Limits { project: Some(folder), ..Limits::of_size(size.0) })
     }
 }
 

@@ -1,15 +1,16 @@
 //! One build: from planned targets to delivered folders.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use mlkiln_cache::Tree;
+use mlkiln_cache::TreePath;
 use mlkiln_exec::check_interrupt;
 use mlkiln_graph::{NodeRef, Outcome, Status, Visit};
-use mlkiln_plan::OUT;
 use mlkiln_plan::figures::{ESTIMATE, EVAL, RUNTIMES};
+use mlkiln_plan::manifest::Output;
+use mlkiln_plan::{Ingredients, OUT, by_target};
 use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -17,7 +18,7 @@ use serde_json::{Map, Value};
 use crate::budget::Budgets;
 use crate::delivery::{Deliveries, output_folders};
 use crate::execution::{Execution, merge_visits};
-use crate::manifest::Ingredients;
+use crate::makers::Makers;
 use crate::project::Project;
 use crate::request::Request;
 use crate::room::ensure_room;
@@ -42,6 +43,9 @@ pub struct TargetReport {
     pub ok: bool,
     /// The delivered files, relative to Build.toml, the main one first.
     pub outputs: Vec<String>,
+    /// The size and digest of each of `outputs`, if mlkiln's own delivery wrote them.
+    #[serde(skip)]
+    pub identities: Vec<Output>,
     /// Why it could not be planned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -136,39 +140,35 @@ fn complete_folders(
     goals: &[NodeRef],
     outcome: &Outcome,
 ) -> Result<Vec<(String, TargetReport)>> {
-    let mut by_target = HashMap::<_, Vec<_>>::with_capacity(requests.len());
-    for visit in outcome.visits.iter().filter(|visit| !visit.incidental) {
-        by_target.entry(visit.id.target()).or_default().push(visit);
-    }
+    let visits = by_target(&outcome.visits);
+    let makers = Makers::of(project);
     let pieces = requests.iter().filter(|request| request.is_piece());
     let requested_pieces: HashSet<_> = pieces.map(|request| request.folder.as_str()).collect();
 
     let complete = |(request, goal): (&Request, &NodeRef)| {
-        let (Some(record), Some(plan)) =
-            (outcome.reached.get(goal), project.planner.plan_of(request.target))
+        let (Some(record), Some(ingredients)) =
+            (outcome.reached.get(goal), Ingredients::of(&project.planner, request.target, &visits))
         else {
             return Ok((request.name.clone(), TargetReport::default()));
         };
-        let target = &project.planner.file().targets()[request.target];
-        let visits = by_target.get(target.name()).map_or(&[][..], Vec::as_slice);
-        let ingredients = Ingredients { target, plan, visits };
         if !request.is_piece() {
             deliveries.remove_stale_pieces(&ingredients, &requested_pieces)?;
         }
-        deliveries.complete_manifest(&request.folder, &record.outputs, &ingredients)?;
-        let main = plan.promised.as_ref().and_then(|paths| paths.first());
-        let outputs =
-            output_paths(&request.folder, &record.outputs, main.map(|path| path.as_str()));
+        let tree = &record.outputs;
+        let is_new = deliveries.complete_manifest(&request.folder, tree, &ingredients)?;
+        let mut files = deliveries.files(&request.folder, tree)?;
+        if let Err(error) = makers.note(&ingredients, tree, &files, is_new) {
+            mlkiln_exec::detail("Ignoring", format_args!("{error:#}"));
+        }
+        let main = ingredients.plan.promised.as_ref().and_then(|paths| paths.first());
+        files.sort_by_key(|(path, _)| !main.is_some_and(|main| path.is_within(main.as_str())));
+        let in_out =
+            |(path, file): (&TreePath, _)| ([OUT, &request.folder, path.as_str()].join("/"), file);
+        let (outputs, identities) = files.into_iter().map(in_out).unzip();
         let mut findings = ingredients.provenance();
         findings.retain(|name, _| [EVAL, ESTIMATE, RUNTIMES].contains(&name.as_str()));
-        Ok((request.name.clone(), TargetReport { ok: true, outputs, error: None, findings }))
+        let report = TargetReport { ok: true, outputs, identities, error: None, findings };
+        Ok((request.name.clone(), report))
     };
     requests.par_iter().zip(goals).with_min_len(256).map(complete).collect()
-}
-
-/// The paths of `tree` as seen from Build.toml, those within `main` first.
-fn output_paths(folder: &str, tree: &Tree, main: Option<&str>) -> Vec<String> {
-    let mut paths: Vec<_> = tree.keys().collect();
-    paths.sort_by_key(|path| !main.is_some_and(|main| path.is_within(main)));
-    paths.into_iter().map(|path| [OUT, folder, path.as_str()].join("/")).collect()
 }

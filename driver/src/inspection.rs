@@ -9,7 +9,7 @@ use mlkiln_plan::MANIFEST;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::manifest::{Manifest, Output};
+use mlkiln_plan::manifest::{Manifest, Output};
 
 /// How a folder differs from its manifest. Paths are relative to the folder.
 #[derive(Default, Serialize)]

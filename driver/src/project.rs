@@ -25,8 +25,17 @@ pub struct ProjectOptions<'a> {
 impl ProjectOptions<'_> {
     /// Finds and reads the Build.toml.
     pub fn load_build_file(&self) -> Result<BuildFile> {
-        BuildFile::load(&BuildFile::find(self.directory)?, self.grammar, self.overrides)
+        BuildFile::open(self.directory, self.grammar, self.overrides)
     }
+}
+
+/// What a command leaves out of a project.
+#[derive(Default)]
+pub struct Narrowing {
+    /// Sets `link = false` in every target.
+    pub no_link: bool,
+    /// The targets and patterns that are not selected, whatever else is named.
+    pub exclude: Vec<String>,
 }
 
 /// An open project.
@@ -60,16 +69,20 @@ pub fn open_store() -> Result<Store> {
 impl Project {
     /// Opens the project that `options` point to.
     pub fn open<'a>(options: impl Into<ProjectOptions<'a>>) -> Result<Self> {
-        Self::open_with(options, false)
+        Self::open_with(options, &Narrowing::default())
     }
 
-    /// Opens the project that `options` point to, with `link = false` in every target if `no_link`.
-    pub fn open_with<'a>(options: impl Into<ProjectOptions<'a>>, no_link: bool) -> Result<Self> {
+    /// Opens the project that `options` point to, as a command's own flags narrow it.
+    pub fn open_with<'a>(
+        options: impl Into<ProjectOptions<'a>>,
+        narrowing: &Narrowing,
+    ) -> Result<Self> {
         let options = options.into();
         let mut file = options.load_build_file()?;
-        if no_link {
+        if narrowing.no_link {
             file.turn_off("link");
         }
+        file.exclude(&narrowing.exclude)?;
         let mode = options.lock_mode;
         Self::new(options, file, mode)
     }

@@ -1,10 +1,14 @@
 //! Dry runs: what is cached and what would run, for the commands that only look.
 
 use std::collections::HashSet;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use anyhow::Result;
+use mlkiln_cache::Record;
 use mlkiln_exec::{Runner, check_interrupt};
-use mlkiln_graph::{NodeRef, Options, Outcome, Status, Visit};
+use mlkiln_graph::{History, NodeRef, Options, Outcome, Status, Visit};
+use mlkiln_plan::Planner;
 
 use crate::execution::merge_visits;
 use crate::project::Project;
@@ -16,6 +20,8 @@ pub struct Survey {
     pub visits: Vec<Visit>,
     /// The names of the targets whose pieces will be known only after a node has run.
     pub unknown_pieces: Vec<String>,
+    /// What a build would deliver, each with its result if a cache has that.
+    pub requests: Vec<(Request, Option<Arc<Record>>)>,
 }
 
 /// Looks up every node of what `words` name. Nothing runs, and Build.lock is not written.
@@ -32,10 +38,15 @@ pub fn survey(project: &mut Project, words: &[String]) -> Result<Survey> {
     let roots = requests.iter().map(|request| request.root);
     let roots: Vec<_> =
         roots.chain(targets.iter().filter_map(|&at| project.pieces_after(at))).collect();
-    let outcome = dry_run(project, &roots)?;
+    let outcome = dry_run(&project.planner, &project.history, &roots, Look::AsABuild)?;
     project.remember_digests();
     let unknown_pieces = names(project, &project.with_unknown_pieces(&targets, &outcome));
 
+    let result_of = |request: Request| {
+        let result = outcome.reached.get(&request.root).cloned();
+        (request, result)
+    };
+    let requests = requests.into_iter().map(result_of).collect();
     let mut visits = merge_visits(search.visits, outcome.visits);
     let mut keys = HashSet::new();
     for visit in &mut visits {
@@ -44,7 +55,7 @@ pub fn survey(project: &mut Project, words: &[String]) -> Result<Survey> {
             visit.seconds = 0.0;
         }
     }
-    Ok(Survey { visits, unknown_pieces })
+    Ok(Survey { visits, unknown_pieces, requests })
 }
 
 /// Adds to the graph the pieces of the planned `targets`, as far as the cache tells them. Gives the
@@ -61,20 +72,54 @@ pub fn is_due(visit: &Visit) -> bool {
 
 fn look_for_pieces(project: &Project, targets: &[usize]) -> Result<Outcome> {
     let goals: Vec<_> = targets.iter().filter_map(|&at| project.pieces_after(at)).collect();
-    dry_run(project, &goals)
+    dry_run(&project.planner, &project.history, &goals, Look::AsABuild)
 }
 
-fn dry_run(project: &Project, goals: &[NodeRef]) -> Result<Outcome> {
-    let runner = Runner::new(project.store().clone());
-    let options =
-        Options { dry_run: true, keep_going: true, ..Options::new(&runner, &project.history) };
-    let mut outcome = mlkiln_graph::build(project.planner.graph(), goals, &options);
-    check_interrupt()?;
+/// What a dry run looks for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Look {
+    /// What the next build would find.
+    AsABuild,
+    /// The results that there are, also the last of each task with `cache = false`.
+    ForResults,
+    /// Those, and the results that their nodes would need if they had to run again.
+    WithNeeds,
+}
+
+/// Looks up all that `goals` lead to. A node that cannot be looked up is an error.
+pub(crate) fn dry_run(
+    planner: &Planner,
+    history: &History,
+    goals: &[NodeRef],
+    look: Look,
+) -> Result<Outcome> {
+    let mut outcome = try_dry_run(planner, history, goals, look)?;
     for visit in &mut outcome.visits {
         if let Some(failure) = visit.failure.take() {
             return Err(failure.error.context(format!("cannot plan {}", visit.id)));
         }
     }
+    Ok(outcome)
+}
+
+/// Like [`dry_run`], but a node that cannot be looked up only has no result.
+pub(crate) fn try_dry_run(
+    planner: &Planner,
+    history: &History,
+    goals: &[NodeRef],
+    look: Look,
+) -> Result<Outcome> {
+    let runner = Runner::new(planner.store().clone());
+    let options = Options {
+        dry_run: true,
+        keep_going: true,
+        jobs: std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
+        reuse_uncached: look != Look::AsABuild,
+        visit_needs: look == Look::WithNeeds,
+        ..Options::new(&runner, history)
+    };
+    let outcome = mlkiln_graph::build(planner.graph(), goals, &options);
+    check_interrupt()?;
     Ok(outcome)
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use mlkiln_cache::{Blob, Size};
+use mlkiln_driver::project::Narrowing;
 use mlkiln_driver::survey::add_cached_pieces;
 use mlkiln_exec::{Runner, check_interrupt};
 use mlkiln_graph::{Options, Visit};
@@ -24,7 +25,7 @@ pub fn export(
     max_size: Option<Size>,
     no_link: bool,
 ) -> Result<()> {
-    let mut project = Project::open_with(global, no_link)?;
+    let mut project = Project::open_with(global, &Narrowing { no_link, ..Narrowing::default() })?;
     project.remotes.stop_uploads();
     let targets = Request::targets(&project, words)?;
     let unplanned = project.planner.plan(&targets)?;

@@ -1,15 +1,20 @@
 //! `mlkiln cache`.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::Subcommand;
-use mlkiln_cache::{CacheKey, Digest, Size, Usage, free_space};
+use mlkiln_cache::{CacheKey, Digest, Limits, Size};
+use mlkiln_driver::needs::needed_keys;
+use mlkiln_driver::project::ProjectOptions;
 use mlkiln_plan::parse_duration;
+use mlkiln_remote::SharedFolder;
 use serde_json::json;
 
 use super::bundle;
+use super::cache_stats::{self, describe};
 use crate::cli::Global;
 use crate::console::{answer, answer_json, count};
 use crate::exit::{FAILED, Shown};
@@ -19,13 +24,14 @@ use mlkiln_driver::budget::Budgets;
 
 #[derive(Subcommand)]
 pub enum Arguments {
-    /// Show where the cache is and what it holds
+    /// Show where the cache is and what it holds, by project and target
     Stats {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
-    /// Drop the least recently used results; safe while builds run
+    /// Drop the least recently used results; safe while builds run. With --remote-cache
+    /// file://FOLDER, it cleans up that folder instead
     Gc {
         /// The size to shrink to, such as 20GB; 0 empties the cache [default: the budgets]
         #[arg(long, value_name = "SIZE")]
@@ -33,6 +39,12 @@ pub enum Arguments {
         /// Also drop what has not been used for this long, such as 30d
         #[arg(long, value_name = "TIME", value_parser = parse_duration)]
         max_age: Option<Duration>,
+        /// Keep only what the projects in these folders need as they are today
+        #[arg(long, value_name = "DIR", num_args = 1..)]
+        keep: Vec<PathBuf>,
+        /// Show what would be dropped, and drop nothing
+        #[arg(long)]
+        dry_run: bool,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -75,8 +87,11 @@ pub enum Arguments {
 
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     match arguments {
-        Arguments::Stats { json } => stats(global, *json),
-        Arguments::Gc { max_size, max_age, json } => gc(global, *max_size, *max_age, *json),
+        Arguments::Stats { json } => cache_stats::run(&budgets_here(global)?, *json),
+        Arguments::Gc { max_size, max_age, keep, dry_run, json } => {
+            let only = (!keep.is_empty()).then(|| needs_of(global, keep)).transpose()?;
+            gc(global, *max_size, *max_age, only.as_ref(), *dry_run, *json)
+        }
         Arguments::Verify { json } => verify(*json),
         Arguments::Evict { nodes, json } => evict(global, nodes, *json),
         Arguments::Export { file, targets, max_size, no_link } => {
@@ -92,56 +107,54 @@ fn budgets_here(global: &Global) -> Result<Budgets> {
     Ok(Budgets::read(file.as_ref())?)
 }
 
-fn stats(global: &Global, json: bool) -> Result<()> {
-    let budgets = budgets_here(global)?;
-    let budget = budgets.whole();
-    let of_project = budgets.project.map(|(_, size)| size);
-    let store = open_store()?;
-    let (usage, free) = (store.usage(), free_space(store.folder()));
-    if json {
-        let Usage { results, blobs, bytes } = usage;
-        let folder = store.folder().to_string_lossy();
-        return answer_json(&json!({
-            "folder": folder, "results": results, "blobs": blobs, "bytes": bytes, "max_size": budget.0, "free_bytes": free,
-            "project_max_size": of_project.map(|size| size.0),
-        }));
+/// The keys that the projects in `folders` need.
+fn needs_of(global: &Global, folders: &[PathBuf]) -> Result<HashSet<CacheKey>> {
+    mlkiln_plan::only_look();
+    let shared = global.remote.cache_by_flag().map(SharedFolder::at).transpose()?;
+    let mut keys = HashSet::new();
+    for directory in folders {
+        let mut options = ProjectOptions { directory, ..global.into() };
+        // A result that was looked up elsewhere would be added to the cache that is to shrink.
+        options.remotes.off |= shared.is_none();
+        let needed = Project::open(options).and_then(|mut project| needed_keys(&mut project));
+        let context =
+            || format!("nothing was removed, as {} cannot be planned", directory.display());
+        keys.extend(needed.with_context(context)?);
     }
-    answer(format_args!(
-        "folder  {}\nholds   {}\nbudget  {budget}",
-        store.folder().display(),
-        describe(usage)
-    ));
-    of_project
-        .iter()
-        .for_each(|size| answer(format_args!("        {size} for this project's own results")));
-    free.iter().for_each(|&free| answer(format_args!("free    {}", Size(free))));
-    Ok(())
+    Ok(keys)
 }
 
 fn gc(
     global: &Global,
     max_size: Option<Size>,
-    max_age: Option<Duration>,
+    age: Option<Duration>,
+    only: Option<&HashSet<CacheKey>>,
+    dry_run: bool,
     json: bool,
 ) -> Result<()> {
-    let budgets = match max_size {
-        Some(_) => Budgets { chosen: max_size, project: None },
-        None => budgets_here(global)?,
+    let mut why = "";
+    let collected = if let Some(url) = global.remote.cache_by_flag() {
+        // The budgets are this machine's, so a shared folder has none but those on the command line.
+        let size = max_size.map_or(u64::MAX, |size| size.0);
+        SharedFolder::at(url)?.collect(Limits { age, only, ..Limits::of_size(size) }, dry_run)?
+    } else {
+        let budgets = match max_size {
+            Some(_) => Budgets { chosen: max_size, project: None },
+            None => budgets_here(global)?,
+        };
+        let collected = budgets.collect(age, only, dry_run)?;
+        if collected.kept.bytes > budgets.whole().0 {
+            why = ", which running builds use or other users own";
+        }
+        collected
     };
-    let collected = budgets.collect(max_age)?;
     if json {
         return answer_json(&collected);
     }
-    let why = if collected.kept.bytes > budgets.whole().0 {
-        ", which running builds use or other users own"
-    } else {
-        ""
-    };
-    answer(format_args!(
-        "removed {}\nkept    {}{why}",
-        describe(collected.removed),
-        describe(collected.kept)
-    ));
+    let [removed, kept] =
+        if dry_run { ["would remove", "would keep  "] } else { ["removed", "kept   "] };
+    let (dropped, left) = (describe(collected.removed), describe(collected.kept));
+    answer(format_args!("{removed} {dropped}\n{kept} {left}{why}"));
     Ok(())
 }
 
@@ -187,23 +200,20 @@ fn evict(global: &Global, words: &[String], json: bool) -> Result<()> {
         }
     }
     let (store, mut evicted) = (open_store()?, Vec::new());
+    let mut blobs = HashSet::new();
+    let mut freed = 0;
     for (name, key) in chosen {
+        let record = store.local_record(key);
         if store.evict(key)? {
             evicted.push(name);
+            blobs.extend(record.iter().flat_map(|it| it.blobs()).map(|blob| blob.digest));
+            freed += record.map_or(0, |record| record.encode(key).len() as u64);
         }
     }
+    freed += store.collector(&[])?.release(blobs)?.bytes;
     if json {
-        return answer_json(&json!({"evicted": evicted}));
+        return answer_json(&json!({"evicted": evicted, "freed_bytes": freed}));
     }
-    answer(format_args!("evicted {}", count(evicted.len(), "result")));
+    answer(format_args!("evicted {}, which freed {}", count(evicted.len(), "result"), Size(freed)));
     Ok(())
-}
-
-fn describe(usage: Usage) -> String {
-    format!(
-        "{} in {} and {}",
-        Size(usage.bytes),
-        count(usage.results, "result"),
-        count(usage.blobs, "blob")
-    )
 }

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use mlkiln_cache::TreePath;
-use mlkiln_driver::manifest::{Manifest, Output};
 use mlkiln_graph::NodeId;
+use mlkiln_plan::manifest::{Manifest, Output, flattened};
 use mlkiln_plan::{BuildFile, MANIFEST, OUT, Problem};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cli::Global;
-use crate::console::{answer, answer_json, count};
+use crate::console::{answer, answer_json, count, plain_value};
 use crate::exit::{FAILED, Shown};
 use crate::fold::{fold, natural_order};
 
@@ -22,7 +22,7 @@ const SHOWN: usize = 20;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A target, an output folder, a file in one, or a manifest
+    /// A target, an output folder, a file in one, a manifest, or a whole out/ folder
     a: PathBuf,
     /// The build to compare with, named in any of those ways
     b: PathBuf,
@@ -47,15 +47,31 @@ type Aspect = BTreeMap<String, Value>;
 type AspectOf = fn(&Manifest) -> Aspect;
 
 /// The parts of a manifest that are compared, and whether a person can read their values.
-const PARTS: [(&str, AspectOf, bool); 5] = [
+const PARTS: [(&str, AspectOf, bool); 7] = [
     ("settings", settings, true),
     ("provenance", provenance, true),
+    ("upstream", upstream, true),
     ("sources", sources, false),
+    ("inputs", inputs, false),
     ("nodes", nodes, false),
     ("outputs", outputs, false),
 ];
 
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
+    let same = match (delivered_in(&arguments.a), delivered_in(&arguments.b)) {
+        (Some(a), Some(b)) if !(a.is_empty() && b.is_empty()) => {
+            all_targets(&a, &b, arguments.json)?
+        }
+        _ => one_target(global, arguments)?,
+    };
+    if arguments.exit_code && !same {
+        bail!(Shown(FAILED));
+    }
+    Ok(())
+}
+
+/// Shows how two builds of a target differ, and gives whether they are the same.
+fn one_target(global: &Global, arguments: &Arguments) -> Result<bool> {
     let (a, b) = match (find(global, &arguments.a)?, find(global, &arguments.b)?) {
         (Named::File { folder: a, file: in_a }, Named::File { folder: b, file: in_b }) => {
             let name = arguments.a.file_name().context("the path names no file")?;
@@ -64,34 +80,102 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
         }
         (a, b) => (a.read()?, b.read()?),
     };
-    let changes =
-        PARTS.map(|(name, part, readable)| (name, compare(&part(&a), &part(&b)), readable));
-    let same = changes.iter().all(|(_, changes, _)| changes.is_empty());
-    let same_outputs = outputs(&a) == outputs(&b);
+    let difference = Difference::between(&a, &b);
     if arguments.json {
-        let mut value = json!({"same": same, "same_outputs": same_outputs});
-        changes.iter().for_each(|(name, changes, _)| value[name] = json!(changes));
-        answer_json(&value)?;
-    } else if same {
+        answer_json(&difference.to_json())?;
+    } else if difference.is_none() {
         answer("the builds are the same");
     } else {
-        changes
-            .iter()
-            .filter(|(_, changes, _)| !changes.is_empty())
-            .for_each(|(name, changes, readable)| print(name, changes, *readable));
-        let equal = nodes(&a)
-            .iter()
-            .filter(|(name, result)| {
-                b.nodes.get(*name).is_some_and(|n| json!(n.result) == **result)
-            })
-            .count();
-        let verdict = if same_outputs { "are the same" } else { "differ" };
-        answer(format_args!("the outputs {verdict}; {} with equal results", count(equal, "node")));
+        difference.print();
     }
-    if arguments.exit_code && !same {
-        bail!(Shown(FAILED));
+    Ok(difference.is_none())
+}
+
+/// Delivered folders by their names.
+type Folders = BTreeMap<String, PathBuf>;
+
+/// The delivered folders in `folder`, if that is a folder and is not delivered itself.
+fn delivered_in(folder: &Path) -> Option<Folders> {
+    let entries = folder.read_dir().ok().filter(|_| !folder.join(MANIFEST).exists())?.flatten();
+    let delivered = entries.filter(|entry| entry.path().join(MANIFEST).exists());
+    Some(delivered.map(|it| (it.file_name().to_string_lossy().into_owned(), it.path())).collect())
+}
+
+/// Shows how two whole `out/` folders differ, and gives whether they are the same.
+fn all_targets(a: &Folders, b: &Folders, json: bool) -> Result<bool> {
+    let only = |these: &Folders, those: &Folders| -> Vec<String> {
+        these.keys().filter(|name| !those.contains_key(*name)).cloned().collect()
+    };
+    let (only_in_a, only_in_b) = (only(a, b), only(b, a));
+    let mut both = BTreeMap::new();
+    for (name, in_a, in_b) in a.iter().filter_map(|(name, it)| Some((name, it, b.get(name)?))) {
+        let [in_a, in_b] = [in_a, in_b].map(|folder| Named::Folder(folder.clone()).read());
+        both.insert(name, Difference::between(&in_a?, &in_b?));
     }
-    Ok(())
+    let equal = both.values().filter(|difference| difference.is_none()).count();
+    let differing = both.len() - equal + only_in_a.len() + only_in_b.len();
+    if json {
+        let targets: BTreeMap<_, _> = both.iter().map(|(name, it)| (name, it.to_json())).collect();
+        answer_json(&json!({
+            "same": differing == 0, "targets": targets, "only_in_a": only_in_a, "only_in_b": only_in_b,
+        }))?;
+        return Ok(differing == 0);
+    }
+    for (name, difference) in both.iter().filter(|(_, difference)| !difference.is_none()) {
+        answer(format_args!("==> {name}"));
+        difference.print();
+    }
+    only_in_a.iter().for_each(|name| answer(format_args!("==> {name} is only in the first")));
+    only_in_b.iter().for_each(|name| answer(format_args!("==> {name} is only in the second")));
+    match differing {
+        0 => answer(format_args!("the builds are the same: {}", count(equal, "target"))),
+        _ => answer(format_args!(
+            "{} with a difference, {equal} without",
+            count(differing, "target")
+        )),
+    }
+    Ok(differing == 0)
+}
+
+/// How two manifests differ.
+struct Difference {
+    /// Each of [`PARTS`] by name, with its changes and whether a person can read their values.
+    parts: Vec<(&'static str, Vec<Change>, bool)>,
+    same_outputs: bool,
+    equal_nodes: usize,
+}
+
+impl Difference {
+    fn between(a: &Manifest, b: &Manifest) -> Self {
+        let parts =
+            PARTS.map(|(name, part, readable)| (name, compare(&part(a), &part(b)), readable));
+        let equal = a.nodes.iter().filter(|(name, node)| {
+            b.nodes.get(*name).is_some_and(|other| other.result == node.result)
+        });
+        Self {
+            parts: parts.into(),
+            same_outputs: outputs(a) == outputs(b),
+            equal_nodes: equal.count(),
+        }
+    }
+
+    fn is_none(&self) -> bool {
+        self.parts.iter().all(|(_, changes, _)| changes.is_empty())
+    }
+
+    fn to_json(&self) -> Value {
+        let mut value = json!({"same": self.is_none(), "same_outputs": self.same_outputs});
+        self.parts.iter().for_each(|(name, changes, _)| value[name] = json!(changes));
+        value
+    }
+
+    fn print(&self) {
+        let changed = self.parts.iter().filter(|(_, changes, _)| !changes.is_empty());
+        changed.for_each(|(name, changes, readable)| print(name, changes, *readable));
+        let verdict = if self.same_outputs { "are the same" } else { "differ" };
+        let equal = count(self.equal_nodes, "node");
+        answer(format_args!("the outputs {verdict}; {equal} with equal results"));
+    }
 }
 
 /// What an argument names.
@@ -184,12 +268,28 @@ fn settings(manifest: &Manifest) -> Aspect {
 }
 
 fn provenance(manifest: &Manifest) -> Aspect {
-    manifest
-        .provenance
-        .clone()
+    flattened(&manifest.provenance)
         .into_iter()
         .chain([("mlkiln".to_owned(), json!(manifest.mlkiln))])
         .collect()
+}
+
+/// The settings and provenance of the targets that it was made from, as `TARGET: NAME`.
+fn upstream(manifest: &Manifest) -> Aspect {
+    let mut aspect = Aspect::new();
+    for (target, origin) in &manifest.upstream {
+        let entries = [&origin.provenance, &origin.settings].into_iter().flat_map(flattened);
+        aspect.extend(entries.map(|(name, value)| (format!("{target}: {name}"), value)));
+    }
+    aspect
+}
+
+/// The outputs of other targets that a task read.
+fn inputs(manifest: &Manifest) -> Aspect {
+    let is_one_node = manifest.nodes.len() == 1;
+    let results = manifest.nodes.values().flat_map(|node| &node.results);
+    let foreign = results.filter(|(label, _)| is_one_node || label.starts_with("out/"));
+    foreign.map(|(label, digest)| (label.to_string(), json!(digest))).collect()
 }
 
 fn sources(manifest: &Manifest) -> Aspect {
@@ -223,10 +323,7 @@ fn compare(a: &Aspect, b: &Aspect) -> Vec<Change> {
 }
 
 fn print(part: &str, changes: &[Change], readable: bool) {
-    let value = |value: &Option<Value>| match value {
-        Some(Value::String(text)) => text.clone(),
-        other => other.as_ref().map_or("(not set)".to_owned(), Value::to_string),
-    };
+    let value = |value: &Option<Value>| plain_value(value.as_ref());
     let how = |change: &&Change| match (&change.a, &change.b) {
         _ if readable => format!("{} -> {}", value(&change.a), value(&change.b)),
         (Some(_), Some(_)) => "changed".to_owned(),

@@ -167,8 +167,7 @@ fn toolchains() -> Result<String> {
 
 /// What came of trying each server. Outside a project, only flags and variables name any.
 fn remotes(global: &Global, file: Option<BuildFile>) -> Result<Vec<Result<String>>> {
-    let blank = || BuildFile::from_text(".".as_ref(), "", "", crate::grammar::GRAMMAR);
-    let file = file.map_or_else(blank, Ok)?;
+    let file = file.map_or_else(project::blank, Ok)?;
     Ok(mlkiln_remote::Remotes::check(&file, &global.remote.choices(), &open_store()?))
 }
 

@@ -62,7 +62,7 @@ struct Cause<'a> {
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let mut project = Project::open(global)?;
     let targets: Vec<_> = arguments.node.iter().map(|word| target_of(word)).collect();
-    let Survey { visits, unknown_pieces } = survey(&mut project, &targets)?;
+    let Survey { visits, unknown_pieces, .. } = survey(&mut project, &targets)?;
     note_unknown_pieces(&unknown_pieces);
     let history = project.history.nodes();
     let mut events: HashMap<_, _> =

@@ -52,7 +52,7 @@ struct Vertex<'a> {
 }
 
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
-    let Survey { visits, unknown_pieces } =
+    let Survey { visits, unknown_pieces, .. } =
         survey(&mut Project::open(global)?, &arguments.targets)?;
     note_unknown_pieces(&unknown_pieces);
     let numbered = visits.iter().enumerate().map(|(at, visit)| (&visit.id, (at, visit)));

@@ -6,6 +6,7 @@ use mlkiln_plan::commands::{Commands, ModelCommand};
 use crate::cli::Global;
 use crate::execution::Execution;
 use crate::host::Invocation;
+use crate::model_file;
 use crate::parts::{ModelFlags, Slot};
 
 pub type Arguments = ModelFlags<Inspect>;
@@ -21,5 +22,11 @@ impl Slot for Inspect {
 }
 
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
-    arguments.run(&Invocation::new(global, Execution::default()))
+    let host = Invocation::new(global, Execution::default());
+    match model_file::named_in(arguments.given(), &["model"]) {
+        Some((model, commands)) => {
+            (commands.inspect)(&host, model, model_file::has_flag(arguments.given(), "json"))
+        }
+        None => arguments.run(&host),
+    }
 }

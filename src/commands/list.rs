@@ -31,8 +31,11 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
         return list_nodes(global, arguments);
     }
     let file = project::load(global)?;
-    let targets: Vec<_> =
-        file.select(&arguments.targets)?.into_iter().map(|at| &file.targets()[at]).collect();
+    let chosen = match arguments.targets[..] {
+        [] => file.in_scope().collect(),
+        _ => file.select(&arguments.targets)?,
+    };
+    let targets: Vec<_> = chosen.into_iter().map(|at| &file.targets()[at]).collect();
     if arguments.json {
         let entry = |target: &&Target| {
             let name = target.name();
@@ -43,9 +46,10 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     }
     let width =
         targets.iter().map(|target| target.name().chars().count()).max().unwrap_or_default();
-    targets
-        .iter()
-        .for_each(|target| answer(format_args!("{:width$}  {}", target.name(), target.kind.name)));
+    for target in targets {
+        let note = if target.is_default() { "" } else { "  (built only by name)" };
+        answer(format_args!("{:width$}  {}{note}", target.name(), target.kind.name));
+    }
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 pub mod build;
 mod bundle;
 mod cache;
+mod cache_stats;
 mod check;
 mod clean;
 mod convert;
@@ -19,9 +20,11 @@ mod log;
 mod plan;
 mod reference;
 mod run;
+mod status;
 mod toolchain;
 mod update;
 mod verify;
+mod which;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -52,10 +55,12 @@ pub enum Command {
     Init(init::Arguments),
     /// Convert a language model, with the command line and the output folder of llm_convert.py
     Convert(convert::Arguments),
-    /// Show a checkpoint's family, quantisation and pieces, or a bmodel's nets
+    /// Show a checkpoint's family, quantisation and pieces, an ONNX file's inputs, or a bmodel's nets
     Inspect(inspect::Arguments),
     /// Show what a build would run, why, and how long it should take
     Plan(plan::Arguments),
+    /// Show which targets in out/ are current, stale or missing
+    Status(status::Arguments),
     /// Show the exact cause for which nodes would run, or last ran
     Explain(explain::Arguments),
     /// List the targets
@@ -68,6 +73,8 @@ pub enum Command {
     Diff(diff::Arguments),
     /// Hold a delivered folder against its manifest; needs no project
     Check(check::Arguments),
+    /// Name the target, settings and revision that made a file, by its content
+    Which(which::Arguments),
     /// Remove outputs from out/; the cache stays
     Clean(clean::Arguments),
     /// Look at the cache, check it, shrink it or move it
@@ -105,7 +112,10 @@ pub enum Command {
 
 impl Command {
     pub fn run(&self, global: &Global) -> Result<()> {
-        if matches!(self, Self::Plan(_) | Self::Explain(_) | Self::List(_) | Self::Graph(_)) {
+        if matches!(
+            self,
+            Self::Plan(_) | Self::Status(_) | Self::Explain(_) | Self::List(_) | Self::Graph(_)
+        ) {
             mlkiln_plan::only_look();
         }
         match self {
@@ -114,6 +124,8 @@ impl Command {
             Self::Convert(arguments) => convert::run(global, arguments),
             Self::Inspect(arguments) => inspect::run(global, arguments),
             Self::Plan(arguments) => plan::run(global, arguments),
+            Self::Status(arguments) => status::run(global, arguments),
+            Self::Which(arguments) => which::run(global, arguments),
             Self::Explain(arguments) => explain::run(global, arguments),
             Self::List(arguments) => list::run(global, arguments),
             Self::Graph(arguments) => graph::run(global, arguments),

@@ -32,7 +32,7 @@ fn each_mistake_is_named_with_its_line_before_anything_runs() {
         ("[task.a]\nrun = 'true'\ninputs = ['out/frist/o']".into(), 3, "did you mean `first`?"),
         ("[task.a]\nrun = 'true'\ninputs = ['out/first/x']".into(), 3, "`first` has no output `x`"),
         ("[task.a]\nrun = 'true'\ninputs = ['../x']".into(), 3, "`../x` does not exist"),
-        ("[task.a]\nrun = 'true'\noutputs = ['d/*.whl']".into(), 3, "`d/*.whl` is a pattern"),
+        ("[task.a]\nrun = 'true'\noutputs = ['${A}']".into(), 3, "`${A}` is not set"),
         ("[task.a]\nrun = 'true'\nenv = ['$A']".into(), 3, "cannot be a variable's name"),
         ("[task.a]\nrun = 'true'\nenv = ['A, B']".into(), 3, "cannot be a variable's name"),
         ("[task.a]\nrun = 'true'\nsecrets = ['A=b']".into(), 3, "takes only names"),

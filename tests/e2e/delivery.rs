@@ -85,7 +85,10 @@ fn a_build_killed_amid_a_delivery_leaves_files_and_manifest_in_agreement() {
 
     project.write("names", "last");
     project.build(&[]);
-    assert_eq!(names_below(&project.path("out")), ["t/d/last", "t/mlkiln-manifest.json"]);
+    assert_eq!(
+        names_below(&project.path("out")),
+        [".gitignore", "t/d/last", "t/mlkiln-manifest.json"]
+    );
 }
 
 #[test]
@@ -100,10 +103,13 @@ fn a_build_with_nothing_to_do_removes_what_a_killed_one_had_staged() {
     let project = named("a");
     project.build(&[]);
     project.write("names", format!("a {}", numbers(0..600)));
-    kill_when(project.start_build(&[]), || files_below(&project.path("out")).len() > 2);
+    kill_when(project.start_build(&[]), || files_below(&project.path("out")).len() > 3);
     project.write("names", "a");
     project.build(&[]).ran_only(&[]);
-    assert_eq!(names_below(&project.path("out")), ["t/d/a", "t/mlkiln-manifest.json"]);
+    assert_eq!(
+        names_below(&project.path("out")),
+        [".gitignore", "t/d/a", "t/mlkiln-manifest.json"]
+    );
     assert!(!project.path("out/.mlkiln").exists());
 }
 

@@ -98,10 +98,8 @@ fn keep_going_builds_all_that_does_not_depend_on_the_failure() {
     assert_eq!(project.try_build(&["-j1"]).exits(1).with_status("skipped"), ["after", "other"]);
     let run =
         project.try_build(&["-j1", "--keep-going"]).exits(1).says("status 3").ran_only(&["other"]);
-    assert_eq!(
-        run.report["targets"]["other"],
-        serde_json::json!({"ok": true, "outputs": ["out/other/o"]})
-    );
+    assert_eq!(run.report["targets"]["other"]["ok"], true);
+    assert_eq!(run.report["targets"]["other"]["outputs"], serde_json::json!(["out/other/o"]));
     assert_eq!(run.report["targets"]["after"]["ok"], false);
 }
 

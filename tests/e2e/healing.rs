@@ -32,7 +32,9 @@ fn outputs(project: &Project) -> Vec<(std::path::PathBuf, Vec<u8>)> {
     let entry = |file: std::path::PathBuf| {
         (file.strip_prefix(&project.root).unwrap().to_owned(), fs::read(&file).unwrap())
     };
+    // An edited .gitignore is the user's, and stays.
     let files = files_below(&project.path("out")).into_iter();
+    let files = files.filter(|file| !file.ends_with(".gitignore"));
     files.filter(|file| !file.starts_with(project.path("out/.kept"))).map(entry).collect()
 }
 

@@ -366,3 +366,64 @@ fn with_the_lock_and_a_warm_remote_a_new_machine_needs_neither_model_nor_toolcha
     assert!(theirs == ours && runner.path("out/m/config/config.json").exists());
     assert!(hub.server.take_requests().is_empty() && !downloads.exists());
 }
+
+#[test]
+fn a_task_reads_pinned_files_that_are_downloaded_only_when_it_runs() {
+    let hub = Hub::new();
+    let project = &hub.project;
+    project.write(
+        "Build.toml",
+        "[task.short]
+        run = 'cat config.json onnx/* > o'
+        inputs = ['hf:org/${NAME}/config.json', 'hf:org/tiny/onnx']
+        env = { NAME = 'tiny' }
+        outputs = ['o']
+        [task.full]
+        run = 'cp hf:org/tiny/onnx/unused.onnx o'
+        inputs = ['hf:org/tiny/onnx/*.onnx']
+        outputs = ['o']",
+    );
+    project.run(&["plan"]).ok().says("2 would run");
+    assert!(!hub.server.take_requests().iter().any(|request| request.path.contains("/resolve/")));
+    project.build(&[]);
+    assert!(project.read("out/short/o").ends_with("unused") && !hub.cached(WEIGHTS).exists());
+    assert_eq!(project.read("out/full/o"), "unused");
+    assert!(project.read("out/full/mlkiln-manifest.json").contains(&"a".repeat(40)));
+
+    hub.change(|state| {
+        state.commit = "b".repeat(40);
+        state.files.insert("config.json".into(), b"{}".into());
+    });
+    let lock = project.read("Build.lock");
+    project.run(&["update", "--dry-run"]).ok().says("aaaaaaaaaaaa -> bbbbbbbbbbbb");
+    assert_eq!(project.read("Build.lock"), lock);
+    project.build(&["--locked"]).ran_only(&[]);
+    project.commit();
+    project.run(&["update", "hf:org/tiny/config.json"]).ok();
+    project.run(&["plan", "--base", "HEAD"]).ok().says("input hf:org/tiny/config.json");
+    project.build(&["--locked"]).ran_only(&["short"]);
+
+    for (input, says) in
+        [("hf:org/tiny", "names no file"), ("hf:org/tiny/confg.json", "`config.json`")]
+    {
+        project.try_build(&["--set", &format!("inputs={input}")]).exits(2).says(says);
+    }
+}
+
+#[test]
+fn an_onnx_file_on_the_hub_is_updated_inspected_and_given_a_build_file() {
+    const MODEL: &str = "hf:org/tiny/onnx/net.onnx";
+    let hub = Hub::new();
+    let project = &hub.project;
+    let bytes = fs::read(mlkiln_testkit::repository().join("examples/lower/conv.onnx")).unwrap();
+    hub.change(|state| drop(state.files.insert("onnx/net.onnx".into(), bytes)));
+    project.run(&["inspect", MODEL]).ok().says("ONNX, opset");
+    project.run(&["init", MODEL]).exits(2).says("exists already");
+    fs::remove_file(project.path("Build.toml")).unwrap();
+    project.run(&["init", MODEL, "--chip", "bm1688"]).ok();
+    let listed = project.run(&["list", "--json"]).ok().json();
+    assert_eq!(listed["targets"][0]["kind"], "cnn");
+    assert_eq!(listed["targets"][0]["settings"]["chip"], "bm1688");
+    project.run(&["update", "org/tiny"]).ok();
+    assert!(project.read("Build.lock").contains("org/tiny@main"));
+}

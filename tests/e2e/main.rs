@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod base_revision;
 mod budgets;
 mod build_file;
 mod bundles;
@@ -20,6 +21,7 @@ mod convert;
 mod credentials;
 mod default_checks;
 mod delivery;
+mod disk;
 mod estimate;
 mod failures;
 mod healing;
@@ -31,16 +33,20 @@ mod interface;
 mod large_projects;
 mod layers;
 mod linking;
+mod live_output;
 mod llm_eval;
 mod llm_rebuilds;
 mod llm_refusals;
 mod llm_settings;
+mod model_folders;
 mod output;
 mod outside_reads;
 mod piece_modes;
 mod planning_effects;
 mod processes;
+mod provenance;
 mod queries;
+mod release_tasks;
 mod released;
 mod remembered_digests;
 mod remote_settings;
@@ -49,7 +55,9 @@ mod scheduling;
 mod secrets;
 mod settled_files;
 mod sharing;
+mod status;
 mod task_meaning;
 mod tasks;
+mod team;
 mod toolchain;
 mod user_files;

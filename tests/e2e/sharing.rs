@@ -28,7 +28,7 @@ fn eight_builds_at_once_all_succeed_and_do_each_node_once() {
         let ran: usize = running.into_iter().map(|run| run.finish().ok().ran().len()).sum();
         assert_eq!((ran, first.read("../runs").lines().count()), (7, 7));
         all.iter().for_each(|project| assert_eq!(project.read("out/all/o"), "1\n2\n3\n4\n5\n6\n"));
-        assert_eq!(files_below(&all[0].path("out")).len(), 14);
+        assert_eq!(files_below(&all[0].path("out")).len(), 2 * 7 + 1);
     }
 }
 
@@ -60,9 +60,10 @@ fn a_clean_up_during_a_build_takes_nothing_that_it_uses() {
     wait_until("the gate is reached", || project.outside("started").exists());
     let collected = project.run(&["cache", "gc", "--max-size", "0", "--json"]).ok().json();
     project.write("../open", "");
+    // One result goes, and the entries by which `which` knows the two delivered files.
     assert_eq!(
         (&collected["removed"]["results"], &collected["kept"]["results"]),
-        (&1.into(), &2.into())
+        (&3.into(), &2.into())
     );
     assert!(!running.finish().ok().ran_only(&["new", "gate", "end"]).stderr.contains("warning"));
     assert_eq!(project.read("out/end/o"), "new\nold\n");

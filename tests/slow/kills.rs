@@ -65,7 +65,7 @@ fn two_hundred_kills_of_tasks() {
         assert!(project.read("out/all/o") == whole("all", &new), "round {round}");
         assert_eq!(
             files_below(&project.path("out")).len(),
-            8,
+            9,
             "{:?}",
             files_below(&project.path("out"))
         );

@@ -21,7 +21,7 @@ use mlkiln_plan::MANIFEST;
 use super::kept;
 use super::out_folder::{OutFolder, target_of};
 use super::stand_in::{exchange, link_all, link_over, rescue_new_files};
-use crate::manifest::Manifest;
+use mlkiln_plan::manifest::Manifest;
 
 /// How the name of a staging folder inside a delivered folder starts.
 const PARTIAL: &str = ".mlkiln-partial";

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use mlkiln_plan::BuildFile;
+use mlkiln_plan::manifest::Manifest;
 
 use super::change::withdraw;
 use super::out_folder::OutFolder;
@@ -13,6 +14,7 @@ use super::{owner, pieces};
 /// A copy of a delivered folder stays: its manifest names another target than the folder does.
 pub fn clean(file: &BuildFile, targets: Option<Vec<String>>) -> Result<usize> {
     let out = OutFolder::of(file.root());
+    let is_all = targets.is_none();
     let targets = targets.unwrap_or_else(|| {
         let entries = out.path.read_dir().into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
@@ -21,7 +23,25 @@ pub fn clean(file: &BuildFile, targets: Option<Vec<String>>) -> Result<usize> {
         |target: &String| clean_target(&out, target, file.index_of(target).is_some());
     let removed = targets.iter().map(clean_target).sum();
     out.sweep();
+    out.tidy(is_all);
     removed
+}
+
+/// The sorted names of the targets that this project has delivered and does not have any more.
+pub fn leftovers(file: &BuildFile) -> Vec<String> {
+    let out = OutFolder::of(file.root());
+    let entries = out.path.read_dir().into_iter().flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    let was_delivered = |name: &String| {
+        let mut folders = [name.clone()].into_iter().chain(pieces::folders_in(&out, name));
+        folders
+            .any(|it| Manifest::in_folder(&out.path.join(it)).is_some_and(|it| it.target == *name))
+            && owner::is_ours(&out, name, false)
+    };
+    let mut gone: Vec<_> =
+        names.filter(|name| file.index_of(name).is_none()).filter(was_delivered).collect();
+    gone.sort_unstable();
+    gone
 }
 
 fn clean_target(out: &OutFolder, target: &str, is_defined: bool) -> Result<usize> {

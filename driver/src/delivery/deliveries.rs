@@ -9,14 +9,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use mlkiln_cache::{Digest, Mode, Store, Tree, TreePath, ensure_space};
-use mlkiln_plan::MANIFEST;
+use mlkiln_plan::{Ingredients, MANIFEST};
 
 use super::change::{Change, withdraw};
 use super::out_folder::{OutFolder, target_of};
 use super::stamps::{Delivered, Stamps, Unstamped, origin_of};
 use super::{kept, owner, pieces};
-use crate::manifest::{Ingredients, Manifest, Output, Outputs};
 use crate::project::Project;
+use mlkiln_plan::manifest::{Manifest, Output, Outputs};
 
 /// The origin of a manifest that has yet to be completed. No ingredients have this fingerprint.
 const INCOMPLETE: Digest = Digest::from_bytes([0; 32]);
@@ -99,6 +99,7 @@ impl Deliveries {
         let manifest = Unstamped::mark(&staged, INCOMPLETE, Digest::of(text))?;
         owner::claim(&self.out, target_of(name))?;
         change.commit(&delivered_before, tree)?;
+        self.out.hide_from_git();
 
         let stamp =
             |(path, file): (&TreePath, Unstamped)| (path.clone(), file.stamp(&folder.join(path)));
@@ -137,16 +138,17 @@ impl Deliveries {
     }
 
     /// Makes the manifest of the folder `name`, to which `tree` was delivered, tell of `ingredients`.
+    /// Gives whether it did not do so before.
     pub fn complete_manifest(
         &self,
         name: &str,
         tree: &Tree,
         ingredients: &Ingredients<'_>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let delivered = self.stamps.get(name).context("nothing was delivered")?;
         let fingerprint = ingredients.fingerprint();
         if delivered.manifest.origin == fingerprint {
-            return Ok(());
+            return Ok(false);
         }
         let outputs = outputs(tree, delivered.files.iter().map(|(_, file)| file.digest));
         let text = ingredients.manifest(outputs).text()?;
@@ -161,7 +163,16 @@ impl Deliveries {
             let files = delivered.files.clone();
             self.stamps.set(name, Delivered { files, manifest: manifest.stamp(&path) });
         }
-        Ok(())
+        Ok(true)
+    }
+
+    /// The size and digest of each file of `tree`, which was delivered to the folder `name`.
+    pub fn files<'t>(&self, name: &str, tree: &'t Tree) -> Result<Vec<(&'t TreePath, Output)>> {
+        let delivered = self.stamps.get(name).context("nothing was delivered")?;
+        let files = tree.iter().zip(&delivered.files).map(|((path, content), (_, file))| {
+            (path, Output { size: content.size(), blake3: file.digest })
+        });
+        Ok(files.collect())
     }
 
     /// Removes the pieces in a delivered target's folder that this build does not show to be
@@ -192,6 +203,7 @@ impl Deliveries {
     /// Ends the build's deliveries.
     pub fn close(&self) {
         self.out.sweep();
+        self.out.hide_from_git();
         if let Err(error) = self.stamps.save() {
             mlkiln_exec::detail("Ignoring", format_args!("{error:#}"));
         }

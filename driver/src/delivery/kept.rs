@@ -13,7 +13,7 @@ use mlkiln_plan::{MANIFEST, OUT};
 use walkdir::WalkDir;
 
 use super::out_folder::{OutFolder, target_of};
-use crate::manifest::{Manifest, Output};
+use mlkiln_plan::manifest::{Manifest, Output};
 
 /// The folder in `out/`. No target's name starts with a dot.
 const KEPT: &str = ".kept";

@@ -10,6 +10,7 @@
 
 mod change;
 mod clean;
+mod currency;
 mod deliveries;
 mod kept;
 mod out_folder;
@@ -18,6 +19,8 @@ mod pieces;
 mod stamps;
 mod stand_in;
 
-pub use clean::clean;
+pub use clean::{clean, leftovers};
+pub(crate) use currency::OutAsItIs;
+pub use currency::State;
 pub(crate) use deliveries::{Deliveries, output_folders};
 pub(crate) use pieces::folder_of_piece;

@@ -8,11 +8,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::{Context, Result};
 use mlkiln_cache::{Scratch, lock_folder};
 pub use mlkiln_plan::BOOKKEEPING;
-use mlkiln_plan::OUT;
+use mlkiln_plan::{GITIGNORE, OUT};
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
 /// How the name of one process's staging folder starts, within [`BOOKKEEPING`].
 const STAGING: &str = "staging-";
+
+const IGNORE_ALL: &str = "# Written by mlkiln.\n*\n";
 
 /// The `out/` of one project. It need not exist.
 pub struct OutFolder {
@@ -74,6 +76,29 @@ impl OutFolder {
         let path = tempfile::Builder::new().prefix(STAGING).tempdir_in(&bookkeeping)?.keep();
         let in_use = lock_folder(&path)?;
         Ok((path, in_use))
+    }
+
+    /// Gives `out/`, if it holds anything, a .gitignore for all that is in it. One that is there
+    /// stays, unless it is empty, as a write that was cut short leaves it.
+    pub fn hide_from_git(&self) {
+        let gitignore = self.path.join(GITIGNORE);
+        if !gitignore.symlink_metadata().is_ok_and(|found| found.len() > 0)
+            && self.path.read_dir().is_ok_and(|mut entries| entries.next().is_some())
+        {
+            let _ = std::fs::write(gitignore, IGNORE_ALL);
+        }
+    }
+
+    /// Removes the .gitignore that mlkiln wrote, if nothing else is left or `all_is_cleaned`; and
+    /// then `out/`, if that is empty.
+    pub fn tidy(&self, all_is_cleaned: bool) {
+        let gitignore = self.path.join(GITIGNORE);
+        if (all_is_cleaned || self.path.read_dir().is_ok_and(|entries| entries.count() == 1))
+            && std::fs::read(&gitignore).is_ok_and(|text| text == IGNORE_ALL.as_bytes())
+        {
+            let _ = std::fs::remove_file(gitignore);
+        }
+        let _ = std::fs::remove_dir(&self.path);
     }
 
     /// Whether a staged file can be renamed into `folder`, which holds only within one mount.

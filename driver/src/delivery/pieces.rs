@@ -7,7 +7,7 @@ use mlkiln_plan::MANIFEST;
 use walkdir::WalkDir;
 
 use super::out_folder::OutFolder;
-use crate::manifest::Manifest;
+use mlkiln_plan::manifest::Manifest;
 
 pub const PIECES: &str = "pieces";
 

@@ -13,6 +13,8 @@ pub trait Console: Send + Sync {
     fn detail(&self, verb: &str, message: &str);
     /// Something that the person should know even with `-q`.
     fn warn(&self, message: &str);
+    /// The commands of `node` have printed `bytes`, in which secrets are masked.
+    fn printed(&self, node: &str, bytes: &[u8]);
     /// Starts showing a transfer of `total` bytes.
     fn meter(&self, label: &str, total: Option<u64>) -> Box<dyn MeterDisplay>;
 }
@@ -47,6 +49,13 @@ pub fn warn(message: impl Display) {
     match CONSOLE.get() {
         Some(console) => console.warn(&message.to_string()),
         None => eprintln!("warning: {message}"),
+    }
+}
+
+/// Tells the console what the commands of `node` have just printed.
+pub(crate) fn printed(node: &str, bytes: &[u8]) {
+    if let Some(console) = CONSOLE.get().filter(|_| !bytes.is_empty()) {
+        console.printed(node, bytes);
     }
 }
 

@@ -18,7 +18,7 @@ use crate::group::{Guard, Members, NO_THREAD};
 use crate::observe::{Listener, Trace, install_filter};
 use crate::sandbox::Sandbox;
 use crate::secrets::Masker;
-use crate::{Ending, leftovers, log};
+use crate::{Ending, console, leftovers, log};
 
 /// How often the process groups that have ended are forgotten, before their ids can be used again.
 const TICK: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
@@ -27,6 +27,8 @@ const TICK: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 pub(crate) struct Supervisor<'a> {
     /// The folder that holds the outputs.
     pub(crate) work: &'a Path,
+    /// The id of the node that the commands belong to.
+    pub(crate) node: &'a str,
     pub(crate) log: &'a File,
     pub(crate) masker: Masker,
     pub(crate) deadline: Option<Instant>,
@@ -116,7 +118,14 @@ impl Supervisor<'_> {
         while left > 0 {
             left = left.saturating_sub(self.copy_to_log(printed, &mut buffer)?.max(1));
         }
-        log::append(self.log, &self.masker.mask(&[])).context("cannot write the log")
+        self.record(&[])
+    }
+
+    /// Masks the next `bytes` that were printed, for the log and the console. No bytes end them.
+    fn record(&mut self, bytes: &[u8]) -> Result<()> {
+        let masked = self.masker.mask(bytes);
+        console::printed(self.node, &masked);
+        log::append(self.log, &masked).context("cannot write the log")
     }
 
     fn copy_to_log(&mut self, mut printed: &PipeReader, buffer: &mut [u8]) -> Result<usize> {
@@ -125,8 +134,7 @@ impl Supervisor<'_> {
             read => read?,
         };
         if length > 0 {
-            let masked = self.masker.mask(&buffer[..length]);
-            log::append(self.log, &masked).context("cannot write the log")?;
+            self.record(&buffer[..length])?;
         }
         Ok(length)
     }

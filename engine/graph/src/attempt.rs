@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
@@ -90,6 +91,7 @@ fn start(node: &Node, store: &Store, options: &Options<'_>) -> Result<Attempt> {
     let timeout = options.timeouts.get(node.id.target()).copied().or(options.timeout);
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     Ok(Attempt {
+        node: node.id.to_string(),
         log,
         deadline,
         keep_failed_in: None,
@@ -115,6 +117,11 @@ fn store(
     drop(folders);
     if !log.is_empty() {
         record.log = Some(finished.store().put(log)?);
+    }
+    if let Some(has_run) = &node.has_run {
+        finished.store().put_local_record(declared.key(), &record)?;
+        has_run.store(true, Ordering::Relaxed);
+        return Ok(((declared.key(), declared.clone()), record));
     }
     if let Some(why) = not_reusable {
         mlkiln_exec::warn(format_args!("{} will run again in the next build: {why}", node.id));

@@ -7,7 +7,7 @@ use mlkiln_cache::{Content, Record, Store, Tree, TreePath};
 use mlkiln_exec::Staged;
 use serde::de::DeserializeOwned;
 
-use crate::{Input, NodeId, NodeRef};
+use crate::{Input, NodeId, NodeRef, Visit};
 
 /// A result, and the node that really made it.
 #[derive(Clone)]
@@ -21,13 +21,14 @@ pub struct Finished {
     store: Store,
     /// Sorted by node.
     products: Vec<(NodeRef, Product)>,
+    pub(crate) visits: Vec<Visit>,
 }
 
 impl Finished {
     pub(crate) fn new(store: &Store, mut products: Vec<(NodeRef, Product)>) -> Self {
         products.sort_unstable_by_key(|(node, _)| *node);
         products.dedup_by_key(|(node, _)| *node);
-        Self { store: store.clone(), products }
+        Self { store: store.clone(), products, visits: Vec::new() }
     }
 
     /// No results, for a node without dependencies.
@@ -38,6 +39,12 @@ impl Finished {
     /// The store that holds the results' blobs.
     pub fn store(&self) -> &Store {
         &self.store
+    }
+
+    /// For a [view with visits](crate::Graph::view_with_visits): those of its dependencies, and of
+    /// the nodes behind each within the same target, in the order of the graph.
+    pub fn visits(&self) -> &[Visit] {
+        &self.visits
     }
 
     /// The whole result of `node`.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, RwLock};
 
 use anyhow::Result;
-use mlkiln_cache::Tree;
+use mlkiln_cache::{Digest, Tree};
 
 use crate::{Finished, Node, NodeId, NodeRef, Run};
 
@@ -15,7 +15,7 @@ type Act = Box<dyn Fn(&Finished) -> Result<()> + Send + Sync>;
 pub(crate) enum Vertex {
     Work(Node, Work),
     Deferred { id: NodeId, after: Vec<NodeRef>, seconds: f32, expand: Expand },
-    View(NodeId, Vec<NodeRef>, Compose),
+    View { id: NodeId, after: Vec<NodeRef>, with_visits: bool, compose: Compose },
     Goal(NodeId, NodeRef, Act),
 }
 
@@ -23,7 +23,7 @@ impl Vertex {
     pub(crate) fn id(&self) -> &NodeId {
         match self {
             Self::Work(node, _) => &node.id,
-            Self::Deferred { id, .. } | Self::View(id, ..) | Self::Goal(id, ..) => id,
+            Self::Deferred { id, .. } | Self::View { id, .. } | Self::Goal(id, ..) => id,
         }
     }
 
@@ -31,7 +31,7 @@ impl Vertex {
     pub(crate) fn dependencies(&self) -> &[NodeRef] {
         match self {
             Self::Work(node, _) => &node.producers,
-            Self::Deferred { after, .. } | Self::View(_, after, _) => after,
+            Self::Deferred { after, .. } | Self::View { after, .. } => after,
             Self::Goal(_, root, _) => std::slice::from_ref(root),
         }
     }
@@ -49,7 +49,7 @@ impl Vertex {
         match self {
             Self::Work(node, _) => node.estimate.seconds,
             Self::Deferred { seconds, .. } => *seconds,
-            Self::View(..) | Self::Goal(..) => 0.0,
+            Self::View { .. } | Self::Goal(..) => 0.0,
         }
     }
 }
@@ -108,7 +108,22 @@ impl Graph {
         compose: impl Fn(&Finished) -> Result<Tree> + Send + Sync + 'static,
     ) -> NodeRef {
         let after = std::iter::once(first).chain(others).collect();
-        self.push(Vertex::View(id.into(), after, Box::new(compose)))
+        let compose = Box::new(compose);
+        self.push(Vertex::View { id: id.into(), after, with_visits: false, compose })
+    }
+
+    /// Like [`view`](Self::view), for a tree that tells how its sources were made: `compose` also
+    /// gets [the visits](Finished::visits) behind `first` and `others`.
+    pub fn view_with_visits(
+        &self,
+        id: impl Into<NodeId>,
+        first: NodeRef,
+        others: impl IntoIterator<Item = NodeRef>,
+        compose: impl Fn(&Finished) -> Result<Tree> + Send + Sync + 'static,
+    ) -> NodeRef {
+        let after = std::iter::once(first).chain(others).collect();
+        let compose = Box::new(compose);
+        self.push(Vertex::View { id: id.into(), after, with_visits: true, compose })
     }
 
     /// Adds something to do with the result of `root` in every build, such as delivering it. It is
@@ -130,6 +145,16 @@ impl Graph {
             .enumerate()
             .filter(|(_, v)| matches!(***v, Vertex::Work(..) | Vertex::Deferred { .. }));
         nodes.map(|(index, vertex)| (vertex.id().clone(), NodeRef(index))).collect()
+    }
+
+    /// Calls `found` with each node's id, and with the label and digest of each of its inputs that
+    /// no other node makes. These are known without a cache.
+    pub fn for_each_source(&self, mut found: impl FnMut(&NodeId, &Arc<str>, Digest)) {
+        for vertex in self.vertices.read().expect("no panic holds the lock").iter() {
+            if let Vertex::Work(node, _) = &**vertex {
+                node.source_digests().for_each(|(label, digest)| found(&node.id, label, digest));
+            }
+        }
     }
 
     pub(crate) fn vertex(&self, node: NodeRef) -> Arc<Vertex> {

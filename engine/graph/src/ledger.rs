@@ -35,6 +35,11 @@ impl Ledger {
         *self.place(node) = Some(visit);
     }
 
+    /// The visit of `node`, if that is settled.
+    pub(crate) fn visit(&self, node: NodeRef) -> Option<&Visit> {
+        self.visits.get(node.0)?.as_deref()
+    }
+
     /// Takes back the visit of a node that will be looked up again.
     pub(crate) fn reopen(&mut self, node: NodeRef) {
         let Some(visit) = self.place(node).take() else { return };
@@ -65,7 +70,7 @@ impl Ledger {
                 Vertex::Deferred { after, .. } => {
                     after.iter().map(|&node| (None, id_of(node))).collect()
                 }
-                Vertex::View(..) | Vertex::Goal(..) => continue,
+                Vertex::View { .. } | Vertex::Goal(..) => continue,
             };
             let unsettled = || Box::new(unsettled_visit(vertex, queue, options));
             self.place(node).get_or_insert_with(unsettled).after = after;

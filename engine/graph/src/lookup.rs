@@ -28,6 +28,7 @@ pub(crate) enum Unusable {
     Miss(Miss),
     BlobLost,
     Unconfined,
+    Uncached,
 }
 
 /// Stored results that this build does not use.
@@ -37,6 +38,8 @@ pub(crate) struct Distrust<'a> {
     pub(crate) lost: &'a RwLock<HashSet<Blob>>,
     /// Those that were made outside the sandbox.
     pub(crate) unconfined: bool,
+    /// Those that [uncached](Node::uncached) nodes left in earlier builds.
+    pub(crate) uncached: bool,
 }
 
 impl Distrust<'_> {
@@ -73,6 +76,9 @@ pub(crate) fn find(
     distrust: Distrust<'_>,
     last: &LastList,
 ) -> Result<Found> {
+    if node.has_run.is_some() {
+        return find_local(store, node, declared, distrust);
+    }
     let mut found = find_with(store, node, declared, distrust, last, |key| store.record(key))?;
     // This machine's latest result does not fit, but the shared cache may have another.
     if let (Err(Unusable::Miss(_)), Some(resolver), Some(remote)) =
@@ -97,6 +103,10 @@ pub(crate) fn find_local(
     declared: Description,
     distrust: Distrust<'_>,
 ) -> Result<Found> {
+    if distrust.uncached && node.must_run() {
+        let result = Err(Unusable::Uncached);
+        return Ok(Found { key: declared.key(), description: declared, result });
+    }
     let read = |key| Ok(store.local_record(key).map(|record| (record, Origin::Local)));
     find_with(store, node, declared, distrust, &LastList::default(), read)
 }

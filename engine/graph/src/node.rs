@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use mlkiln_cache::{Digest, Source, TreePath};
@@ -87,6 +88,8 @@ pub struct Node {
     pub(crate) needs: Vec<NodeRef>,
     pub(crate) resolver: Option<Resolver>,
     pub(crate) estimate: Estimate,
+    /// For a node that [runs in every build](Self::uncached): whether it has run in this one.
+    pub(crate) has_run: Option<AtomicBool>,
 }
 
 impl Node {
@@ -109,6 +112,7 @@ impl Node {
             producers: Vec::new(),
             needs: Vec::new(),
             resolver: None,
+            has_run: None,
             estimate: Estimate { seconds: UNKNOWN_COMMAND_SECONDS, ..Estimate::default() },
         }
     }
@@ -199,6 +203,18 @@ impl Node {
         self
     }
 
+    /// Makes the work run once in every build that reaches the node, for its effects elsewhere. Its
+    /// result stays on this machine, and what it reports to have read does not count.
+    pub fn uncached(self) -> Self {
+        let has_run = Some(AtomicBool::new(false));
+        Self { has_run, resolver: None, ..self }.setting("cache", false)
+    }
+
+    /// Whether the node is [uncached](Self::uncached), and has yet to run in this build.
+    pub(crate) fn must_run(&self) -> bool {
+        self.has_run.as_ref().is_some_and(|has_run| !has_run.load(Ordering::Relaxed))
+    }
+
     /// Says what a run should take. It is in no key. Without an estimate, a node that runs a job
     /// counts as one second, and any other as no time.
     pub fn estimate(self, estimate: Estimate) -> Self {
@@ -227,6 +243,15 @@ impl Node {
             Some((Some(label.clone()), id))
         });
         keyed.chain(self.needs.iter().filter_map(|&need| Some((None, id_of(need)?)))).collect()
+    }
+
+    /// The inputs that no other node makes, and that are present.
+    pub(crate) fn source_digests(&self) -> impl Iterator<Item = (&Arc<str>, Digest)> {
+        self.inputs.iter().filter_map(|(label, dependency)| match dependency {
+            Dependency::Input(Input::Source(source)) => Some((label, source.digest_with_mode())),
+            Dependency::Fixed(digest, _) => Some((label, (*digest)?)),
+            _ => None,
+        })
     }
 
     pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {

@@ -26,6 +26,8 @@ pub struct Options<'a> {
     pub dry_run: bool,
     /// In a dry run, also looks at what cached nodes would need or require if they had to run again.
     pub visit_needs: bool,
+    /// Takes the last result of an [uncached](crate::Node::uncached) node for that of its next run.
+    pub reuse_uncached: bool,
     /// How long each node's commands may take, by target.
     pub timeouts: HashMap<String, Duration>,
     /// How long each node's commands may take, for targets without an entry in `timeouts`.
@@ -46,6 +48,7 @@ impl<'a> Options<'a> {
             keep_going: false,
             dry_run: false,
             visit_needs: false,
+            reuse_uncached: false,
             timeouts: HashMap::new(),
             timeout: None,
             keep_failed_in: None,

@@ -6,10 +6,11 @@ use std::time::Duration;
 use mlkiln_exec::check_interrupt;
 
 use crate::finished::Product;
+use crate::graph::Vertex;
 use crate::latest::LastList;
 use crate::ledger::Ledger;
 use crate::lookup::LOCK_POLL;
-use crate::queue::Queue;
+use crate::queue::{Queue, Taken};
 use crate::worker::{Build, Step, Worker};
 use crate::{NodeRef, Status, Visit};
 
@@ -43,6 +44,17 @@ pub(crate) struct State<'a> {
 }
 
 impl State<'_> {
+    /// The next node to examine, with the visits behind it if it asks for them.
+    fn next_to_examine(&mut self) -> Option<Taken> {
+        let mut taken = self.queue.next_to_examine()?;
+        if let Vertex::View { after, with_visits: true, .. } = &*taken.vertex {
+            let visits =
+                self.queue.behind(after).into_iter().filter_map(|it| self.ledger.visit(it));
+            taken.finished.visits = visits.map(Visit::of_result).collect();
+        }
+        Some(taken)
+    }
+
     /// Whether healing gave a node another result, so that the keys after it are out of date.
     pub(crate) fn needs_another_pass(&self) -> bool {
         self.queue.has_replaced_a_result() && !self.stopping
@@ -104,7 +116,7 @@ impl<'a> Pass<'a> {
                 break;
             }
             let size = self.batch_size(state.queue.ready_to_examine());
-            batch.extend(std::iter::from_fn(|| state.queue.next_to_examine()).take(size));
+            batch.extend(std::iter::from_fn(|| state.next_to_examine()).take(size));
             if !batch.is_empty() {
                 state = self.unlocked(state, || {
                     steps.extend(batch.drain(..).map(|taken| (taken.node, worker.examine(&taken))));

@@ -5,7 +5,7 @@
 //! job slot and memory. The longest remaining path goes first.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use mlkiln_cache::{Blob, Store};
@@ -362,7 +362,7 @@ impl<'a> Queue<'a> {
             let vertex = self.graph.vertex(node);
             node = match (self.cells.get(node.0).and_then(|cell| cell.alias), &*vertex) {
                 (Some(target), _) => target,
-                (None, Vertex::View(_, after, _)) => after[0],
+                (None, Vertex::View { after, .. }) => after[0],
                 (None, _) => return vertex,
             };
         }
@@ -380,6 +380,22 @@ impl<'a> Queue<'a> {
             }
             reached
         })
+    }
+
+    /// The finished `roots`, and the nodes that each is made from within its own target.
+    pub(crate) fn behind(&self, roots: &[NodeRef]) -> BTreeSet<NodeRef> {
+        let mut reached = BTreeSet::new();
+        for &root in roots {
+            let target = self.vertex(root).id().target();
+            let mut open = vec![root];
+            while let Some(node) = open.pop() {
+                if self.vertex(node).id().target() == target && reached.insert(node) {
+                    open.extend(self.vertex(node).dependencies());
+                    open.extend(self.cells[node.0].alias);
+                }
+            }
+        }
+        reached
     }
 
     /// The wanted nodes that have no result and stand for no other.

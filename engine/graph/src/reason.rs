@@ -50,6 +50,8 @@ pub enum Reason {
     NotReusable(Arc<str>),
     /// The node's key is not known until this node has run. It may still turn out to be cached.
     Awaits(NodeId),
+    /// The node runs in every build.
+    Uncached,
 }
 
 impl Reason {
@@ -126,6 +128,7 @@ impl fmt::Display for Reason {
             Self::InputsReordered => f.write_str("its inputs come in another order"),
             Self::Unconfined => f.write_str("its cached result was made without --sandbox"),
             Self::NotReusable(why) => write!(f, "its last result cannot be reused: {why}"),
+            Self::Uncached => f.write_str("it has `cache = false`"),
             Self::Awaits(id) => write!(f, "depends on {id}"),
         }
     }

@@ -115,6 +115,16 @@ impl Visit {
         Self { failure, ..Self::new(id, Status::Failed) }
     }
 
+    /// A copy of what the visit says of its result, without how this build came by it.
+    pub(crate) fn of_result(&self) -> Self {
+        Self {
+            keyed: self.keyed.clone(),
+            record: self.record.clone(),
+            after: self.after.clone(),
+            ..Self::new(self.id.clone(), self.status)
+        }
+    }
+
     /// Notes that a cache had the result.
     pub(crate) fn set_found(&mut self, record: Record, origin: Origin) {
         self.status = if origin == Origin::Remote { Status::Downloaded } else { Status::Cached };

@@ -92,7 +92,7 @@ impl Worker<'_> {
             Vertex::Deferred { expand, .. } => {
                 expand(self.build.graph, finished).map(Step::Expanded)
             }
-            Vertex::View(_, after, compose) => {
+            Vertex::View { after, compose, .. } => {
                 let record = Arc::new(Record { outputs: compose(finished)?, ..Record::default() });
                 Ok(Step::Acted(Product { id: finished.product(after[0])?.id.clone(), record }))
             }
@@ -123,6 +123,7 @@ impl Worker<'_> {
             }
             Err(Unusable::BlobLost) => vec![Reason::BlobLost],
             Err(Unusable::Unconfined) => vec![Reason::Unconfined],
+            Err(Unusable::Uncached) => vec![Reason::Uncached],
             Err(Unusable::Miss(miss)) => {
                 options.history.reasons(&node.id, &found.description, *miss)
             }
@@ -257,7 +258,8 @@ impl Worker<'_> {
     }
 
     fn distrust(&self) -> Distrust<'_> {
-        Distrust { lost: &self.build.lost, unconfined: self.build.options.runner.sandbox }
+        let Build { lost, options, .. } = self.build;
+        Distrust { lost, unconfined: options.runner.sandbox, uncached: !options.reuse_uncached }
     }
 
     fn now(&self) -> f32 {

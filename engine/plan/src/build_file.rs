@@ -1,18 +1,19 @@
 //! Build.toml and the files that it includes, as a checked list of targets.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use crate::document::FILE_NAME;
 use crate::expand::Expander;
-use crate::include::include;
+use crate::include::{Found, find_root, include};
 use crate::kind::Kind;
 use crate::names::Names;
 use crate::overrides;
 use crate::place::{OUT, Place, Places, absolute};
 use crate::problem::{Problem, Problems};
+use crate::rooting;
 use crate::setting::{self, Setting};
 use crate::settings::Settings;
 use crate::span::Document;
@@ -45,40 +46,46 @@ pub struct Grammar {
 #[derive(Debug)]
 pub struct BuildFile {
     root: PathBuf,
+    /// The folder of the Build.toml that the command was started at. It is empty for the root's.
+    pub(crate) here: String,
+    /// The targets that the command line leaves out.
+    pub(crate) excluded: HashSet<usize>,
     pub(crate) targets: Vec<Target>,
     sections: Vec<Settings>,
     pub(crate) places: Places,
 }
 
 impl BuildFile {
-    /// The nearest folder with a Build.toml, from `start` upwards.
+    /// The project's folder: the nearest with a Build.toml from `start` upwards or, if a Build.toml
+    /// further up includes that one, its folder.
     pub fn find(start: &Path) -> Result<PathBuf, Problem> {
-        let start = start.canonicalize().map_err(|error| {
-            Problem::new(format_args!("cannot enter {}: {error}", start.display()))
-        })?;
-        let root =
-            start.ancestors().find(|folder| folder.join(FILE_NAME).symlink_metadata().is_ok());
-        root.map(Path::to_owned).ok_or_else(|| {
-            Problem::new(format_args!("there is no {FILE_NAME} in {} or above it", start.display()))
-                .help("write one with `mlkiln init MODEL`, or name its folder with -C")
-        })
+        Ok(find_root(start)?.root)
+    }
+
+    /// Reads the project that is [found](Self::find) from `start`, for a command that is run there.
+    pub fn open(start: &Path, grammar: Grammar, overrides: &[String]) -> Result<Self> {
+        Self::read_file(find_root(start)?, grammar, overrides)
     }
 
     /// Reads the Build.toml in `root`, and applies each `--set` of `overrides`.
     pub fn load(root: &Path, grammar: Grammar, overrides: &[String]) -> Result<Self> {
-        let document = Document::read(&root.join(FILE_NAME), FILE_NAME.to_owned())?;
-        Self::read(root, document, grammar, overrides)
+        Self::read_file(Found { root: root.to_owned(), here: String::new() }, grammar, overrides)
     }
 
     /// Reads `text` as if it were the Build.toml in `root`. Messages call it `name`.
     pub fn from_text(root: &Path, name: &str, text: &str, grammar: Grammar) -> Result<Self> {
-        let document = Document { name: name.to_owned(), text: text.to_owned() };
-        Self::read(root, document.into(), grammar, &[])
+        let found = Found { root: root.to_owned(), here: String::new() };
+        Self::read(found, Document::new(name, text), grammar, &[])
     }
 
     /// The project's folder.
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// Whether the command was started at the root's Build.toml, and not at an included one.
+    pub fn is_at_root(&self) -> bool {
+        self.here.is_empty()
     }
 
     /// Every target, in the order of the files.
@@ -138,14 +145,24 @@ impl BuildFile {
             .expect("the section is in the grammar")
     }
 
+    /// The settings of each section of the grammar.
+    pub fn sections(&self) -> &[Settings] {
+        &self.sections
+    }
+
     /// Turns the flag `key` off in every target that has it.
     pub fn turn_off(&mut self, key: &str) {
         overrides::turn_off(&mut self.targets, key);
     }
 
+    fn read_file(found: Found, grammar: Grammar, overrides: &[String]) -> Result<Self> {
+        let document = Document::read(&found.root.join(FILE_NAME), FILE_NAME.to_owned())?;
+        Self::read(found, document, grammar, overrides)
+    }
+
     fn read(
-        root: &Path,
-        document: std::sync::Arc<Document>,
+        Found { root, here }: Found,
+        document: Document,
         grammar: Grammar,
         overrides: &[String],
     ) -> Result<Self> {
@@ -156,13 +173,15 @@ impl BuildFile {
             entries: Vec::new(),
         };
         let sections = grammar.sections.iter().map(blank).collect();
-        let places = Places::new(root);
-        let mut file = Self { root: root.to_owned(), targets: Vec::new(), sections, places };
+        let places = Places::new(&root);
+        let excluded = HashSet::new();
+        let mut file = Self { root, here, excluded, targets: Vec::new(), sections, places };
         let mut problems = Problems::default();
 
-        let mut entries = document.parse()?;
-        let included =
-            take(&mut entries, "include").map(|entry| include(root, entry.value)).transpose()?;
+        let mut entries = std::sync::Arc::new(document).parse()?;
+        let included = take(&mut entries, "include")
+            .map(|entry| include(&file.root, entry.value))
+            .transpose()?;
         let defaults = file.defaults(take(&mut entries, "defaults"), grammar, &mut problems)?;
         entries
             .into_iter()
@@ -171,9 +190,13 @@ impl BuildFile {
             file.add(entry, grammar, &defaults, false, &mut problems);
         }
         for assignment in overrides {
-            let applied =
-                overrides::apply(assignment, &mut file.targets, &mut file.sections, &mut problems);
+            let Self { here, targets, sections, .. } = &mut file;
+            let applied = overrides::apply(assignment, here, targets, sections, &mut problems);
             problems.take(applied);
+        }
+        for target in &mut file.targets {
+            let rooted = rooting::apply(target.kind.keys, &mut target.settings.entries);
+            target.problem = rooted.err().map(Box::new);
         }
         // A key that was misspelt or wrong is not also reported as missing.
         if problems.0.is_empty() {

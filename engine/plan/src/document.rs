@@ -2,7 +2,6 @@
 
 use std::io::Read;
 use std::path::Path;
-use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8};
 
@@ -17,7 +16,7 @@ const MAX_SIZE: u64 = 64 << 20;
 
 impl Document {
     /// Reads `path`, which messages call `name`.
-    pub(crate) fn read(path: &Path, name: String) -> Result<Arc<Self>, Problem> {
+    pub(crate) fn read(path: &Path, name: String) -> Result<Self, Problem> {
         let unreadable = |error: std::io::Error| {
             Problem::new(format_args!("cannot read {}: {error}", path.display()))
         };
@@ -36,7 +35,7 @@ impl Document {
             .and_then(|file| file.take(MAX_SIZE).read_to_end(&mut bytes))
             .map_err(unreadable)?;
         match decode(&bytes) {
-            Ok(text) => Ok(Arc::new(Self { name, text })),
+            Ok(text) => Ok(Self::new(name, text)),
             Err(line) => Err(Problem::new(format_args!("{name}:{line}: this is not UTF-8 text"))
                 .help("save the file as UTF-8")),
         }

@@ -4,7 +4,7 @@ use crate::kind::Kind;
 use crate::matrix::{Combination, Matrix};
 use crate::names::{MAX_NAME_LENGTH, is_unfit};
 use crate::problem::{Problem, Problems};
-use crate::setting::{self, COMMON_KEYS, Setting};
+use crate::setting::{self, ABSTRACT, COMMON_KEYS, Setting};
 use crate::settings::Settings;
 use crate::span::Span;
 use crate::target::Target;
@@ -26,12 +26,15 @@ impl Expander<'_> {
         };
         let variants = take(&mut entries, "variant");
         let matrix = take(&mut entries, "matrix");
+        let is_abstract = take(&mut entries, ABSTRACT.name)
+            .and_then(|flag| self.problems.take(read_abstract(flag, &variants, &matrix)))
+            .unwrap_or_default();
         let base = self.layer(defaults, entries);
         let Some(variants) = variants else {
             return self.add(entry.name, &entry.name_span, base, matrix);
         };
         // A table that only its variants complete is no target itself.
-        if matrix.is_some() || setting::missing(self.kind.keys, &base).is_none() {
+        if matrix.is_some() || (!is_abstract && setting::missing(self.kind.keys, &base).is_none()) {
             self.add(entry.name.clone(), &entry.name_span, base.clone(), matrix);
         }
         let variants = self.problems.take(table_of("variant", variants.value)).unwrap_or_default();
@@ -91,12 +94,28 @@ impl Expander<'_> {
                 .push(Problem::at(span, message).help("use shorter names, or variants"));
         }
         let settings = Settings { name, span: Some(span.clone()), keys: self.kind.keys, entries };
-        self.targets.push(Target { kind: self.kind, settings, axes });
+        self.targets.push(Target { kind: self.kind, settings, axes, problem: None });
     }
 
     fn keys(&self) -> [&'static [Setting]; 2] {
         [self.kind.keys, COMMON_KEYS]
     }
+}
+
+/// The value of `abstract`, in a table with these `variants` and this `matrix`.
+fn read_abstract(
+    mut flag: Entry,
+    variants: &Option<Entry>,
+    matrix: &Option<Entry>,
+) -> Result<bool, Problem> {
+    ABSTRACT.accepts.check(&flag.name, &mut flag.value)?;
+    let is_abstract = flag.value.data == Data::Flag(true);
+    let no_variants = |entry: &Entry| entry.value.data == Data::Table(Vec::new());
+    if is_abstract && matrix.is_none() && variants.as_ref().is_none_or(no_variants) {
+        let problem = Problem::at(&flag.name_span, "this table is abstract, but has no variants");
+        return Err(problem.help("add one, or write `default = false` to build it only by name"));
+    }
+    Ok(is_abstract)
 }
 
 /// The entries of the table of a target or variant, after checking its name.

@@ -18,7 +18,7 @@ pub struct Kind {
     pub name: &'static str,
     /// What the kind builds, in one sentence.
     pub about: &'static str,
-    /// The keys that its targets may have, besides `timeout`, `variant` and `matrix`.
+    /// The keys that its targets may have, besides those of every kind, such as `timeout`.
     pub keys: &'static [Setting],
     /// Adds a target's nodes to the graph, and says which outputs are the target's. It checks all
     /// that can be checked, and runs in every build, so it must be quick when nothing has changed.

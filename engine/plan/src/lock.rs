@@ -104,6 +104,11 @@ impl Lock {
         self.edit(section, name, None)
     }
 
+    /// Whether a pin has changed since the file was read or written.
+    pub fn has_changed(&self) -> bool {
+        !self.state().edits.is_empty()
+    }
+
     /// Writes the file if a pin has changed.
     pub fn save(&self) -> Result<()> {
         let edits = std::mem::take(&mut self.state().edits);

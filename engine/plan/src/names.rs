@@ -82,6 +82,11 @@ pub(crate) fn is_in_family(name: &str, family: &str) -> bool {
     name.strip_prefix(family).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
+/// Whether `word` is the target `name`, its family, or a pattern that matches it.
+pub fn is_named_by(name: &str, word: &str) -> bool {
+    is_in_family(name, word) || Glob::new(word).is_ok_and(|it| it.compile_matcher().is_match(name))
+}
+
 /// Whether `c` cannot stand in a target's name.
 pub(crate) fn is_unfit(c: char) -> bool {
     c.is_control() || "/\\:*?[]".contains(c)

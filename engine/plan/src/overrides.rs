@@ -11,14 +11,16 @@ use crate::target::Target;
 use crate::value::{Data, Entry, Value, set};
 
 /// Applies `[[KIND.]TARGET.]KEY=VALUE` or `SECTION.KEY=VALUE`. Without a target it goes to all
-/// that have the key. The value is TOML, or else a string.
+/// that have the key. The value is TOML, or else a string. A path in it starts from `folder`.
 pub(crate) fn apply(
     assignment: &str,
+    folder: &str,
     targets: &mut [Target],
     sections: &mut [Settings],
     problems: &mut Problems,
 ) -> Result<(), Problem> {
-    let document = Arc::new(Document { name: "--set".to_owned(), text: assignment.to_owned() });
+    let folder = folder.to_owned();
+    let document = Arc::new(Document { folder, ..Document::new("--set", assignment) });
     let whole = Span::new(&document, 0..assignment.len());
     let Some((left, right)) = assignment.split_once('=') else {
         return Err(
@@ -39,8 +41,11 @@ pub(crate) fn apply(
             applied = true;
         }
     }
+    // `cache.max_size` is the section's, though a task has a key `cache` too.
+    let is_a_sections = applied;
     for target in targets.iter_mut() {
-        let Some(key) = key_for(target, left) else { continue };
+        let key = key_for(target, left).filter(|key| !(is_a_sections && *key == left));
+        let Some(key) = key else { continue };
         if target.axes.iter().any(|axis| axis == key) {
             let problem = Problem::at(
                 &span,

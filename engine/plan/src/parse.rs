@@ -43,7 +43,8 @@ impl Document {
 
     /// The text from `start` on as a value, if it is one.
     pub(crate) fn parse_value(self: &Arc<Self>, start: usize) -> Option<Value> {
-        let inner = Arc::new(Self { name: self.name.clone(), text: self.text[start..].to_owned() });
+        let folder = self.folder.clone();
+        let inner = Arc::new(Self { folder, ..Self::new(&self.name, &self.text[start..]) });
         Part::new(&inner, 0..inner.text.len()).value(DeValue::parse(&inner.text).ok()?).ok()
     }
 }
@@ -196,7 +197,7 @@ mod tests {
             (0..2000).map(|n| format!("[task.{name}{n}]\nrun = 'é{n}'\n")).collect()
         };
         let text = format!("include = ['x']\n{}{middle}\n{}", tasks("a"), tasks("b"));
-        Arc::new(Document { name: "Build.toml".into(), text })
+        Arc::new(Document::new("Build.toml", text))
     }
 
     #[test]

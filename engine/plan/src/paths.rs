@@ -108,9 +108,16 @@ impl Planner {
         let names: Vec<_> =
             beside.filter_map(|entry| entry.file_name().into_string().ok()).collect();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let folder = settings.item(key, written).map_or("", |value| &value.span.document.folder);
         match nearest(&name, names.iter().map(String::as_str)) {
             Some(near) => problem.help(format_args!("did you mean `{near}`?")),
-            None => problem.help(format_args!("paths are relative to {}", self.root().display())),
+            None if folder.is_empty() => {
+                problem.help(format_args!("paths are relative to {}", self.root().display()))
+            }
+            None => problem.help(format_args!(
+                "paths are relative to {}; write //PATH for a file of the root",
+                self.root().join(folder).display()
+            )),
         }
     }
 }

@@ -23,6 +23,9 @@ pub const MANIFEST: &str = "mlkiln-manifest.json";
 /// The folder in `out/` for mlkiln's own files. It exists only while it holds something.
 pub const BOOKKEEPING: &str = ".mlkiln";
 
+/// The file in `out/` that keeps the folder out of git.
+pub const GITIGNORE: &str = ".gitignore";
+
 /// Linux gives up on a path after so many links.
 const MAX_LINKS: usize = 40;
 

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use anyhow::{Result, bail};
 use mlkiln_cache::{Files, Store, TreePath};
 use mlkiln_graph::{Estimate, Graph, Node, NodeRef};
+use serde_json::{Map, Value};
 
 use crate::build_file::BuildFile;
 use crate::lock::Lock;
@@ -19,48 +20,13 @@ use crate::problem::Problem;
 use crate::setting;
 use crate::settings::Settings;
 use crate::target::Target;
+use crate::target_plan::TargetPlan;
 
-/// A planned target.
-#[derive(Debug)]
-pub struct TargetPlan {
-    /// The node whose outputs are the content of `out/NAME/`.
-    pub root: NodeRef,
-    /// The target's output files and folders, the main one first, if they are known beforehand.
-    pub promised: Option<Vec<TreePath>>,
-    /// A lower bound of the outputs' size in bytes.
-    pub least_size: u64,
-    /// See [`Planned::pieces_after`].
-    pub pieces_after: Option<NodeRef>,
-    /// What the kind adds to the manifest.
-    pub provenance: serde_json::Map<String, serde_json::Value>,
-    /// The promised paths, and the folders that lead to them, for look-ups.
-    promised_index: OnceLock<HashMap<String, Promise>>,
-}
+/// An entry of a target's provenance: the names that lead to it, and its value.
+type Note = (Vec<String>, Value);
 
-#[derive(Debug, PartialEq)]
-enum Promise {
-    Output,
-    HoldsOutputs,
-}
-
-impl TargetPlan {
-    /// Whether the file or folder `path` can be among the outputs.
-    fn may_have(&self, path: &TreePath) -> bool {
-        let Some(promised) = &self.promised else { return true };
-        if promised.first() == Some(path) {
-            return true;
-        }
-        let index = self.promised_index.get_or_init(|| {
-            let folders = promised.iter().flat_map(TreePath::folders);
-            let folders = folders.map(|folder| (folder.to_owned(), Promise::HoldsOutputs));
-            folders.chain(promised.iter().map(|path| (path.to_string(), Promise::Output))).collect()
-        });
-        index.contains_key(path.as_str())
-            || path.folders().any(|folder| index.get(folder) == Some(&Promise::Output))
-    }
-}
-
-type Shared = HashMap<(TypeId, String), Arc<dyn Any + Send + Sync>>;
+/// Each value comes with what was noted while it was made, which holds for all who use it.
+type Shared = HashMap<(TypeId, String), (Arc<dyn Any + Send + Sync>, Vec<Note>)>;
 
 /// A project on its way to a graph.
 pub struct Planner {
@@ -73,6 +39,10 @@ pub struct Planner {
     plans: Vec<OnceLock<Option<TargetPlan>>>,
     /// The unsettled targets that the one being planned has asked for.
     awaited: Mutex<Vec<Dependency>>,
+    /// The targets whose outputs the one being planned reads.
+    read: Mutex<Vec<usize>>,
+    /// What has been [noted](Self::note) of the target that is being planned.
+    notes: Mutex<Vec<Note>>,
     /// The place of each written path that has been looked up on the disk.
     places: Mutex<HashMap<String, Place>>,
     shared: Mutex<Shared>,
@@ -91,6 +61,8 @@ impl Planner {
             lock: Arc::new(lock),
             plans,
             awaited: Mutex::default(),
+            read: Mutex::default(),
+            notes: Mutex::default(),
             places: Mutex::default(),
             shared: Mutex::default(),
         }
@@ -141,13 +113,27 @@ impl Planner {
         let table = || locked(&self.shared);
         let known = table().get(&id).cloned();
         let value = match known {
-            Some(value) => value,
+            Some((value, notes)) => {
+                if !notes.is_empty() {
+                    locked(&self.notes).extend(notes);
+                }
+                value
+            }
             None => {
+                let earlier = locked(&self.notes).len();
                 let made = Arc::new(make()?);
-                table().entry(id).or_insert(made).clone()
+                let notes = locked(&self.notes).iter().skip(earlier).cloned().collect();
+                table().entry(id).or_insert((made, notes)).0.clone()
             }
         };
         Ok(value.downcast().expect("the table is keyed by type"))
+    }
+
+    /// Adds to the [provenance](Planned::provenance) of the target that is being planned, for code
+    /// that several kinds share. `["tools", "cmake"]` is the entry `cmake` of the table `tools`.
+    pub fn note(&self, names: &[&str], value: impl Into<Value>) {
+        let names = names.iter().map(|name| (*name).to_owned()).collect();
+        locked(&self.notes).push((names, value.into()));
     }
 
     /// What a path that is written in Build.toml leads to. The disk is asked once for each.
@@ -202,6 +188,7 @@ impl Planner {
             let promised = plan.promised.iter().flatten().map(TreePath::as_str);
             bail!(settings.item_problem(key, written, message).suggest(inside.as_str(), promised));
         }
+        locked(&self.read).push(producer);
         Ok(plan.root)
     }
 
@@ -237,7 +224,11 @@ impl Planner {
     }
 
     /// Plans one target. The result does not count if the target has `awaited` others meanwhile.
-    fn plan_target(&self, Target { kind, settings, .. }: &Target) -> Result<TargetPlan> {
+    fn plan_target(&self, target: &Target) -> Result<TargetPlan> {
+        let Target { kind, settings, .. } = target;
+        target.ensure_filled_in()?;
+        locked(&self.read).clear();
+        locked(&self.notes).clear();
         let mut leftover = None;
         setting::paths_in(kind.keys, &settings.entries, &mut |path| {
             let written = path.as_text().unwrap_or_default();
@@ -285,7 +276,7 @@ impl Planner {
                 format!("two outputs would be delivered to {OUT}/{}/{path}", settings.name());
             bail!(settings.item_problem("outputs", path, message).help("remove or rename one"));
         }
-        let Planned { parts, checks, least_size, pieces_after, provenance } = planned;
+        let Planned { parts, checks, least_size, pieces_after, mut provenance } = planned;
         let root = match &parts[..] {
             [] => bail!("the target has no outputs"),
             [Delivered::All(node, _)] if checks.is_empty() => *node,
@@ -302,7 +293,17 @@ impl Planner {
                 )
             }
         };
+        for (names, value) in locked(&self.notes).drain(..) {
+            add_note(&mut provenance, &names, value);
+        }
+        let mut reads = std::mem::take(&mut *locked(&self.read));
+        reads.sort_unstable();
+        reads.dedup();
         Ok(TargetPlan {
+            lineage: self.lineage_through(&reads),
+            reads,
+            fingerprint: OnceLock::new(),
+            with_manifest: OnceLock::new(),
             root,
             promised,
             least_size,
@@ -310,6 +311,31 @@ impl Planner {
             provenance,
             promised_index: OnceLock::new(),
         })
+    }
+
+    /// The targets with a provenance among `reads` and behind them.
+    fn lineage_through(&self, reads: &[usize]) -> Vec<usize> {
+        let mut lineage = Vec::new();
+        for (target, plan) in reads.iter().filter_map(|&at| Some((at, self.plan_of(at)?))) {
+            lineage.extend((!plan.provenance.is_empty()).then_some(target));
+            lineage.extend(&plan.lineage);
+        }
+        lineage.sort_unstable();
+        lineage.dedup();
+        lineage
+    }
+}
+
+/// Puts `value` where `names` lead in `table`, unless something is there.
+fn add_note(table: &mut Map<String, Value>, names: &[String], value: Value) {
+    match names {
+        [] => {}
+        [name] => drop(table.entry(name).or_insert(value)),
+        [outer, inner @ ..] => {
+            if let Value::Object(table) = table.entry(outer).or_insert(Map::new().into()) {
+                add_note(table, inner, value);
+            }
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::build_file::Grammar;
 use crate::kind::Kind;
-use crate::setting::{COMMON_KEYS, Fallback, Setting, Type};
+use crate::setting::{ABSTRACT, COMMON_KEYS, Fallback, Setting, Type};
 
 /// The schema for `grammar`.
 pub fn json_schema(grammar: Grammar) -> Value {
@@ -31,7 +31,7 @@ pub fn json_schema(grammar: Grammar) -> Value {
     let include = of_type(Type::List(&Type::Path));
     top.insert(
         "include".into(),
-        described(include, "Files with more targets; a name may hold `*`."),
+        described(include, "Files with more targets; a path may hold `*` and `**`."),
     );
     let mut schema = closed(top);
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
@@ -63,6 +63,7 @@ fn target(kind: &Kind) -> Value {
         "variant".into(),
         described(variants, "Targets that are the same but for these keys."),
     );
+    keys.extend(properties([ABSTRACT].iter()));
     closed(keys)
 }
 
@@ -86,7 +87,7 @@ fn of_type(accepts: Type) -> Value {
         Type::Flag => json!({"type": "boolean"}),
         Type::Integer(low, high) => json!({"type": "integer", "minimum": low, "maximum": high}),
         Type::Float => json!({"type": "number"}),
-        Type::Text | Type::Path => json!({"type": "string"}),
+        Type::Text | Type::Path | Type::Program => json!({"type": "string"}),
         Type::Choice(choices) => json!({"enum": choices}),
         Type::Pair => json!({"anyOf": [
             {"type": "array", "items": {"type": "integer", "minimum": 1}, "minItems": 2, "maxItems": 2},

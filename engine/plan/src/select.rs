@@ -1,18 +1,19 @@
 //! Which targets a command line names.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use crate::build_file::BuildFile;
 use crate::problem::Problem;
 use crate::target::Target;
 
 impl BuildFile {
-    /// The indexes of the targets that `words` name, in the file's order; all if there are no
-    /// words. A word is a target, a pattern with `*`, or a table that is no target itself, which
+    /// The indexes of the targets that `words` name, in the file's order. Without words they
+    /// are the default targets among those [in scope](Self::in_scope). A word is a target, a pattern with `*`, or a table that is no target itself, which
     /// stands for its variants and matrix.
     pub fn select(&self, words: &[impl AsRef<str>]) -> Result<Vec<usize>, Problem> {
         if words.is_empty() {
-            return Ok((0..self.targets.len()).collect());
+            return Ok(self.in_scope().filter(|&at| self.targets[at].is_default()).collect());
         }
         let mut chosen = BTreeSet::new();
         for word in words.iter().map(AsRef::as_ref) {
@@ -27,7 +28,30 @@ impl BuildFile {
             }
             chosen.extend(found);
         }
-        Ok(chosen.into_iter().collect())
+        Ok(chosen.into_iter().filter(|index| !self.excluded.contains(index)).collect())
+    }
+
+    /// The targets of the Build.toml that the command was started at, and of those below it.
+    pub fn in_scope(&self) -> impl Iterator<Item = usize> {
+        (0..self.targets.len()).filter(|index| {
+            self.has_in_scope(self.targets[*index].settings.folder())
+                && !self.excluded.contains(index)
+        })
+    }
+
+    /// Whether the targets of the Build.toml in `folder` are [in scope](Self::in_scope).
+    pub fn has_in_scope(&self, folder: &str) -> bool {
+        self.is_at_root() || Path::new(folder).starts_with(&self.here)
+    }
+
+    /// Leaves the targets that `words` name out of every later selection. A selected target that
+    /// reads one of them still has it built.
+    pub fn exclude(&mut self, words: &[String]) -> Result<(), Problem> {
+        if !words.is_empty() {
+            let named = self.select(words)?;
+            self.excluded.extend(named);
+        }
+        Ok(())
     }
 
     /// The indexes of the targets whose names `pattern` matches. `None` if it is no valid glob.

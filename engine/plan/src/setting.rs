@@ -7,8 +7,15 @@ use crate::problem::{Problem, Problems, nearest};
 use crate::value::{Data, Entry, Value};
 
 /// Keys that every kind has.
-pub(crate) const COMMON_KEYS: &[Setting] =
-    &[Setting::new("timeout", Type::Duration, "How long the commands of each node may take.")];
+pub(crate) const COMMON_KEYS: &[Setting] = &[
+    Setting::new("timeout", Type::Duration, "How long the commands of each node may take."),
+    Setting::new("default", Type::Flag, "Whether a build that names no target builds this one.")
+        .or(Fallback::True),
+];
+
+/// The key that makes a table no more than the base of its variants.
+pub(crate) const ABSTRACT: Setting =
+    Setting::new("abstract", Type::Flag, "The table is only a base for its variants.");
 
 /// One row of a kind's table of keys.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +28,8 @@ pub struct Setting {
     pub fallback: Fallback,
     /// One sentence, shown by editors and by `mlkiln init`.
     pub about: &'static str,
+    /// The key whose variables stand for `${NAME}` in this one's items.
+    pub variables_from: Option<&'static str>,
 }
 
 /// What holds when a key is not written.
@@ -54,7 +63,10 @@ pub enum Type {
     /// One of these, in any case.
     Choice(&'static [&'static str]),
     /// A string that may be a path. One that leads into `out/NAME` depends on the target `NAME`.
+    /// [`Settings`](crate::Settings) give it as seen from the project's root.
     Path,
+    /// A program: a name on PATH or, if it has a slash, a path that is given like a [`Path`](Self::Path).
+    Program,
     /// Two positive whole numbers: `[672, 896]` or `"672,896"`.
     Pair,
     /// Seconds, or a string such as `"90s"`, `"10m"` or `"2h"`.
@@ -76,7 +88,7 @@ pub enum Type {
 impl Setting {
     /// An optional key without a default.
     pub const fn new(name: &'static str, accepts: Type, about: &'static str) -> Self {
-        Self { name, accepts, fallback: Fallback::Unset, about }
+        Self { name, accepts, fallback: Fallback::Unset, about, variables_from: None }
     }
 
     /// Makes the key required.
@@ -87,6 +99,11 @@ impl Setting {
     /// Gives the key a default.
     pub const fn or(self, fallback: Fallback) -> Self {
         Self { fallback, ..self }
+    }
+
+    /// Lets `${NAME}` in the items of this list stand for the variable `NAME` of the key `source`.
+    pub const fn with_variables_from(self, source: &'static str) -> Self {
+        Self { variables_from: Some(source), ..self }
     }
 
     /// Whether the key may be written, and so is shown in suggestions and the schema.
@@ -153,13 +170,13 @@ impl Type {
             }
             (Self::Float, Data::Float(number)) if number.is_finite() => None,
             (Self::Float, Data::Integer(number)) => Some(Data::Float(*number as f64)),
-            (Self::Text | Self::Path, Data::Text(text)) if text.contains('\0') => {
+            (Self::Text | Self::Path | Self::Program, Data::Text(text)) if text.contains('\0') => {
                 return Err(Problem::at(&span, format_args!("`{name}` holds a NUL character")));
             }
             (Self::Path, Data::Text(text)) if text.is_empty() => {
                 return Err(Problem::at(&span, format_args!("`{name}` holds an empty path")));
             }
-            (Self::Text | Self::Path, Data::Text(_)) => None,
+            (Self::Text | Self::Path | Self::Program, Data::Text(_)) => None,
             (Self::Choice(choices), Data::Text(text)) => {
                 let choice = choices.iter().find(|choice| choice.eq_ignore_ascii_case(text.trim()));
                 let unknown = || {
@@ -221,7 +238,7 @@ impl Type {
     }
 
     /// The option that `data` is written as; failing that, a list of which it is the only item.
-    fn fitting(options: &[Self], data: &Data) -> Option<Self> {
+    pub(crate) fn fitting(options: &[Self], data: &Data) -> Option<Self> {
         let exact = options.iter().find(|option| option.has_form_of(data));
         let holds = |option: &&Self| match option {
             Self::List(item) => Self::fitting(std::slice::from_ref(item), data).is_some(),
@@ -240,6 +257,7 @@ impl Type {
                 Self::Text
                 | Self::Choice(_)
                 | Self::Path
+                | Self::Program
                 | Self::Pair
                 | Self::Duration
                 | Self::Size,
@@ -257,7 +275,7 @@ impl Type {
             Self::Flag => "true or false".into(),
             Self::Integer(low, high) => format!("a whole number from {low} to {high}"),
             Self::Float => "a number".into(),
-            Self::Text => "a string".into(),
+            Self::Text | Self::Program => "a string".into(),
             Self::Choice(choices) => format!("one of {}", choices.join(", ")),
             Self::Path => "a path in quotes".into(),
             Self::Pair => "two positive numbers, as in [672, 896]".into(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use mlkiln_cache::Digest;
 
 use crate::problem::Problem;
-use crate::setting::{Fallback, Setting, Type};
+use crate::setting::{self, Fallback, Setting, Type};
 use crate::span::Span;
 use crate::value::{Data, Entry, Value};
 
@@ -26,6 +26,23 @@ impl Settings {
     /// The name of the target or section.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The folder of the Build.toml that the table belongs to, as seen from the project's root. It
+    /// is empty for the root's own.
+    pub fn folder(&self) -> &str {
+        self.span.as_ref().map_or("", |span| &span.document.folder)
+    }
+
+    /// Every value of the type [`Type::Path`], also in lists and tables, with the key that holds it.
+    pub fn paths(&self) -> Vec<(&str, &str)> {
+        let mut paths = Vec::new();
+        for entry in &self.entries {
+            setting::paths_in(self.keys, std::slice::from_ref(entry), &mut |path| {
+                paths.extend(path.as_text().map(|text| (entry.name.as_str(), text)));
+            });
+        }
+        paths
     }
 
     /// Whether `key` was written.
@@ -56,7 +73,7 @@ impl Settings {
         }
     }
 
-    /// A [`Type::Text`], [`Type::Choice`] (as the table spells it) or [`Type::Path`] (as written).
+    /// A [`Type::Text`], [`Type::Choice`] (as the table spells it) or [`Type::Path`].
     pub fn text(&self, key: &str) -> Option<&str> {
         match (self.value(key), self.fallback(key)) {
             (Some(value), _) => value.as_text(),

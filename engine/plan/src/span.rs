@@ -8,6 +8,16 @@ use std::sync::Arc;
 pub(crate) struct Document {
     pub(crate) name: String,
     pub(crate) text: String,
+    /// The folder that its relative paths start from, as seen from the project's root. It is empty
+    /// for the root itself.
+    pub(crate) folder: String,
+}
+
+impl Document {
+    /// A text whose paths start from the project's root.
+    pub(crate) fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { name: name.into(), text: text.into(), folder: String::new() }
+    }
 }
 
 /// A stretch of a document.

@@ -23,7 +23,7 @@ pub(crate) struct Origin {
 
 /// A file on the hub, whose content is known by its hash before it is downloaded.
 pub struct HubFile {
-    /// The file's path in the repository.
+    /// The file's path in its [`Snapshot`](crate::Snapshot).
     pub name: String,
     /// The length in bytes.
     pub size: u64,
@@ -37,6 +37,12 @@ impl HubFile {
         HubFile { name: entry.name.clone(), size: entry.size, entry, origin, path: OnceLock::new() }
     }
 
+    /// The same file under its path below `folder`, if it lies there.
+    pub(crate) fn below(&self, folder: &str) -> Option<HubFile> {
+        let name = self.name.strip_prefix(folder)?.strip_prefix('/')?.to_owned();
+        Some(HubFile { name, ..HubFile::new(self.entry.clone(), self.origin.clone()) })
+    }
+
     /// Identifies the file's bytes: `sha256:HEX` or `git:HEX`. A memo about them can be keyed on this.
     pub fn id(&self) -> String {
         self.entry.checksum.to_string()
@@ -46,7 +52,7 @@ impl HubFile {
     /// Only the first call does any work, even if that fails.
     pub fn fetch(&self) -> Result<PathBuf> {
         let Origin { repository, commit, .. } = &*self.origin;
-        if is_only_looking() && !repository.snapshot(commit).join(&self.name).exists() {
+        if is_only_looking() && !repository.snapshot(commit).join(&self.entry.name).exists() {
             bail!(NotDownloaded { size: self.size });
         }
         let path = self.path.get_or_init(|| self.provide().map_err(|error| format!("{error:#}")));
@@ -55,7 +61,7 @@ impl HubFile {
 
     fn provide(&self) -> Result<PathBuf> {
         let Origin { client, store, repository, commit, label } = &*self.origin;
-        let path = repository.snapshot(commit).join(&self.name);
+        let path = repository.snapshot(commit).join(&self.entry.name);
         let downloaded = repository
             .ensure(client, commit, &self.entry)
             .with_context(|| format!("cannot download {} of {label}", self.name))?;

@@ -19,9 +19,6 @@ use crate::spec::{Spec, is_hex};
 
 const SECTION: &str = "model";
 
-/// The keys of a target that may name a model on the hub.
-const MODEL_KEYS: [&str; 2] = ["model", "mmproj"];
-
 /// The files of one commit.
 pub struct Snapshot {
     /// `ORG/NAME`.
@@ -47,17 +44,27 @@ impl Snapshot {
         self.files.iter().find(|file| file.name == name)
     }
 
+    /// The files below `folder`, under their paths from there.
+    pub fn below(&self, folder: &str) -> Snapshot {
+        let files = self.files.iter().filter_map(|file| file.below(folder)).map(Arc::new).collect();
+        let dir = self.dir.join(folder);
+        Snapshot { repo: self.repo.clone(), commit: self.commit.clone(), files, dir }
+    }
+
     /// Where fetched files appear. It may lack the others, and may hold unchecked ones.
     pub fn dir(&self) -> PathBuf {
         self.dir.clone()
     }
 }
 
-/// The revision that Build.lock pins for `spec`. The hub is asked only if there is no pin yet.
+/// The whole revision that Build.lock pins for `spec`. The hub is asked only if there is no pin yet.
+/// The commit joins the provenance of the target that is being planned.
 pub fn snapshot(planner: &Planner, spec: &Spec) -> Result<Arc<Snapshot>> {
     planner.shared(&pin_name(spec), || {
         let client = planner.shared("hub", || Ok(Client::new(Environment::read()?)))?;
-        open(spec, planner.lock(), planner.store(), client)
+        let snapshot = open(&spec.without_path(), planner.lock(), planner.store(), client)?;
+        planner.note(&["revisions", &pin_name(spec)], &*snapshot.commit);
+        Ok(snapshot)
     })
 }
 
@@ -126,9 +133,15 @@ fn resolve_or_recall(spec: &Spec, client: &Client, repository: &Repository) -> R
     Ok(Pin::new(commit, &[]))
 }
 
-fn resolve(spec: &Spec, client: &Client, repository: &Repository) -> Result<Pin> {
+/// The commit that `spec` names today, and its files.
+fn ask(spec: &Spec, client: &Client) -> Result<(String, Vec<ListedFile>)> {
     let commit = client.resolve(spec.repo(), spec.revision())?;
     let entries = client.list(spec.repo(), &commit)?;
+    Ok((commit, entries))
+}
+
+fn resolve(spec: &Spec, client: &Client, repository: &Repository) -> Result<Pin> {
+    let (commit, entries) = ask(spec, client)?;
     // A cache that can only be read still serves this build.
     if let Err(error) = repository.move_ref(spec.revision(), &commit, &entries)
         && repository.cached_commit(spec.revision()).is_some_and(|old| old != commit)
@@ -140,29 +153,42 @@ fn resolve(spec: &Spec, client: &Client, repository: &Repository) -> Result<Pin>
 }
 
 /// Pins anew each model of the project that `chosen` accepts, and drops pins that nothing uses.
-/// Gives the names of all its models.
-pub fn update(planner: &Planner, chosen: impl Fn(&str) -> bool) -> Result<Vec<String>> {
+/// Gives the names of all its models. A dry run leaves the Hugging Face cache as it is.
+pub fn update(
+    planner: &Planner,
+    chosen: impl Fn(&str) -> bool,
+    dry_run: bool,
+) -> Result<Vec<String>> {
     let (lock, client) = (planner.lock(), Client::new(Environment::read()?));
     let mut specs = BTreeSet::new();
-    for settings in planner.file().targets().iter().map(|target| &target.settings) {
-        for key in MODEL_KEYS {
-            if let Some(spec) = settings.text(key).and_then(Spec::parse) {
-                specs.insert(spec.map_err(|error| settings.problem(key, error))?);
+    for target in planner.file().targets() {
+        for (key, written) in target.settings.paths() {
+            if let Some(spec) = Spec::parse(written) {
+                if written.contains("${") {
+                    target.ensure_filled_in()?;
+                }
+                let problem = |error| target.settings.item_problem(key, written, error);
+                specs.insert(spec.map_err(problem)?.without_path());
             }
         }
     }
     for spec in specs.iter().filter(|spec| chosen(spec.repo())) {
         anyhow::ensure!(!client.env.offline, "cannot update {spec}: HF_HUB_OFFLINE is set");
         let repository = Repository::new(&client.env.cache, spec.repo());
-        let pin =
-            resolve(spec, &client, &repository).with_context(|| format!("cannot update {spec}"))?;
-        if let Ok(Some(old)) = lock.get::<Pin>(SECTION, &pin_name(spec))
-            && old.commit != pin.commit
-        {
-            mlkiln_exec::status(
+        let pin = match dry_run {
+            true => ask(spec, &client).map(|(commit, entries)| Pin::new(commit, &entries)),
+            false => resolve(spec, &client, &repository),
+        };
+        let pin = pin.with_context(|| format!("cannot update {spec}"))?;
+        match lock.get::<Pin>(SECTION, &pin_name(spec)).ok().flatten() {
+            Some(old) if old.commit != pin.commit => mlkiln_exec::status(
                 "Updating",
                 format_args!("{spec} {:.12} -> {:.12}", old.commit, pin.commit),
-            );
+            ),
+            None if dry_run => {
+                mlkiln_exec::status("Locking", format_args!("{spec} at {:.12}", pin.commit));
+            }
+            _ => {}
         }
         lock.set(SECTION, &pin_name(spec), &pin)?;
     }

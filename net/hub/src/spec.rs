@@ -4,10 +4,11 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 
-/// `hf:ORG/NAME[@REV]`. Both parts are safe as relative paths.
+/// `hf:ORG/NAME[/PATH][@REV]`. Every part is safe as a relative path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Spec {
     repo: String,
+    path: Option<String>,
     revision: Option<String>,
 }
 
@@ -18,9 +19,14 @@ impl Spec {
     }
 
     fn parse_name(text: &str) -> Result<Spec> {
-        let (repo, revision) = match text.split_once('@') {
-            Some((repo, revision)) => (repo, Some(revision)),
+        let (name, revision) = match text.split_once('@') {
+            Some((name, revision)) => (name, Some(revision)),
             None => (text, None),
+        };
+        let name = name.trim_end_matches('/');
+        let (repo, path) = match name.match_indices('/').nth(1) {
+            Some((slash, _)) => (&name[..slash], Some(&name[slash + 1..])),
+            None => (name, None),
         };
         // The hub forbids `--` because its cache spells `/` that way.
         let is_word = |word: &str| {
@@ -30,7 +36,7 @@ impl Spec {
                 && !word.contains("--")
         };
         ensure!(
-            repo.split('/').count() <= 2 && repo.split('/').all(is_word),
+            repo.split('/').all(is_word),
             "`{repo}` is not the name of a model on the hub; write `hf:ORG/NAME` or `hf:ORG/NAME@REVISION`"
         );
         if let Some(revision) = revision {
@@ -39,7 +45,21 @@ impl Spec {
                 "`{revision}` is not a revision; after `@`, write a branch, a tag or a commit"
             );
         }
-        Ok(Spec { repo: repo.to_owned(), revision: revision.map(str::to_owned) })
+        if let Some(path) = path {
+            ensure!(is_relative_path(path), "`{path}` is not a path inside {repo}");
+        }
+        let path = path.map(str::to_owned);
+        Ok(Spec { repo: repo.to_owned(), path, revision: revision.map(str::to_owned) })
+    }
+
+    /// The file or folder inside the repository, if one is named.
+    pub fn path(&self) -> Option<&str> {
+        self.path.as_deref()
+    }
+
+    /// The same revision of the whole repository.
+    pub fn without_path(&self) -> Spec {
+        Spec { path: None, ..self.clone() }
     }
 
     /// `ORG/NAME`.
@@ -56,6 +76,7 @@ impl Spec {
 impl fmt::Display for Spec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "hf:{}", self.repo)?;
+        self.path.iter().try_for_each(|path| write!(f, "/{path}"))?;
         self.revision.iter().try_for_each(|revision| write!(f, "@{revision}"))
     }
 }
@@ -76,7 +97,9 @@ mod tests {
 
     #[test]
     fn names_round_trip() {
-        for text in ["hf:gpt2", "hf:Org/Model-1.5B", "hf:a/b@v1.0", "hf:a/b@refs/pr/3"] {
+        for text in
+            ["hf:gpt2", "hf:Org/Model-1.5B", "hf:a/b@v1.0", "hf:a/b@refs/pr/3", "hf:a/b/c/d@e/f"]
+        {
             assert_eq!(Spec::parse(text).unwrap().unwrap().to_string(), text);
         }
         assert_eq!(Spec::parse("hf:a/b").unwrap().unwrap().revision(), "main");
@@ -85,7 +108,8 @@ mod tests {
 
     #[test]
     fn names_that_would_leave_the_cache_are_refused() {
-        for text in ["hf:", "hf:a/b/c", "hf:../b", "hf:a/b@", "hf:a/b@../x", "hf:a--b", "hf:a/b c"]
+        for text in
+            ["hf:", "hf:a/b/../c", "hf:../b", "hf:a/b@", "hf:a/b@../x", "hf:a--b", "hf:a/b c"]
         {
             assert!(Spec::parse(text).unwrap().is_err(), "{text}");
         }

@@ -1,13 +1,13 @@
 //! A task's job, and the node that is keyed on all that Build.toml says of it.
 
 use anyhow::Result;
-use mlkiln_cache::TreePath;
 use mlkiln_exec::{Command, Job};
 use mlkiln_graph::{Estimate, Node};
-use mlkiln_plan::{Planner, Settings};
+use mlkiln_plan::{OUT, Planner, Settings};
 
 use crate::finder::{Finder, Written};
 use crate::inputs::Inputs;
+use crate::products::Products;
 use crate::program::Programs;
 use crate::task::Task;
 
@@ -21,12 +21,15 @@ pub(crate) struct Described {
     /// The job, without its input files.
     pub(crate) job: Job<'static>,
     pub(crate) inputs: Inputs,
+    pub(crate) outputs: Products,
 }
 
 /// Reads and checks a task's settings, and finds its inputs and programs.
 pub(crate) fn describe(planner: &Planner, settings: &Settings) -> Result<Described> {
     let task = Task::read(planner, settings)?;
-    let mut finder = Finder::new(planner, settings, &task.outputs);
+    let mut job = Job::default();
+    task.outputs.assign(&mut job)?;
+    let mut finder = Finder::new(planner, settings, &job.outputs);
     for &text in &task.inputs {
         finder.add(Written { key: "inputs", text })?;
     }
@@ -34,25 +37,26 @@ pub(crate) fn describe(planner: &Planner, settings: &Settings) -> Result<Describ
     let inputs = finder.finish()?;
 
     let arguments = &task.arguments;
-    let mut job = Job {
-        commands: vec![Command::new(arguments[0]).args(arguments[1..].iter().copied())],
-        outputs: task.outputs.clone(),
-        ..Job::default()
-    };
+    let folder = &task.outputs.folder;
+    if let Some(folder) = folder.as_ref().filter(|_| !inputs.outputs.is_empty()) {
+        // The outputs of other targets lie beside the command, and `../out` reaches them too.
+        let link = Command::new("/bin/ln").args(["-sT", "--", &format!("{folder}/{OUT}"), OUT]);
+        job.commands.push(link);
+    }
+    let command = Command::new(arguments[0]).args(arguments[1..].iter().copied());
+    job.commands.push(Command { folder: folder.clone(), ..command });
     task.variables.assign(&mut job);
     programs.assign(&mut job);
     inputs.in_place.prepare(&mut job);
 
     // The job's digest covers the command, outputs and variables. They are declared once more so
     // that an explanation can say which of them changed.
-    let mut sorted_outputs: Vec<_> = task.outputs.iter().map(TreePath::as_str).collect();
-    sorted_outputs.sort_unstable();
     let mut node = Node::without_logic(settings.name(), "task")
         .job(&job)
         .setting("run", &task.shown)
-        .setting("outputs", shell_words::join(sorted_outputs))
+        .setting("outputs", task.outputs.shown())
         .estimate(Estimate { seconds: UNTRIED_SECONDS, ..Estimate::default() });
     node = inputs.declare(job.programs.iter().fold(node, Node::tool));
     node = task.variables.declare(node);
-    Ok(Described { node, job, inputs })
+    Ok(Described { node, job, inputs, outputs: task.outputs })
 }

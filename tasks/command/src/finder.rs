@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use mlkiln_cache::TreePath;
-use mlkiln_plan::{OUT, Place, Planner, Problem, Settings, WILDCARDS};
+use mlkiln_hub::Spec;
+use mlkiln_plan::{MANIFEST, OUT, Place, Planner, Problem, Settings, WILDCARDS};
 
+use crate::hub;
 use crate::inputs::{Inputs, Output, runs_in_environment};
 use crate::listing::Listing;
 use crate::outputs::{Mount, Selection};
@@ -45,6 +47,11 @@ impl<'a> Finder<'a> {
     /// Adds a file, a folder or a glob.
     pub(crate) fn add(&mut self, written: Written<'a>) -> Result<()> {
         let Written { key, text } = written;
+        if let Some(spec) = Spec::parse(text).filter(|_| key == "inputs") {
+            let files = hub::find(self.planner, self.settings, text, spec)?.into_iter();
+            self.inputs.hub.extend(files.map(|input| (input.full_name.clone(), input)));
+            return Ok(());
+        }
         if text.split('/').all(|part| matches!(part, "" | ".")) && !text.starts_with('/') {
             return self.add_listing(written, ".", "", None);
         }
@@ -155,12 +162,15 @@ impl<'a> Finder<'a> {
         Ok(())
     }
 
-    /// The path that an input has in the task's folder.
-    pub(crate) fn path_of(&self, written: Written<'_>) -> Result<TreePath, Problem> {
-        inside_project(self.planner, self.settings, written).or_else(|outside| {
-            let in_out = self.planner.file().respell_in_out(written.text);
-            in_out.and_then(|path| TreePath::new(path).ok()).ok_or(outside)
-        })
+    /// The path that an input has in the task's folder. One outside the project has none.
+    pub(crate) fn path_of(&self, Written { text, .. }: Written<'_>) -> Result<TreePath> {
+        let file = self.planner.file();
+        let path = if text.starts_with('/') || text.split('/').next() == Some("~") {
+            TreePath::below(file.root(), &file.resolve(text))
+        } else {
+            TreePath::new(text)
+        };
+        path.or_else(|outside| file.respell_in_out(text).map_or(Err(outside), TreePath::new))
     }
 
     /// Joins the task to the targets whose outputs it reads.
@@ -172,7 +182,12 @@ impl<'a> Finder<'a> {
         for (Written { key, text }, _, selection) in &selections {
             roots.extend(selection.mounts.iter().map(|mount| {
                 let inside = mount.inside.as_ref().filter(|_| selection.pattern.is_none());
-                planner.output_of(settings, key, text, mount.target, inside)
+                let inside = inside.filter(|inside| inside.as_str() != MANIFEST);
+                let root = planner.output_of(settings, key, text, mount.target, inside);
+                root.map(|root| match selection.takes_manifest(mount) {
+                    true => planner.folder_of(mount.target),
+                    false => root,
+                })
             }));
         }
         let mut roots = roots.into_iter().collect::<Result<Vec<_>>>()?.into_iter();
@@ -299,23 +314,4 @@ fn is_direct(planner: &Planner, mount: &Mount) -> bool {
     let name = planner.file().targets()[mount.target].name();
     let parts = mount.at.as_str().splitn(3, '/');
     mount.inside.as_ref().is_some_and(|inside| parts.eq([OUT, name, inside.as_str()]))
-}
-
-/// A written path as one in the project.
-pub(crate) fn inside_project(
-    planner: &Planner,
-    settings: &Settings,
-    Written { key, text }: Written<'_>,
-) -> Result<TreePath, Problem> {
-    let path = if text.starts_with('/') || text.split('/').next() == Some("~") {
-        TreePath::below(planner.root(), &planner.file().resolve(text))
-    } else {
-        TreePath::new(text)
-    };
-    path.map_err(|_| {
-        let message = format!("`{text}` is not a path inside the project");
-        settings.item_problem(key, text, message).help(
-            "a task writes in a folder of its own, and its outputs are delivered to out/NAME/",
-        )
-    })
 }

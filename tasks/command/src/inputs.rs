@@ -1,15 +1,16 @@
 //! A task's inputs, as they enter its key and its folder.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use mlkiln_cache::{Content, Mode, Source, TreePath};
+use mlkiln_cache::{Content, Digest, Files, Mode, Source, TreePath};
 use mlkiln_exec::Staged;
 use mlkiln_graph::{Finished, Input, Node, NodeRef};
-use mlkiln_plan::Planner;
+use mlkiln_plan::{OUT, Planner};
 
+use crate::hub::HubInput;
 use crate::listing::{FileMap, Listing};
 use crate::outputs::Mount;
 use crate::outside::{InPlace, environment_of};
@@ -22,6 +23,8 @@ pub(crate) struct Inputs {
     pub(crate) large: BTreeMap<String, Arc<Listing>>,
     /// What each input takes from other targets.
     pub(crate) outputs: BTreeMap<String, Output>,
+    /// The files on the hub, by their full names.
+    pub(crate) hub: BTreeMap<TreePath, HubInput>,
     /// The files that are not copied, by their written paths. `None` is an empty folder.
     pub(crate) uncopied: BTreeMap<String, Option<Source>>,
     /// How the task reaches the files that are not copied.
@@ -69,6 +72,9 @@ impl Inputs {
         for (label, listing) in &self.large {
             node = node.digest(format!("the content of {label}"), listing.digest);
         }
+        for (name, input) in &self.hub {
+            node = node.digest(name.as_str(), Digest::of(input.file.id()));
+        }
         for (label, output) in &self.outputs {
             node = match output {
                 Output::Direct(root, Mount { inside: Some(inside), .. }) => {
@@ -82,8 +88,14 @@ impl Inputs {
         node
     }
 
-    /// The files for the task's job. Copying a user's file checks it against its digest.
-    pub(crate) fn stage(&self, finished: &Finished) -> Result<BTreeMap<TreePath, Staged<'static>>> {
+    /// The files for the job of a task that runs in `folder`. Copying a user's file checks it against
+    /// its digest.
+    pub(crate) fn stage(
+        &self,
+        finished: &Finished,
+        folder: Option<&TreePath>,
+        digests: &Files,
+    ) -> Result<BTreeMap<TreePath, Staged<'static>>> {
         let own = |source: &Option<Source>| {
             source.clone().map_or(Staged::Stored(Content::folder()), Staged::Source)
         };
@@ -102,6 +114,20 @@ impl Inputs {
                     staged.extend(tree.map(|(path, content)| (path, Staged::Stored(content))));
                 }
             }
+        }
+        let beside_command = |path: &TreePath| folder.map_or(path.clone(), |it| it.join(path));
+        // `out/NAME` is the root's from every folder, so the command finds it beside itself.
+        if folder.is_some() {
+            let in_out: Vec<_> = staged.extract_if(.., |path, _| path.is_within(OUT)).collect();
+            staged.extend(in_out.into_iter().map(|(path, file)| (beside_command(&path), file)));
+        }
+        let mut claims = HashMap::<_, usize>::new();
+        self.hub.values().for_each(|input| *claims.entry(&input.path).or_default() += 1);
+        for HubInput { file, path, full_name } in self.hub.values() {
+            let is_taken = claims[path] > 1 || staged.contains_key(&beside_command(path));
+            let source = digests.file(&file.fetch()?)?;
+            let path = beside_command(if is_taken { full_name } else { path });
+            staged.insert(path, Staged::Source(source));
         }
         Ok(staged)
     }

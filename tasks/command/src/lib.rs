@@ -7,6 +7,7 @@
 mod describe;
 mod failure;
 mod finder;
+mod hub;
 mod inputs;
 mod label;
 mod listing;
@@ -15,6 +16,7 @@ mod observed;
 mod outputs;
 mod outside;
 mod pattern;
+mod products;
 mod program;
 mod shell;
 mod task;
@@ -38,18 +40,23 @@ pub const KIND: Kind = Kind {
 };
 
 fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
-    let Described { node, job, inputs } = describe(planner, settings)?;
-    let outputs = job.outputs.clone();
+    let Described { node, mut job, inputs, outputs } = describe(planner, settings)?;
+    let promised = outputs.promised();
     let machine = Machine::of(planner)?;
-    let node = node.discovers_digests({
+    let node = if settings.flag("cache") {
         let machine = machine.clone();
         let tools = observed::tools_of(&job);
-        move |label| Ok(machine.recall(label, &tools))
-    });
+        node.discovers_digests(move |label| Ok(machine.recall(label, &tools)))
+    } else {
+        // A farm has a cache of its own.
+        job.local_only = true;
+        node.uncached()
+    };
     let node = planner.graph().add(node, move |run| {
-        let job = Job { inputs: inputs.stage(run)?, ..job.clone() };
+        let staged = inputs.stage(run, outputs.folder.as_ref(), &machine.files)?;
+        let job = Job { inputs: staged, ..job.clone() };
         let ran = observed::execute(run, &job, &machine);
-        ran.and_then(|workspace| run.keep_outputs(&job, &workspace)).map_err(failure::explain)
+        ran.and_then(|workspace| outputs.keep(run, &job, &workspace)).map_err(failure::explain)
     });
-    Ok(Planned::default().add_all(node, Some(outputs)))
+    Ok(Planned::default().add_all(node, promised))
 }

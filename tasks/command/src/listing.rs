@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use mlkiln_cache::{Digest, Source, TreePath};
-use mlkiln_plan::{Place, Planner};
+use mlkiln_plan::{GITIGNORE, OUT, Place, Planner};
 
 use crate::outputs::Mount;
 use crate::pattern::Pattern;
@@ -49,6 +49,7 @@ impl Listing {
             left_out,
             cache: cache.canonicalize().unwrap_or_else(|_| cache.to_owned()),
             lock_file: planner.root().join("Build.lock"),
+            gitignore: planner.root().join(OUT).join(GITIGNORE).canonicalize().ok(),
             open_folders: Vec::new(),
             files: FileMap::new(),
             mounts: Vec::new(),
@@ -79,6 +80,8 @@ struct Walk<'a> {
     /// The cache's folder, without links.
     cache: PathBuf,
     lock_file: PathBuf,
+    /// The real path of `out/.gitignore`.
+    gitignore: Option<PathBuf>,
     /// The real paths of the folders that are being listed, outermost first.
     open_folders: Vec<PathBuf>,
     files: FileMap,
@@ -165,6 +168,8 @@ impl Walk<'_> {
 
     fn is_mlkilns(&self, real: &Path) -> bool {
         let in_cache = |path: &Path| path.starts_with(&self.cache);
-        real == self.lock_file || (in_cache(real) && !in_cache(self.planner.root()))
+        real == self.lock_file
+            || self.gitignore.as_deref() == Some(real)
+            || (in_cache(real) && !in_cache(self.planner.root()))
     }
 }

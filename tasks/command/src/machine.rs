@@ -25,7 +25,7 @@ pub(crate) const LARGEST_TEXT: u64 = 256 << 10;
 pub(crate) struct Machine {
     /// The project's folder, without links.
     pub(crate) root: PathBuf,
-    files: Arc<Files>,
+    pub(crate) files: Arc<Files>,
     platform: Digest,
     /// Thousands of tasks read the same few files, so each is examined once.
     known: RwLock<HashMap<String, Option<Digest>>>,

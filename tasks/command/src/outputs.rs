@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use mlkiln_cache::{Content, Tree, TreePath};
 use mlkiln_graph::{Graph, NodeRef};
+use mlkiln_plan::MANIFEST;
 
 use crate::pattern::Pattern;
 
@@ -57,6 +58,15 @@ impl Selection {
             ensure!(!needs_match || !tree.is_empty(), "no output matches the input `{written}`");
             Ok(tree)
         }))
+    }
+
+    /// Whether it takes the manifest of the target that `mount` leads to.
+    pub(crate) fn takes_manifest(&self, mount: &Mount) -> bool {
+        let matches = |pattern: &Arc<Pattern>| pattern.matches(&format!("{}/{MANIFEST}", mount.at));
+        match &mount.inside {
+            Some(inside) => inside.as_str() == MANIFEST,
+            None => self.pattern.as_ref().is_none_or(matches),
+        }
     }
 
     /// The text that every selected path starts with.

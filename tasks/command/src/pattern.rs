@@ -1,4 +1,4 @@
-//! Globs among a task's inputs.
+//! Globs among a task's inputs and outputs.
 
 use std::path::Path;
 
@@ -26,6 +26,11 @@ impl Pattern {
         }
         let depth = (!text.contains("**") && !text.contains('{')).then(|| text.split('/').count());
         Ok(Self { text: text.to_owned(), depth, matcher: GlobSet::new(globs)? })
+    }
+
+    /// The glob as it was written.
+    pub(crate) fn as_str(&self) -> &str {
+        &self.text
     }
 
     /// The text that every match starts with.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use mlkiln_exec::{Job, SYSTEM_PATH, Text, Tool, find_program};
-use mlkiln_plan::{Place, Planner, Problem, Settings};
+use mlkiln_plan::{Place, Planner, Problem, Settings, program_from_root};
 
 use crate::finder::{Finder, Written};
 use crate::task::Task;
@@ -114,6 +114,7 @@ impl Programs {
         for folder in folders {
             let spelt =
                 format!("{}/{}", if folder.is_empty() { "." } else { folder }, written.text);
+            let spelt = program_from_root(settings.folder(), &spelt).into_owned();
             let path = planner.file().resolve(&spelt);
             let is_absolute = spelt.starts_with('/');
             if !is_absolute && matches!(planner.place_of(&spelt), Place::Output { .. }) {

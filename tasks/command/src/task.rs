@@ -1,9 +1,8 @@
 //! The settings of a `[task]`.
 
-use mlkiln_cache::TreePath;
-use mlkiln_plan::{Planner, Problem, Setting, Settings, Type};
+use mlkiln_plan::{Fallback, Planner, Problem, Setting, Settings, Type, program_from_root};
 
-use crate::finder::{Written, inside_project};
+use crate::products::Products;
 use crate::shell::{arguments_for, first_word};
 use crate::variables::Variables;
 
@@ -17,12 +16,14 @@ pub(crate) const KEYS: &[Setting] = &[
     Setting::new(
         "inputs",
         Type::List(&Type::Path),
-        "Files, folders and globs that it reads; out/NAME/... depends on NAME.",
-    ),
-    Setting::new("outputs", Type::List(&Type::Text), "Files and folders that it writes."),
+        "Files, folders and globs that it reads; out/NAME/... depends on NAME, and hf:ORG/NAME/FILE is on the hub.",
+    )
+    .with_variables_from("env"),
+    Setting::new("outputs", Type::List(&Type::Text), "Files, folders and globs that it writes.")
+        .with_variables_from("env"),
     Setting::new(
         "tools",
-        Type::List(&Type::Text),
+        Type::List(&Type::Program),
         "Programs on PATH that it uses besides its first word.",
     ),
     Setting::new(
@@ -39,6 +40,8 @@ pub(crate) const KEYS: &[Setting] = &[
         Type::List(&Type::Text),
         "Variables to pass on from the caller whose values are masked in logs and in no key.",
     ),
+    Setting::new("cache", Type::Flag, "With false, it runs in every build that reaches it.")
+        .or(Fallback::True),
 ];
 
 /// What a task's table says.
@@ -48,9 +51,10 @@ pub(crate) struct Task<'a> {
     /// The command as `explain` shows it.
     pub(crate) shown: String,
     /// The first program that the command names, if that can be told without running it.
+    /// A path is given as seen from the project's root.
     pub(crate) program: Option<String>,
     pub(crate) inputs: Vec<&'a str>,
-    pub(crate) outputs: Vec<TreePath>,
+    pub(crate) outputs: Products,
     pub(crate) tools: Vec<&'a str>,
     pub(crate) variables: Variables,
 }
@@ -71,31 +75,18 @@ impl<'a> Task<'a> {
             }
             None => (Some(words[0].to_owned()), words),
         };
-        let output = |text| output(planner, settings, text);
+        let program = match settings.folder() {
+            "" => program,
+            folder => program.map(|word| program_from_root(folder, &word).into_owned()),
+        };
         Ok(Self {
             arguments,
             shown,
             program,
             inputs: settings.texts("inputs"),
-            outputs: settings.texts("outputs").into_iter().map(output).collect::<Result<_, _>>()?,
+            outputs: Products::read(planner, settings)?,
             tools: settings.texts("tools"),
             variables,
         })
     }
-}
-
-/// The file or folder that an item of `outputs` names. `dist/**` and `dist/*` are the folder `dist`.
-fn output(planner: &Planner, settings: &Settings, text: &str) -> Result<TreePath, Problem> {
-    let mut path = inside_project(planner, settings, Written { key: "outputs", text })?;
-    while let Some((folder, "*" | "**")) = path.as_str().rsplit_once('/')
-        && let Ok(folder) = TreePath::new(folder)
-    {
-        path = folder;
-    }
-    if path.as_str().contains('*') {
-        let message = format!("`outputs` takes files and whole folders, and `{text}` is a pattern");
-        let problem = settings.item_problem("outputs", text, message);
-        return Err(problem.help("name each file, or write them to a folder and name that"));
-    }
-    Ok(path)
 }

@@ -11,9 +11,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use mlkiln_cache::{CacheKey, Digest, TreePath};
 use mlkiln_graph::Visit;
-use mlkiln_plan::{MANIFEST, PASSED_VARIABLE, PROVENANCE, Target, TargetPlan};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+use crate::place::MANIFEST;
+use crate::planned::PASSED_VARIABLE;
 
 const FORMAT: u32 = 1;
 const MAX_SIZE: u64 = 256 << 20;
@@ -37,17 +39,32 @@ pub struct Manifest {
     pub settings: Map<String, Value>,
     /// What the kind tells of its sources and tools.
     pub provenance: Map<String, Value>,
+    /// The targets that it read, and those with a provenance that they read in turn, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub upstream: BTreeMap<String, Origin>,
     /// The delivered files.
     pub outputs: Outputs,
     /// The nodes behind the outputs, by id without the target's name.
     pub nodes: BTreeMap<String, Node>,
 }
 
+/// A target as its manifest describes it, without its files and nodes.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    /// The target's kind.
+    pub kind: String,
+    /// The target's settings, with every default.
+    pub settings: Map<String, Value>,
+    /// What the kind tells of its sources and tools.
+    pub provenance: Map<String, Value>,
+}
+
 /// Delivered files by path. `None` stands for a file that is being replaced or removed.
 pub type Outputs = BTreeMap<TreePath, Option<Output>>;
 
 /// The identity of a delivered file.
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Output {
     /// The length in bytes.
     pub size: u64,
@@ -70,47 +87,8 @@ pub struct Node {
     pub results: BTreeMap<Arc<str>, Option<Digest>>,
 }
 
-/// All that a manifest is made from, besides the files.
-pub(crate) struct Ingredients<'a> {
-    pub target: &'a Target,
-    pub plan: &'a TargetPlan,
-    pub visits: &'a [&'a Visit],
-}
-
-impl Ingredients<'_> {
-    /// Changes whenever the manifest would, and is much cheaper to make.
-    pub fn fingerprint(&self) -> Digest {
-        // A task has one key for all that it may read outside its folder, so the result counts too.
-        let identity = |visit: &&Visit| (visit.key(), visit.record.as_ref().map(|it| it.digest()));
-        let keys: Vec<_> = self.visits.iter().map(identity).collect();
-        let settings = self.target.settings.fingerprint();
-        let version = env!("CARGO_PKG_VERSION");
-        Digest::of_value("manifest", &(version, settings, &self.plan.provenance, keys))
-    }
-
-    /// What the kind tells of the target, with what its nodes have added.
-    pub fn provenance(&self) -> Map<String, Value> {
-        let records = self.visits.iter().filter_map(|visit| visit.record.as_ref());
-        let of_nodes = records.filter_map(|record| record.facts[PROVENANCE].as_object());
-        [&self.plan.provenance].into_iter().chain(of_nodes).flat_map(Map::clone).collect()
-    }
-
-    /// The complete manifest of a folder with these `outputs`.
-    pub fn manifest(&self, outputs: Outputs) -> Manifest {
-        Manifest {
-            complete: true,
-            mlkiln: env!("CARGO_PKG_VERSION").to_owned(),
-            kind: self.target.kind.name.to_owned(),
-            settings: self.target.settings.to_json(),
-            provenance: self.provenance(),
-            nodes: self.visits.iter().filter_map(|visit| named_node(visit)).collect(),
-            ..Manifest::of_files(self.target.name(), outputs)
-        }
-    }
-}
-
 /// A visit's entry in [`Manifest::nodes`], if it has a result.
-fn named_node(visit: &Visit) -> Option<(String, Node)> {
+pub(crate) fn named_node(visit: &Visit) -> Option<(String, Node)> {
     let (key, description) = visit.keyed.as_ref()?;
     let result = visit.record.as_ref()?.digest();
     let of_nodes: HashSet<_> = visit.after.iter().filter_map(|(label, _)| label.as_ref()).collect();
@@ -138,27 +116,27 @@ impl Manifest {
     }
 
     /// The manifest of `folder`, if it has one that can be read.
-    pub(crate) fn in_folder(folder: &Path) -> Option<Self> {
+    pub fn in_folder(folder: &Path) -> Option<Self> {
         Self::read(&folder.join(MANIFEST)).ok()
     }
 
     /// A manifest that tells of the files alone.
-    pub(crate) fn of_files(target: &str, outputs: Outputs) -> Self {
+    pub fn of_files(target: &str, outputs: Outputs) -> Self {
         Self { format: FORMAT, target: target.to_owned(), outputs, ..Self::default() }
     }
 
     /// A manifest that says which files are mlkiln's, and vouches for none of them.
-    pub(crate) fn changing<'a>(target: &str, files: impl Iterator<Item = &'a TreePath>) -> Self {
+    pub fn changing<'a>(target: &str, files: impl Iterator<Item = &'a TreePath>) -> Self {
         Self::of_files(target, files.map(|path| (path.clone(), None)).collect())
     }
 
     /// Whether this was written for `target`. The format lets an incomplete manifest name none.
-    pub(crate) fn is_of(&self, target: &str) -> bool {
+    pub fn is_of(&self, target: &str) -> bool {
         self.target == target || (!self.complete && self.target.is_empty())
     }
 
     /// Whether the node of `visit` had the same key and result when this was written.
-    pub(crate) fn has_result_of(&self, visit: &Visit) -> bool {
+    pub fn has_result_of(&self, visit: &Visit) -> bool {
         named_node(visit).is_some_and(|(name, node)| {
             self.nodes
                 .get(&name)
@@ -166,7 +144,8 @@ impl Manifest {
         })
     }
 
-    pub(crate) fn text(&self) -> Result<Vec<u8>> {
+    /// The bytes of the manifest's file.
+    pub fn text(&self) -> Result<Vec<u8>> {
         let mut text = serde_json::to_vec_pretty(self)?;
         text.push(b'\n');
         Ok(text)
@@ -185,4 +164,19 @@ impl Output {
         hasher.update_reader(fs_err::File::open(path)?)?;
         Ok(Self { size: hasher.count(), blake3: Digest::from_bytes(hasher.finalize().into()) })
     }
+}
+
+/// The values of `table` and of the tables in it, under dotted names such as `env.DEVICE`.
+pub fn flattened(table: &Map<String, Value>) -> BTreeMap<String, Value> {
+    let mut values = BTreeMap::new();
+    for (name, value) in table {
+        match value {
+            Value::Object(inner) => {
+                values
+                    .extend(flattened(inner).into_iter().map(|(k, v)| (format!("{name}.{k}"), v)));
+            }
+            _ => drop(values.insert(name.clone(), value.clone())),
+        }
+    }
+    values
 }
