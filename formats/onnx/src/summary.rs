@@ -20,6 +20,8 @@ pub struct Summary {
     pub inputs: Vec<Value>,
     /// The outputs.
     pub outputs: Vec<Value>,
+    /// The names of all that the nodes of the main graph give, in order.
+    pub tensors: Vec<String>,
     /// Each external data file, as the model names it, with the least size that it can have.
     pub data_files: BTreeMap<String, u64>,
 }
@@ -78,6 +80,7 @@ impl Summary {
             match field {
                 (7, Bytes(graph)) => {
                     (summary.inputs, summary.outputs) = summary.graph(graph)?;
+                    summary.each(graph, 1, Self::results)?;
                     has_graph = true;
                 }
                 (8, Bytes(opset)) => {
@@ -115,6 +118,14 @@ impl Summary {
         }
         inputs.retain(|input| !initialized.contains(&input.name));
         Ok((inputs, outputs))
+    }
+
+    /// Notes the names of a node's outputs.
+    fn results(&mut self, node: Message<'_>) -> Result<()> {
+        self.each(node, 2, |summary, name| {
+            summary.tensors.extend(Some(name.text()).filter(|name| !name.is_empty()));
+            Ok(())
+        })
     }
 
     /// Visits the tensors and graphs in a node's attributes.
