@@ -43,6 +43,7 @@ pub static IMPORT_ONNX: Script = Script {
         "kiln_onnx/rules/table.py",
         "kiln_onnx/rules/windows.py",
         "kiln_onnx/value.py",
+        "onnx_meaning.py",
     ],
 };
 
@@ -56,6 +57,7 @@ pub const REFERENCE_PACKAGE: &[(&str, &str)] = files![
     "kiln_reference/runtime.py",
     "kiln_reference/seeded.py",
     "kiln_reference/values.py",
+    "onnx_meaning.py",
 ];
 
 pub static ONNX_REFERENCE: Script =

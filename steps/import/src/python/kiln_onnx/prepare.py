@@ -1,13 +1,12 @@
 """From the user's model to the one that torch-mlir imports."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx.inliner
-import onnx.version_converter
-from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, TypeProto, helper, numpy_helper
+from onnx_meaning import SOFTMAX_HAS_ONE_AXIS, CannotRaise, all_nodes, normalise, opset_of, raise_opset
 
 from .graph import SHAPE_SIZED, Graph
 from .rules import RULES, expand_or_leave, leave
@@ -25,6 +24,7 @@ def prepare(model: ModelProto, shapes: dict[str, list[int]], rewrite: bool, fold
     """
     if model.graph.sparse_initializer:
         raise Refused("sparse initializers are not supported; export the model with dense ones")
+    normalise(model.graph)
     weights = _detach_weights(model, folder)
     for declared in model.graph.input:
         element = declared.type.tensor_type.elem_type
@@ -67,43 +67,22 @@ def _detach_weights(model: ModelProto, folder: str) -> dict[str, Any]:
 
 
 def _opset(model: ModelProto) -> int:
-    versions = [item.version for item in model.opset_import if item.domain in ("", "ai.onnx")]
-    return max(versions, default=LEAST_OPSET)
-
-
-def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from _all_nodes(attribute.g)
+    return opset_of(model) or LEAST_OPSET
 
 
 def _raise_opset(model: ModelProto) -> ModelProto:
     old, newest = _opset(model), onnx.defs.onnx_opset_version()
     if old > newest:
         raise Refused(f"the model has opset {old}; export it with at most {newest}")
-    if old >= LEAST_OPSET:
-        return model
     try:
-        model = onnx.version_converter.convert_version(model, LEAST_OPSET)
-    except (RuntimeError, onnx.version_converter.ConvertError) as error:
-        reason = str(error).rpartition("failed: ")[2]
-        raise Refused(f"cannot raise opset {old} to {LEAST_OPSET}: {reason}") from None
-    # The converter leaves these two as they are, though their meaning has changed.
-    for node in _all_nodes(model.graph):
-        if node.op_type == "Resize" and old < 11:
-            _keep_old_resize(node)
-        if node.op_type == "Hardmax" and old < 13:
+        model = raise_opset(model, LEAST_OPSET, old_rounding="before_opset_11")
+    except CannotRaise as error:
+        raise Refused(str(error)) from None
+    # The converter leaves Hardmax as it is, though its meaning has changed.
+    for node in all_nodes(model.graph):
+        if node.op_type == "Hardmax" and old < SOFTMAX_HAS_ONE_AXIS:
             node.op_type = OLD_HARDMAX
     return model
-
-
-def _keep_old_resize(node: NodeProto) -> None:
-    """Says what Upsample and the first Resize took for granted."""
-    old = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "before_opset_11"}
-    kept = [attribute for attribute in node.attribute if attribute.name not in old]
-    del node.attribute[:]
-    node.attribute.extend(kept + [helper.make_attribute(*item) for item in old.items()])
 
 
 def _assemble(graph: Graph, inputs: list[Value], outputs: list[Value], old: ModelProto) -> ModelProto:
@@ -116,7 +95,7 @@ def _assemble(graph: Graph, inputs: list[Value], outputs: list[Value], old: Mode
         if live.intersection(node.output):
             nodes.append(node)
             live.update(node.output)
-            for inner in _all_nodes(GraphProto(node=[node])):
+            for inner in all_nodes(GraphProto(node=[node])):
                 live.update(inner.input)
                 live.update(x.name for item in inner.attribute for x in item.g.output)
     for value in graph.values.values():

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from onnx_meaning import normalise
 
 from .runtime import Runner, noisy_runs
 from .seeded import seeded_inputs
@@ -28,6 +29,7 @@ def main(settings_file: str, model_file: str, folder: str, problem: str) -> None
     settings = json.loads(Path(settings_file).read_text())
     folder, problem = os.path.abspath(folder), os.path.abspath(problem)
     model = onnx.load(model_file, load_external_data=False)
+    normalise(model.graph)
     try:
         inputs = [np.load(name) for name in settings["inputs"]]
         os.chdir(Path(model_file).parent)
