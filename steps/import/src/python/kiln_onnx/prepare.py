@@ -9,7 +9,7 @@ from onnx import GraphProto, ModelProto, TypeProto, helper, numpy_helper
 from onnx_meaning import SOFTMAX_HAS_ONE_AXIS, CannotRaise, all_nodes, normalise, opset_of, raise_opset
 
 from .graph import SHAPE_SIZED, Graph
-from .rules import RULES, expand_or_leave, leave
+from .rules import RULES, expand_or_leave, leave, rules_for_c
 from .rules.reductions import OLD_HARDMAX
 from .value import Refused, Value, shape_of
 
@@ -17,7 +17,9 @@ LEAST_OPSET = 18
 """torch-mlir has no patterns for many older operators, and the rules are written for this one."""
 
 
-def prepare(model: ModelProto, shapes: dict[str, list[int]], rewrite: bool, folder: str) -> ModelProto:
+def prepare(
+    model: ModelProto, shapes: dict[str, list[int]], rewrite: bool, folder: str, for_c: bool = False
+) -> ModelProto:
     """`model` in a recent opset, with its inputs' `shapes` fixed and every value's type stated.
 
     External data is read from `folder`. `model` is used up.
@@ -37,7 +39,7 @@ def prepare(model: ModelProto, shapes: dict[str, list[int]], rewrite: bool, fold
     model = onnx.shape_inference.infer_shapes(_raise_opset(model), data_prop=True)
 
     opsets = {item.domain: item.version for item in model.opset_import if item.domain != "ai.onnx"}
-    rules = RULES if rewrite else {"Constant": RULES["Constant"]}
+    rules = rules_for_c() if for_c else RULES if rewrite else {"Constant": RULES["Constant"]}
     graph = Graph(opsets | {"": _opset(model)}, rules, expand_or_leave if rewrite else leave)
     constants = weights.keys() | {tensor.name for tensor in model.graph.initializer}
     inputs = [graph.value(x.type, name=x.name) for x in model.graph.input if x.name not in constants]

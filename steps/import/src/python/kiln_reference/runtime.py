@@ -19,9 +19,11 @@ EXACT = frozenset(
 """Operators whose results are not rounded."""
 
 ROUNDED_INPUT = {"DynamicQuantizeLinear": 0, "QLinearConv": 6, "QLinearMatMul": 6, "QuantizeLinear": 0}
+ROUNDED_INPUT |= {"QGemm": 7, "QLinearAdd": 6, "QLinearConcat": 0, "QLinearMul": 6}
+ROUNDED_INPUT |= {f"QLinear{op}": 3 for op in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")}
 """For operators that round to integers, the input whose noise moves their ties."""
 
-INTEGER_WEIGHTS = {"MatMulInteger": (1, 3), "QLinearConv": (3, 5), "QLinearMatMul": (3, 5)}
+INTEGER_WEIGHTS = {"MatMulInteger": (1, 3), "QGemm": (3, 5), "QLinearConv": (3, 5), "QLinearMatMul": (3, 5)}
 """The places of the weights and of their zero point."""
 
 FLOATS = {TensorProto.FLOAT: "float32", TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}
@@ -169,7 +171,7 @@ def with_noise(model: ModelProto, types: dict[str, int], sign: int, least: float
             nodes.append(node)
             continue
         place = ROUNDED_INPUT.get(node.op_type)
-        if place is not None and types.get(node.input[place]) in FLOATS:
+        if place is not None and place < len(node.input) and types.get(node.input[place]) in FLOATS:
             shaken = f"kiln/shaken/{len(nodes)}"
             add_noise(node.input[place], shaken, types[node.input[place]])
             node.input[place] = shaken

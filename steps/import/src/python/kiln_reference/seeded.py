@@ -13,7 +13,8 @@ from .values import FLOAT_RANGES, NoReference, draw_floats
 PARTIAL = frozenset("Acos Acosh Asin Atanh BatchNormalization Log Pow ReduceLogSum Sqrt".split())  # noqa: SIM905
 """Operators that make NaNs of some numbers. ONNX leaves open what many others do with a NaN."""
 
-RESULT_SHAPE = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "AffineGrid": 1}
+RESULT_SHAPE = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "AffineGrid": 1, "MaxUnpool": 2}
+RESULT_SHAPE |= dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), 0)
 """The input that holds the shape of an operator's result."""
 
 SEARCHES = 2000
@@ -53,6 +54,15 @@ class Draws:
             self.rows[given[1]] = min(rows, self.rows.get(given[1], rows))
         elif op in ("Div", "Mod"):
             self.divisors.add(given[1])
+        elif op == "Col2Im":
+            self.divisors.update(given[1:3])
+            self.fixed[given[1]] = (result or [])[2:]
+        elif op == "STFT":
+            self.divisors.update((given[1], given[3]))
+            if first and result:
+                is_twosided = any(item.name == "onesided" and not item.i for item in node.attribute)
+                (length,) = self.shapes.get(given[2]) or [result[2] if is_twosided else 2 * result[2] - 2]
+                self.fixed |= {given[1]: max((first[1] - length) // max(result[1] - 1, 1), 1), given[3]: length}
         elif result is None:
             return
         elif op in RESULT_SHAPE and given[RESULT_SHAPE[op]]:
@@ -63,6 +73,8 @@ class Draws:
             self.fixed[given[1]] = [(self.shapes.get(x) or [0] * len(result))[axis or 0] for x in node.output]
         elif op == "OneHot":
             self.fixed[given[1]] = result[-1 if axis is None else axis]
+        elif op == "MelWeightMatrix":
+            self.fixed |= dict(zip(given, (result[1], 2 * result[0] - 2, 16000, 20, 7600), strict=False))
         elif op == "Range":
             self.fixed |= {given[0]: 1, given[1]: 1 + 2 * result[0], given[2]: 2}
         elif first and all(first) and len(first) == len(result):
