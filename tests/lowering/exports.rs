@@ -6,7 +6,8 @@ use mlkiln_testkit::{Project, repository};
 #[test]
 fn an_export_is_checked_against_torch_and_one_with_code_needs_trust() {
     let project = Project::new(
-        "[c.m]\nmodel = 'net.pt2'\ninput_shapes = [[5, 8], [5]]\nflags = ['-O0', '-include', 'fault.h']
+        "[c.m]\nmodel = 'net.pt2'\ninput_shapes = [[5, 8], [5]]\nprofile = 'portable'
+         flags = ['-O0', '-include', 'fault.h']
          [lower.code]\nmodel = 'pickle.pt2'\nto = 'torch'",
     );
     let project = project.with_env("MLKILN_PYTHON", upstream::environment());
@@ -25,4 +26,23 @@ fn an_export_is_checked_against_torch_and_one_with_code_needs_trust() {
     assert_eq!(project.build(&["m"]).node("m:check")["status"], "ran");
     project.write("fault.h", "#include <math.h>\n#define expf exp2f\n");
     project.try_build(&["m"]).exits(1).says("output 0 differs from torch's");
+}
+
+#[test]
+fn every_mode_of_upsample_gives_torchs_values() {
+    const EXPORT: &str = "
+import torch
+from torch.nn.functional import interpolate
+class Net(torch.nn.Module):
+    def forward(self, x):
+        modes = [dict(mode=mode) for mode in ('nearest', 'nearest-exact', 'bilinear', 'bicubic')]
+        modes += [dict(mode=mode, align_corners=True) for mode in ('bilinear', 'bicubic')]
+        sizes = [dict(scale_factor=2), dict(scale_factor=(1.7, 0.6)), dict(size=(5, 11))]
+        others = [interpolate(x[0], scale_factor=3, mode='linear'), interpolate(x[None], size=4, mode='trilinear')]
+        return [interpolate(x, **mode, **size) for mode in modes for size in sizes] + others
+torch.export.save(torch.export.export(Net(), (torch.randn(1, 2, 5, 7),)), 'net.pt2')";
+    let project = Project::new("[c.m]\nmodel = 'net.pt2'\nflags = ['-O0']");
+    let project = project.with_env("MLKILN_PYTHON", upstream::environment());
+    succeed(upstream::command("python").args(["-c", EXPORT]).current_dir(&project.root));
+    assert_eq!(project.build(&[]).node("m:check")["status"], "ran");
 }

@@ -60,8 +60,15 @@ fn a_seed_is_left_where_no_global_can_hold_it() {
 #[test]
 fn an_onnx_op_that_is_left_is_traced_to_its_node() {
     let project = Project::new("[lower.m]\nmodel = 'net.onnx'\nto = 'stablehlo'");
-    write_onnx(&project, "net.onnx", 18, "g (float[2,2] x) => (float y) { [volume] y = Det(x) }");
-    project.try_build(&[]).exits(1).says("1 x torch.aten.linalg_det").says("from Det node volume");
+    let graph = "g (float[1,1,4,4] x, float[1,5] box) => (float[1,1,2,2] y) {
+        [pool] y = MaxRoiPool <pooled_shape = [2, 2]> (x, box) }";
+    write_onnx(&project, "net.onnx", 18, graph);
+    project.try_build(&[]).exits(1).says("MaxRoiPool node pool: MaxRoiPool is not supported");
+    let body = "<body = turn (int64 i, bool on, float v) => (bool again, float w) {
+        w = Add(v, v)  again = Less(w, x) }>";
+    let graph = format!("g (float x, bool go) => (float y) {{ y = Loop(\"\", go, x) {body} }}");
+    write_onnx(&project, "net.onnx", 18, &graph);
+    project.try_build(&[]).exits(1).says("Loop node #0: its condition depends on the data");
     write_onnx(&project, "net.onnx", 18, "g (float[2] x) => (float[2] y) { y = acme.Twist(x) }");
     project
         .try_build(&[])

@@ -4,7 +4,8 @@ Starting Python and a C compiler for each of 2,000 tests would take an hour. So 
 the import step with mlkiln's own code, and joins tests into larger models. `mlkiln run` does the
 rest. A joined model that fails is halved until each failure stands alone. Values are compared here,
 with the tolerance that each test states. A test that passes must also pass the check that a build
-makes by default, on its own inputs and on seeded ones.
+makes by default, on its own inputs and on seeded ones. Each test in node_tests_passed.txt must pass;
+`--record` adds those that have come to.
 """
 
 import argparse
@@ -46,6 +47,12 @@ COMMON = re.compile(
 """The operators of common CNNs and transformers."""
 
 PRIMITIVES = KERNELS.keys() | {"AveragePool", "Conv", "MatMul", "MaxPool", "Relu", "Sigmoid", "Tanh"}
+PASSING = Path(__file__).with_name("node_tests_passed.txt")
+WIDER: dict[str, Any] = {
+    "float16": ("f4", ("float16[", "float["), ("<to: int = 10>", "<to: int = 1>")),
+    "float32": ("f8", ("float[", "double[")),
+}
+"""For a type, the next wider one, and what to replace in a model's text to get there."""
 NODES_PER_MODEL = 400
 TORCH_MLIR_STEPS = {"import", "torch", "convert", "finalize", "verify", "print"}
 
@@ -58,7 +65,7 @@ REFUSED, GENERATOR, TORCH_MLIR = (
 MISSED, NO_REFERENCE = "MISSED", "asks for values"
 UNCHECKED = "built, but .npy cannot hold its values"
 UNATTAINABLE = "equal to ONNX's reference evaluator, which misses the expected values too"
-FINER = "within the tolerance of the same graph in f32, but not of the expected f16 values"
+FINER = "within the tolerance of the same graph in a wider type, but not of the expected values"
 
 
 @dataclass
@@ -98,7 +105,7 @@ def load(case: Any) -> Test:
     names = (declared.name for declared in case.model.graph.input)
     shapes = {name: list(x.shape) for name, x in zip(names, inputs, strict=False) if test.is_plain}
     try:
-        test.model = prepare(onnx.ModelProto.FromString(case.model.SerializeToString()), shapes, True, "")
+        test.model = prepare(onnx.ModelProto.FromString(case.model.SerializeToString()), shapes, True, "", for_c=True)
     except Refused as refusal:
         test.verdict, test.reason = REFUSED, str(refusal)
     return test
@@ -200,13 +207,18 @@ def explain(test: Test, got: list[Any]) -> str:
 
 
 def is_finer(test: Test, got: list[Any]) -> bool:
-    """Expected f16 values carry the rounding of each step of numpy's, where we keep some in f32."""
-    if any(x.dtype != np.float16 for x in test.inputs + test.expected):
+    """Expected values carry the rounding of each step of numpy's, where we keep some more exactly."""
+    floats = {x.dtype.name for x in test.inputs + test.expected if x.dtype.kind == "f"}
+    if len(floats) != 1 or not floats <= WIDER.keys():
         return False
-    text = onnx.printer.to_text(test.case.model).replace("float16[", "float[")
-    model = onnx.parser.parse_model(text.replace("<to: int = 10>", "<to: int = 1>"))
-    inputs = {x.name: value.astype("f4") for x, value in zip(model.graph.input, test.inputs, strict=True)}
-    return not differences([x.astype("f4") for x in got], ReferenceEvaluator(model).run(None, inputs), test.case)
+    dtype, *renamings = WIDER[floats.pop()]
+    text = onnx.printer.to_text(test.case.model)
+    for old, new in renamings:
+        text = text.replace(old, new)
+    model = onnx.parser.parse_model(text)
+    wide = [x.astype(dtype) if x.dtype.kind == "f" else x for x in test.inputs]
+    inputs = {declared.name: x for declared, x in zip(model.graph.input, wide, strict=True)}
+    return not differences([x.astype(dtype) for x in got], ReferenceEvaluator(model).run(None, inputs), test.case)
 
 
 def is_unattainable(test: Test, got: list[Any]) -> bool:
@@ -250,6 +262,7 @@ def main() -> None:
     parser.add_argument("mlkiln", help="the binary")
     parser.add_argument("--every", type=int, default=1, help="take only every so many tests, besides Conv's")
     parser.add_argument("--match", default="", help="take only tests whose names match")
+    parser.add_argument("--record", action="store_true", help=f"add the tests that pass to {PASSING.name}")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     cases = sorted(load_model_tests(kind="node"), key=lambda case: case.name)
@@ -277,6 +290,13 @@ def main() -> None:
     for inputs in ("own inputs", "seeded inputs"):
         counts[f"check on {inputs}"] = collections.Counter(check[2] for check in checks if check[1] == inputs)
     print(json.dumps({name: {"tests": count.total(), **count} for name, count in counts.items()}, indent=1))
+    listed = set(PASSING.read_text().split())
+    passed = {test.case.name for test in tests if test.verdict == PASSED}
+    if arguments.record:
+        PASSING.write_text("".join(f"{name}\n" for name in sorted(listed | passed)))
+    must_pass = listed & {test.case.name for test in tests} | listed - {case.name for case in cases}
+    if slipped := sorted(must_pass - passed):
+        sys.exit(f"these are in {PASSING.name}, and do not pass: {', '.join(slipped)}")
     if any(check[2] == MISSED for check in checks):
         sys.exit("the default check refuses a right model")
 

@@ -95,3 +95,65 @@ fn resnet_18_goes_to_small_c_that_matches_onnxruntime() {
     assert_eq!(project.build(&[]).node("resnet:check")["status"], "ran");
     assert!(project.read("out/resnet/resnet.c").len() < 2_000_000);
 }
+
+#[test]
+fn ties_nans_gates_scatters_regions_and_signals_are_rewritten_to_onnxruntimes_values() {
+    let mut run = onnx::python();
+    run.arg(repository().join("tests/lowering/odd_ops.py"));
+    let said = succeed(run.env("PYTHONPATH", repository().join("steps/import/src/python")));
+    assert_eq!(said.trim(), "139 cases");
+}
+
+#[test]
+fn question_marks_are_lengths_that_need_not_be_equal() {
+    let project = Project::new(&format!("{CHECKED}\ninput_shapes = {{ x = [1, 4, 6] }}"));
+    write_onnx(&project, "net.onnx", 18, "g (float[1,H,W] x) => (float[1,4,6] y) { y = Relu(x) }");
+    let rename =
+        "for axis in m.graph.input[0].type.tensor_type.shape.dim[1:]: axis.dim_param = '?'";
+    python(&project, &format!("m = onnx.load('net.onnx')\n{rename}\nonnx.save(m, 'net.onnx')"));
+    assert_eq!(project.build(&[]).node("m:check")["status"], "ran");
+}
+
+#[test]
+fn fixed_inputs_and_output_names_cut_a_model_and_the_header_has_the_names_that_are_left() {
+    let project = Project::new(CHECKED);
+    let graph = "g (float[2,3] x, int64[2] shape, float[3] gain) => (int64[2,N] places) {
+        scaled = Mul(x, gain)  \"a*/\\\"b\" = Reshape(scaled, shape)  [find] places = NonZero(\"a*/\\\"b\") }";
+    write_onnx(&project, "net.onnx", 18, graph);
+    python(&project, "np.save('gain.npy', [1, 2, 3.5])");
+    let run = project.try_build(&[]).exits(1).says("NonZero node find: the size of its result");
+    run.says("output_names");
+
+    let cut = "output_names = ['a*/\"b']\nfixed_inputs = { shape = [3, -1], gain = 'gain.npy' }";
+    project.write("Build.toml", format!("{CHECKED}\n{cut}"));
+    assert_eq!(project.build(&[]).node("m:check")["status"], "ran");
+    project.build(&[]).ran_only(&[]);
+    let header = project.read("out/m/m.h");
+    for part in ["M_INPUT_0_NAME \"x\"", "M_OUTPUT_0_NAME \"a*/\\042b\"", "6 /* tensor<3x2xf32>"] {
+        assert!(header.contains(part) && !header.contains("INPUT_1"), "{header}");
+    }
+
+    project.edit("Build.toml", "[3, -1]", "[3, 0.5]");
+    project.try_build(&[]).exits(1).says("`shape` holds int64");
+    project.edit("Build.toml", "gain =", "gaim =");
+    project.try_build(&[]).exits(2).says("no input `gaim`").says("gain");
+}
+
+#[test]
+fn a_quantised_keyword_spotter_keeps_its_bytes_in_each_format_and_runs_on_coral() {
+    let project = Project::new(
+        "[c.qdq]\nmodel = 'qdq.onnx'\nweights = 'blob'\nflags = ['-O0']
+         [c.qlinear]\nmodel = 'qlinear.onnx'\nweights = 'blob'\nflags = ['-O0']
+         [c.coral]\nmodel = 'qdq.onnx'\nprofile = 'coral'\nmemory = 'large'\ncheck = true",
+    );
+    let mut write = onnx::python();
+    write.arg(repository().join("tests/lowering/keyword_spotter.py"));
+    succeed(write.env("PYTHONPATH", repository().join("benches/c")).current_dir(&project.root));
+    let run = project.build(&[]);
+    let bytes = |file: &str| std::fs::metadata(project.path(file)).unwrap().len();
+    for name in ["qdq", "qlinear", "coral"] {
+        assert_eq!(run.node(&format!("{name}:check"))["status"], "ran");
+        assert!(!project.read(format!("out/{name}/{name}.c")).contains("mk_product_f32"));
+        assert!(bytes(&format!("out/{name}/{name}_weights.bin")) * 5 < bytes("float.onnx") * 2);
+    }
+}

@@ -11,6 +11,9 @@ use crate::wire::Message;
 /// Protobuf's limit, beyond which weights must be external.
 const MAX_SIZE: u64 = 1 << 31;
 
+/// What exporters write for a length that they do not know. Two of them need not be equal.
+const UNKNOWN: [&str; 4] = ["?", "-1", "None", "unk"];
+
 /// The interface of a model, and the files that it needs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summary {
@@ -22,6 +25,8 @@ pub struct Summary {
     pub outputs: Vec<Value>,
     /// The names of all that the nodes of the main graph give, in order.
     pub tensors: Vec<String>,
+    /// The operators that its nodes use, also in branches and functions.
+    pub operators: BTreeSet<String>,
     /// Each external data file, as the model names it, with the least size that it can have.
     pub data_files: BTreeMap<String, u64>,
 }
@@ -130,6 +135,7 @@ impl Summary {
 
     /// Visits the tensors and graphs in a node's attributes.
     fn node(&mut self, node: Message<'_>) -> Result<()> {
+        self.operators.insert(text_field(node, 4)?);
         self.each(node, 5, |summary, mut attribute| {
             while let Some(field) = attribute.next()? {
                 match field {
@@ -247,7 +253,10 @@ fn value(info: Message<'_>) -> Result<Value> {
         // Some exporters write -1 for "any".
         dimensions.push(match number_field(axis, 1)?.filter(|&n| i64::try_from(n).is_ok()) {
             Some(length) => Dimension::Fixed(length),
-            None => Dimension::Dynamic(text_field(axis, 2)?),
+            None => {
+                let name = Some(text_field(axis, 2)?).filter(|name| !UNKNOWN.contains(&&**name));
+                Dimension::Dynamic(name.unwrap_or_default())
+            }
         });
     }
     Ok(value)

@@ -19,7 +19,12 @@ pub fn parse(text: &[u8], supported: fn(&str) -> bool) -> Result<Module, Diagnos
         return Err(refuse(&format!("the module is larger than {} GiB", MAX_TEXT >> 30)).into());
     }
     if text.starts_with(b"ML\xefR") {
-        return Err(refuse("this is MLIR bytecode; print it as text with `stablehlo-opt`").into());
+        // The producer's name follows the version. A portable artifact's is `StableHLO_v1.2.3`.
+        let is_portable = text[..text.len().min(32)].windows(11).any(|word| word == b"StableHLO_v");
+        let tool = if is_portable { "stablehlo-translate --deserialize" } else { "stablehlo-opt" };
+        return Err(
+            refuse(&format!("this is MLIR bytecode; print it as text with `{tool}`")).into()
+        );
     }
     let text = str::from_utf8(text).map_err(|_| refuse("this is not StableHLO: it is not text"))?;
     let mut parser =

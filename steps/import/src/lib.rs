@@ -5,6 +5,7 @@
 //! compare with. Kinds with a converter of their own take just the [`OnnxModel`] and its
 //! [`InputShapes`].
 
+mod cut;
 mod dialect;
 mod ends;
 pub mod lowering;
@@ -16,6 +17,7 @@ mod shapes;
 
 mlkiln_logic::include_digests!();
 
+pub use cut::{FIXED_INPUTS, OUTPUT_NAMES, cut};
 pub use ends::{FileEnds, checked_input};
 pub use model::{Model, TRUST_REMOTE_CODE};
 pub use onnx::{OnnxFiles, OnnxModel};

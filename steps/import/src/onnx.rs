@@ -58,6 +58,11 @@ impl OnnxModel {
         Ok(Self { written: written.to_owned(), place })
     }
 
+    /// The model that is the output `path` of `node`. Messages call it `written`.
+    pub(crate) fn built(written: &str, node: NodeRef, path: TreePath) -> Self {
+        Self { written: written.to_owned(), place: Place::Built(node, path) }
+    }
+
     /// What the file says about itself, unless it has yet to be built.
     pub fn summary(&self) -> Option<&Summary> {
         match &self.place {

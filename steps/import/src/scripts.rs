@@ -28,18 +28,27 @@ pub static IMPORT_ONNX: Script = Script {
         "kiln_onnx/__init__.py",
         "kiln_onnx/fold.py",
         "kiln_onnx/graph.py",
+        "kiln_onnx/implied.py",
         "kiln_onnx/importer.py",
         "kiln_onnx/prepare.py",
         "kiln_onnx/rules/__init__.py",
         "kiln_onnx/rules/control.py",
         "kiln_onnx/rules/elementwise.py",
+        "kiln_onnx/rules/features.py",
+        "kiln_onnx/rules/for_c.py",
         "kiln_onnx/rules/indexing.py",
+        "kiln_onnx/rules/onnxruntime_ops.py",
+        "kiln_onnx/rules/optimisers.py",
+        "kiln_onnx/rules/packing.py",
         "kiln_onnx/rules/products.py",
         "kiln_onnx/rules/quantized.py",
         "kiln_onnx/rules/recurrent.py",
         "kiln_onnx/rules/reductions.py",
         "kiln_onnx/rules/resize.py",
+        "kiln_onnx/rules/sampling.py",
         "kiln_onnx/rules/shapes.py",
+        "kiln_onnx/rules/signal.py",
+        "kiln_onnx/rules/sorting.py",
         "kiln_onnx/rules/table.py",
         "kiln_onnx/rules/windows.py",
         "kiln_onnx/value.py",
@@ -47,8 +56,13 @@ pub static IMPORT_ONNX: Script = Script {
     ],
 };
 
-pub static IMPORT_EXPORT: Script =
-    Script { module: "import_export", files: files!["import_export.py", "load_export.py"] };
+pub static CUT_ONNX: Script =
+    Script { module: "cut_onnx", files: files!["cut_onnx.py", "onnx_meaning.py"] };
+
+pub static IMPORT_EXPORT: Script = Script {
+    module: "import_export",
+    files: files!["import_export.py", "load_export.py", "upsampling.py"],
+};
 
 /// The paths and texts of the Python package `kiln_reference`, which runs ONNX models.
 pub const REFERENCE_PACKAGE: &[(&str, &str)] = files![

@@ -99,6 +99,22 @@ impl InputShapes {
         });
         Ok(fixed.collect())
     }
+
+    /// What to say, and what to advise, if these shapes leave an input of `model` dynamic.
+    pub(crate) fn left_dynamic(&self, model: &Summary) -> Result<Option<(String, String)>> {
+        let fixed = self.fix_dynamic(model)?;
+        let is_dynamic = |input: &&Value| {
+            input.element != 0 && input.fixed_shape().is_none() && !fixed.contains_key(&input.name)
+        };
+        let dynamic: Vec<_> = model.inputs.iter().filter(is_dynamic).collect();
+        let Some(first) = dynamic.first() else { return Ok(None) };
+        let example = format!("input_shapes = {{ {:?} = {} }}", first.name, first.shape_text());
+        let message = format!(
+            "these inputs have dynamic shapes, which C cannot have: {}",
+            describe_inputs(dynamic)
+        );
+        Ok(Some((message, format!("give them numbers in `{example}`"))))
+    }
 }
 
 /// Checks that `input` can have `shape`, and adds the length of each named dimension to `lengths`.

@@ -1,6 +1,6 @@
 //! The ops of a module, counted, with where each came from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 /// Makes torch-mlir-opt print what [`Census::read`] reads: an op a line, and no weights.
@@ -14,6 +14,9 @@ pub const PRINT_FLAGS: &[&str] = &[
 
 /// What a module is called in a job, and so in the locations of a user's MLIR file.
 pub const MLIR_FILE: &str = "model.mlir";
+
+/// In an op's origin, what stands between an ONNX node and the reason why no rule rewrote it.
+const BEFORE_CAUSE: &str = ", as ";
 
 const MAX_ROWS: usize = 16;
 const MAX_ORIGINS: usize = 3;
@@ -55,12 +58,21 @@ impl Census {
     }
 
     /// Only the uses that `keep` accepts, given the op's name and its origin.
-    pub fn only(mut self, keep: impl Fn(&str, Option<&str>) -> bool) -> Self {
-        self.ops.retain(|name, origins| {
+    pub fn only(&self, keep: impl Fn(&str, Option<&str>) -> bool) -> Self {
+        let mut ops = self.ops.clone();
+        ops.retain(|name, origins| {
             origins.retain(|origin| keep(name, origin.as_deref()));
             !origins.is_empty()
         });
-        self
+        Self { ops, ..*self }
+    }
+
+    /// A line for each ONNX node that these ops come from, if the import has said why it left it.
+    pub fn causes(&self) -> Option<String> {
+        let origins = self.ops.values().flatten().flatten();
+        let causes: BTreeSet<_> = origins.filter_map(|at| at.rsplit_once(BEFORE_CAUSE)).collect();
+        let lines = causes.iter().take(MAX_ROWS).map(|(node, why)| format!("\n    {node}: {why}"));
+        (!causes.is_empty()).then(|| lines.collect())
     }
 
     /// A table for people, unless there are no ops. `model` is the user's name for the file.

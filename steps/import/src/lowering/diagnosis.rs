@@ -6,7 +6,7 @@ use anyhow::{Error, Result, anyhow, bail};
 use mlkiln_graph::{NodeRef, Run};
 
 use super::backend::{Backend, Stage};
-use super::census::{MLIR_FILE, is_torch};
+use super::census::{Census, MLIR_FILE, is_torch};
 use super::form::{Form, ONNX_OP};
 use super::opt::{TorchMlirOpt, first_error, was_rejected};
 
@@ -37,6 +37,9 @@ impl ModelRunner {
             }
         };
         let left = self.opt.keep_and_count(run, &folder)?.only(|name, _| name.starts_with(ONNX_OP));
+        if let Some(refusal) = self.refused_nodes(&left) {
+            return Err(refusal);
+        }
         match left.table(model) {
             None => Ok(()),
             Some(table) => bail!(
@@ -78,6 +81,9 @@ impl ModelRunner {
             return self.stopped_at(run, input, &heading, advice, error);
         }
         let left = self.opt.census_of(run, input)?.only(|name, _| is_torch(name));
+        if let Some(refusal) = self.refused_nodes(&left) {
+            return Ok(refusal);
+        }
         let Some(table) = left.table(&self.model) else {
             return self.stopped_at(run, input, &heading, advice, error);
         };
@@ -89,6 +95,17 @@ impl ModelRunner {
         Ok(anyhow!(
             "{heading}: these ops are left{table}\n{advice}\n\
              a [lower] target with `until = \"{before}\"` gives this IR"
+        ))
+    }
+
+    /// The refusal that names the ONNX nodes which the ops `left` come from, each with its cause.
+    fn refused_nodes(&self, left: &Census) -> Option<Error> {
+        let nodes = left.causes()?;
+        Some(anyhow!(
+            "`{}` has nodes that cannot be lowered:{nodes}\n\
+             replace them in the model; [c] can also cut them off with `output_names`, or make an \
+             input that they depend on a constant with `fixed_inputs`",
+            self.model
         ))
     }
 
@@ -114,7 +131,12 @@ impl ModelRunner {
             Some((op, _)) => name == op,
             None => false,
         };
-        let table = self.opt.census_of(run, input)?.only(at_fault).table(&self.model);
+        let census = self.opt.census_of(run, input)?;
+        if let Some(refusal) = self.refused_nodes(&census.only(|_, origin| origin == Some(&place)))
+        {
+            return Ok(refusal);
+        }
+        let table = census.only(at_fault).table(&self.model);
         let place = place.replace(&format!("{MLIR_FILE}:"), &format!("{}:", self.model));
         Ok(match table {
             Some(table) => anyhow!(

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use mlkiln_exec::Staged;
 use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef};
 use mlkiln_plan::Planner;
@@ -25,11 +25,22 @@ use crate::scripts::{EXPORT_FILE, IMPORT_EXPORT, IMPORT_ONNX, run_script, torch_
 /// other versions of torch-mlir-opt can read too.
 const FX_IMPORTER: &str = "torch_mlir==20261001\n";
 
+/// The operators that rules/for_c.py treats its own way. A model without them has one import for
+/// all targets.
+#[rustfmt::skip]
+const SPECIAL_FOR_C: &[&str] = &[
+    "Bernoulli", "Compress", "ConvTranspose", "DequantizeLinear", "Loop", "Multinomial",
+    "NonMaxSuppression", "NonZero", "RandomNormal", "RandomNormalLike", "RandomUniform",
+    "RandomUniformLike", "Unique",
+];
+
 /// What an import does with ONNX's operators.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OnnxOperators {
     /// Rewrites them into those that torch-mlir lowers well.
     Rewrite,
+    /// Rewrites them, and gives some the form that generated C is fastest with.
+    RewriteForC,
     /// Gives them to torch-mlir as they are.
     Keep,
 }
@@ -67,16 +78,23 @@ fn import_onnx(
         TORCH_MLIR.python
     );
     let script = IMPORT_ONNX.job(&python, Some(opt.tool.clone()), OnnxFiles::STAGED, BYTECODE)?;
-    let rewrite = operators == OnnxOperators::Rewrite;
+    let rewrite = operators != OnnxOperators::Keep;
     let shapes = model.shapes.clone();
     let written = model.written.clone();
     onnx.with_files(planner.graph(), &id.clone(), move |graph, files| {
+        let is_c = operators == OnnxOperators::RewriteForC;
+        if is_c && let Some((message, help)) = shapes.left_dynamic(&files.summary)? {
+            bail!("`{written}`: {message}\n{help}");
+        }
+        let for_c = is_c && SPECIAL_FOR_C.iter().any(|&op| files.summary.operators.contains(op));
         let shapes = json!(shapes.fix_dynamic(&files.summary)?);
         let node = Node::new(id.clone(), "lower-import-onnx", LOWERING)
             .setting("rewrite", rewrite)
+            .setting("for C", for_c)
             .setting("input_shapes", &shapes)
             .estimate(Estimate { seconds: 2.0, ..ESTIMATE });
-        let job = script.with_settings(&json!({"shapes": shapes, "rewrite": rewrite}))?;
+        let job =
+            script.with_settings(&json!({"shapes": shapes, "rewrite": rewrite, "for_c": for_c}))?;
         let written = written.clone();
         Ok(graph.add(script.declare(files.declare(node)), move |run| {
             let mut job = job.clone();

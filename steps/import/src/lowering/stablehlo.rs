@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use mlkiln_cache::TreePath;
 use mlkiln_graph::{Graph, Input, NodeRef};
-use mlkiln_onnx::{Summary, Value};
 use mlkiln_plan::{Planner, Settings};
 
 use super::backend::{Destination, STABLEHLO, Stage};
@@ -14,7 +13,6 @@ use super::opt::{TEXT, TorchMlirOpt};
 use super::stages::{Lowering, Passes};
 use crate::dialect::{Dialect, ONNX_MLIR, ONNX_MLIR_HELP};
 use crate::model::{Format, Model};
-use crate::shapes::{InputShapes, describe_inputs};
 
 /// The `model` of the target with these `settings`, as StableHLO text with static shapes. What is
 /// StableHLO already is given as it is, and needs no tool.
@@ -23,7 +21,10 @@ pub fn to_stablehlo(planner: &Planner, settings: &Settings, model: &Model) -> Re
         return Ok(input.clone());
     }
     if let Some(summary) = model.onnx().and_then(|onnx| onnx.summary()) {
-        require_static(settings, summary, &model.shapes)?;
+        let key = if model.shapes.is_empty() { "model" } else { "input_shapes" };
+        if let Some((message, help)) = model.shapes.left_dynamic(summary)? {
+            bail!(settings.problem(key, message).help(help));
+        }
     }
     let name = settings.name();
     let opt = TorchMlirOpt::find(planner)?;
@@ -33,28 +34,11 @@ pub fn to_stablehlo(planner: &Planner, settings: &Settings, model: &Model) -> Re
             once_built(planner.graph(), name.to_owned(), opt, *producer, path.clone(), written)
         }
         _ => {
-            let imported = import(planner, name, &opt, model, OnnxOperators::Rewrite)?;
+            let imported = import(planner, name, &opt, model, OnnxOperators::RewriteForC)?;
             lower(Lowering::new(planner.graph(), name, &opt, &model.written), imported)
         }
     };
     Ok(Input::Output(text, TreePath::new(TEXT)?))
-}
-
-/// Refuses a model with a dynamic input that `shapes` do not fix.
-fn require_static(settings: &Settings, model: &Summary, shapes: &InputShapes) -> Result<()> {
-    let fixed = shapes.fix_dynamic(model)?;
-    let is_dynamic = |input: &&Value| {
-        input.element != 0 && input.fixed_shape().is_none() && !fixed.contains_key(&input.name)
-    };
-    let dynamic: Vec<_> = model.inputs.iter().filter(is_dynamic).collect();
-    let Some(first) = dynamic.first() else { return Ok(()) };
-    let key = if shapes.is_empty() { "model" } else { "input_shapes" };
-    let example = format!("input_shapes = {{ {:?} = {} }}", first.name, first.shape_text());
-    let message = format!(
-        "these inputs have dynamic shapes, which C cannot have: {}",
-        describe_inputs(dynamic)
-    );
-    bail!(settings.problem(key, message).help(format_args!("give them numbers in `{example}`")))
 }
 
 fn lower(lowering: Lowering<'_>, imported: NodeRef) -> NodeRef {

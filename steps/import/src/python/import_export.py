@@ -12,6 +12,8 @@ import torch
 from load_export import Refused, load
 from torch.utils import _pytree as pytree
 from torch_mlir import fx
+from torch_mlir.extras.fx_decomp_util import get_decomposition_table
+from upsampling import UPSAMPLING
 
 
 def with_shapes(program: Any, settings: dict[str, Any]) -> Any:
@@ -47,7 +49,7 @@ def with_shapes(program: Any, settings: dict[str, Any]) -> Any:
 
 def import_program(program: Any) -> str:
     try:
-        module = fx.export_and_import(program)
+        module = fx.export_and_import(program, decomposition_table=get_decomposition_table() | UPSAMPLING)
     except Exception as error:
         raise Refused(f"torch-mlir cannot import it: {str(error)[:600]}") from error
     return str(module.operation.get_asm(enable_debug_info=True))

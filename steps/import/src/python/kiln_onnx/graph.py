@@ -14,6 +14,7 @@ import onnx
 from onnx import GraphProto, NodeProto, TypeProto, helper, numpy_helper
 
 from .fold import KERNELS, is_plain
+from .implied import implied_dims
 from .value import Call, Refused, Unknown, Value, shape_of, tensor_type
 
 Rule = Callable[[Call], Value | Sequence[Value | None]]
@@ -73,10 +74,11 @@ class Graph:
         return self._fold(call, kinds[0]) or self._append(call, kinds)[0]
 
     def apply(self, call: Call) -> list[Value]:
-        rule = None if call.domain else self.rules.get(call.op)
+        rule = self.rules.get(f"{call.domain}.{call.op}".lstrip("."))
         try:
             results: Any = (rule or self.fallback)(call)
-        except Unknown:
+        except Unknown as unknown:
+            call.cause = str(unknown)
             results = self.fallback(call) if rule else self.leave(call)
         return [results] if isinstance(results, Value) else list(results)
 
@@ -90,23 +92,32 @@ class Graph:
         for tensor in body.initializer:
             scope[tensor.name] = self.constant(numpy_helper.to_array(tensor), name=tensor.name)
         declared = {info.name: info.type for info in [*body.value_info, *body.output]}
+        implied = implied_dims(body, declared)
         for number, node in enumerate(body.node):
             if not top:
-                self._add(node, scope, declared)
+                self._add(node, scope, declared, implied)
                 continue
             self.origin = f"{node.op_type} node {node.name or f'#{number}'}"
             try:
-                self._add(node, scope, declared)
+                self._add(node, scope, declared, implied)
             except Refused as refusal:
                 raise Refused(f"{self.origin}: {refusal}") from None
         return [_look_up(scope, output.name) for output in body.output]
 
-    def _add(self, node: NodeProto, scope: dict[str, Value], types: dict[str, TypeProto]) -> None:
+    def _add(
+        self,
+        node: NodeProto,
+        scope: dict[str, Value],
+        types: dict[str, TypeProto],
+        implied: dict[str, list[int]],
+    ) -> None:
         inputs = [_look_up(scope, name) if name else None for name in node.input]
         attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
         domain = "" if node.domain == "ai.onnx" else node.domain
         declared = [types.get(name) for name in node.output]
         call = Call(self, node.op_type, inputs, attributes, declared, scope, domain)
+        if node.output and all(value is None or value.is_static for value in inputs):
+            call.implied_dims = implied.get(node.output[0])
         if schema := self.schema(call):
             self._move_attributes(call, schema)
         for name, result in itertools.zip_longest(node.output, self.apply(call)):
@@ -127,7 +138,9 @@ class Graph:
 
     def node(self, call: Call, outputs: Sequence[str]) -> NodeProto:
         inputs = [value.name if value else "" for value in call.inputs]
-        node = helper.make_node(call.op, inputs, outputs, self.origin, domain=call.domain)
+        # lowering/census.rs reads the cause back from the location.
+        origin = f"{self.origin}, as {call.cause}" if call.cause else self.origin
+        node = helper.make_node(call.op, inputs, outputs, origin, domain=call.domain)
         for name, value in call.attributes.items():
             kind = onnx.AttributeProto.INTS if isinstance(value, list) and not value else None
             node.attribute.append(helper.make_attribute(name, value, attr_type=kind))

@@ -19,6 +19,11 @@ Shape = tuple[int | None, ...]
 class Unknown(Exception):
     """A rule needs a shape or a constant that is known only at run time, so it does not apply."""
 
+    def __init__(
+        self, cause: str = "a shape, or an input that decides one, is known only at run time"
+    ) -> None:
+        super().__init__(cause)
+
 
 class Refused(Exception):
     """The model cannot be lowered, or not to the right values. The message is for the user."""
@@ -206,6 +211,10 @@ class Call:
     scope: dict[str, Value] = field(default_factory=dict)
     """What a subgraph can refer to."""
     domain: str = ""
+    implied_dims: list[int] | None = None
+    """The first output's shape, if that follows from the declared shape of a later value."""
+    cause: str = ""
+    """Why no rule has rewritten it. If torch-mlir fails on it too, the user is told."""
 
     def __getitem__(self, index: int) -> Value:
         value = self.optional(index)
@@ -223,6 +232,8 @@ class Call:
     def declared_dims(self) -> list[int]:
         """The first output's declared shape, for an operator whose shape is a run-time input."""
         shape = None if self.declared[0] is None else shape_of(self.declared[0])
-        if shape is None or None in shape:
+        if shape is not None and None not in shape:
+            return [length or 0 for length in shape]
+        if self.implied_dims is None:
             raise Unknown
-        return [length or 0 for length in shape]
+        return self.implied_dims

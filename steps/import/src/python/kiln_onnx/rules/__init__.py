@@ -7,15 +7,23 @@ written with `Value`'s methods, so the same code folds constants and works on ru
 from . import (  # noqa: F401
     control,
     elementwise,
+    features,
     indexing,
+    onnxruntime_ops,
+    optimisers,
+    packing,
     products,
     quantized,
     recurrent,
     reductions,
     resize,
+    sampling,
     shapes,
+    signal,
+    sorting,
     windows,
 )
+from .for_c import rules_for_c
 from .table import RULES, expand_or_leave, leave
 
-__all__ = ["RULES", "expand_or_leave", "leave"]
+__all__ = ["RULES", "expand_or_leave", "leave", "rules_for_c"]

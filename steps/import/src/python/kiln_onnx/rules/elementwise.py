@@ -82,6 +82,16 @@ def cast(call: Call) -> Value:
     return ~x.equals(0) if dtype.kind == "b" else call.graph.primitive("Cast", x, to=to)
 
 
+@rule("BitCast")
+def bit_cast(call: Call) -> Value:
+    x, dtype = call[0], dtype_of(call.get("to"))
+    if x.const is not None:
+        return call.graph.constant(x.const.copy().view(dtype))
+    if x.dtype == dtype or x.dtype.kind in "biu" and dtype.kind in "biu":
+        return x.cast(dtype)
+    return call.graph.primitive("BitCast", x, to=call.get("to"))
+
+
 @rule("IsNaN")
 def is_nan(call: Call) -> Value:
     return ~(call[0] <= math.inf)

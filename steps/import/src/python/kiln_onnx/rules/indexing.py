@@ -1,15 +1,12 @@
-"""Slices, padding, gathers and scatters."""
+"""Slices, padding, and gathers."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from ..value import Call, Refused, Unknown, Value
+from ..value import Call, Refused, Value
 from .table import rule
-
-MAX_PAIRS = 1 << 22
-"""Scatters and TopK compare every pair of elements, which is too slow beyond this many."""
 
 
 def _from_front(indices: Value, length: Any) -> Value:
@@ -118,7 +115,7 @@ def gather(call: Call) -> Value:
     return call.graph.primitive("Gather", x, flat, axis=axis).reshape(dims)
 
 
-def _element_offsets(x: Value, indices: Value, axis: int) -> Value:
+def element_offsets(x: Value, indices: Value, axis: int) -> Value:
     """Where in the flattened `x` each index of GatherElements or ScatterElements points."""
     strides = [math.prod(x.dims[other + 1 :]) for other in range(x.rank)]
     offsets = _from_front(indices, x.dim(axis)) * strides[axis]
@@ -128,7 +125,7 @@ def _element_offsets(x: Value, indices: Value, axis: int) -> Value:
     return offsets
 
 
-def _rows(x: Value, indices: Value, batch: int) -> tuple[Value, Value]:
+def rows_of(x: Value, indices: Value, batch: int) -> tuple[Value, Value]:
     """`x` as rows, and the row that each index tuple of GatherND or ScatterND names."""
     depth = batch + indices.dim(-1)
     strides = [math.prod(x.dims[axis + 1 : depth]) for axis in range(batch, depth)]
@@ -142,43 +139,13 @@ def _rows(x: Value, indices: Value, batch: int) -> tuple[Value, Value]:
 @rule("GatherElements")
 def gather_elements(call: Call) -> Value:
     x = call[0]
-    return x.reshape([-1]).take(_element_offsets(x, call[1], x.axis(call.get("axis", 0))))
+    return x.reshape([-1]).take(element_offsets(x, call[1], x.axis(call.get("axis", 0))))
 
 
 @rule("GatherND")
 def gather_nd(call: Call) -> Value:
-    table, rows = _rows(call[0], call[1], call.get("batch_dims", 0))
+    table, rows = rows_of(call[0], call[1], call.get("batch_dims", 0))
     return table.take(rows)
-
-
-@rule("ScatterElements", "ScatterND")
-def scatter(call: Call) -> Value:
-    x, graph, how = call[0], call.graph, call.get("reduction", "none")
-    if call.op == "ScatterND":
-        table, rows = _rows(x, call[1], 0)
-    else:
-        table, rows = x, _element_offsets(x, call[1], x.axis(call.get("axis", 0)))
-        table = table.reshape([-1])
-    count, height = rows.size, table.dim(0)
-    if count == 0:
-        return x
-    table, updates = table.reshape([height, -1]), call[2].reshape([count, -1])
-    if rows.const is not None and how == "none":
-        source = np.arange(height)
-        source[rows.const.reshape(-1)] = height + np.arange(count)
-        return graph.concat([table, updates], 0).take(source).reshape(x.dims)
-    if count * (height if how == "none" else x.size) > MAX_PAIRS:
-        raise Unknown
-    hit = rows.reshape([count, 1, 1]).equals(graph.iota(height).reshape([height, 1]))
-    if how == "none":
-        last = hit.where(graph.iota(count).reshape([count, 1, 1]), -1).reduce("Max", [0], False)
-        return (last < 0).where(table, updates.take(last.reshape([-1]))).reshape(x.dims)
-    combine = {"add": "Sum", "mul": "Prod", "max": "Max", "min": "Min"}.get(how)
-    if combine is None:
-        raise Refused(f"its reduction `{how}` is not supported")
-    spread = hit.where(updates.reshape([count, 1, -1]), {"add": 0, "mul": 1}.get(how, table))
-    terms = graph.concat([table.reshape([1, height, -1]), spread], 0)
-    return terms.reduce(combine, [0]).reshape(x.dims)
 
 
 @rule("TensorScatter")
@@ -204,26 +171,6 @@ def center_crop_pad(call: Call) -> Value:
     growth = [new - old for new, old in zip(dims, x.dims, strict=True)]
     before = [math.trunc(total / 2) for total in growth]
     return x.pad(before, [total - part for total, part in zip(growth, before, strict=True)])
-
-
-@rule("TopK")
-def top_k(call: Call) -> list[Value]:
-    x, graph = call[0], call.graph
-    axis = x.axis(call.get("axis", -1))
-    count = call.declared_dims()[axis] if call[1].const is None else call[1].ints()[0]
-    length = x.dim(axis)
-    if x.size * length > MAX_PAIRS:
-        raise Unknown
-    before, after = x.dims[:axis], x.dims[axis + 1 :]
-    outer, inner = math.prod(before), math.prod(after)
-    mine, other = x.reshape([outer, length, 1, inner]), x.reshape([outer, 1, length, inner])
-    my_place, other_place = graph.iota(length).along(1, 4), graph.iota(length).along(2, 4)
-    beats = other > mine if call.get("largest", 1) else other < mine
-    ahead = beats | other.equals(mine) & (other_place < my_place)
-    rank = ahead.cast(np.int64).reduce("Sum", [2])
-    places = rank.equals(graph.iota(count).along(2, 4)).where(my_place, 0).reduce("Max", [1])
-    places = places.reshape([*before, count, *after])
-    return [x.op("GatherElements", places, axis=axis), places]
 
 
 @rule("Trilu")

@@ -48,6 +48,24 @@ def gemm(call: Call) -> Value:
     return result.cast(a.dtype)
 
 
+@rule("Det")
+def determinant(call: Call) -> Value:
+    """Gaussian elimination. Each step takes out the row with the largest first element."""
+    x, graph, size = call[0].widened(), call.graph, call[0].dim(-1)
+    rows = x.reshape([math.prod(x.dims[:-2]), size, size])
+    product = graph.full([rows.dim(0), 1, 1], 1, x.dtype)
+    for left in range(size, 0, -1):
+        chosen = rows.slice(2, 0, 1).op("Abs").op("ArgMax", axis=1)
+        is_chosen = chosen.equals(graph.iota(left).along(1, 3))
+        top = is_chosen.where(rows, 0).reduce("Sum", [1])
+        pivot = top.slice(2, 0, 1)
+        product *= chosen.equals(0).where(pivot, -pivot)
+        if left > 1:
+            rest = is_chosen.where(rows.slice(1, 0, 1), rows).slice(1, 1, left)
+            rows = (rest - rest.slice(2, 0, 1) / pivot.equals(0).where(1, pivot) * top).slice(2, 1, left)
+    return product.reshape(x.dims[:-2]).cast(call[0].dtype)
+
+
 Term = tuple[Value, list[str]]
 
 

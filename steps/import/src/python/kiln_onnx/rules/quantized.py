@@ -8,7 +8,7 @@ from ..value import Call, Refused, Value, dtype_of
 from .table import rule
 
 
-def _spread(call: Call, parameter: Value) -> Value:
+def spread(call: Call, parameter: Value) -> Value:
     """A scale or zero point, shaped to broadcast over the call's first input."""
     x, block = call[0], call.get("block_size")
     if parameter.size == 1:
@@ -27,19 +27,19 @@ def _saturate(x: Value, dtype: Any) -> Value:
 
 @rule("QuantizeLinear")
 def quantize(call: Call) -> Value:
-    zero, scale = call.optional(2), _spread(call, call[1])
+    zero, scale = call.optional(2), spread(call, call[1])
     dtype = zero.dtype if zero else dtype_of(call.get("output_dtype") or 2)
     precision = dtype_of(call.get("precision")) if call.get("precision") else scale.dtype
     steps = (call[0].cast(precision) / scale.cast(precision)).widened().op("Round")
-    return _saturate(steps + _spread(call, zero.cast(steps.dtype)) if zero else steps, dtype)
+    return _saturate(steps + spread(call, zero.cast(steps.dtype)) if zero else steps, dtype)
 
 
 @rule("DequantizeLinear")
 def dequantize(call: Call) -> Value:
     x, zero = call[0].cast(np.float32), call.optional(2)
-    x = x - _spread(call, zero.cast(np.float32)) if zero else x
+    x = x - spread(call, zero.cast(np.float32)) if zero else x
     dtype = dtype_of(call.get("output_dtype")) if call.get("output_dtype") else call[1].dtype
-    return (x * _spread(call, call[1].cast(np.float32))).cast(dtype)
+    return (x * spread(call, call[1].cast(np.float32))).cast(dtype)
 
 
 def _less_zero(x: Value, zero: Value | None, axis: int, dtype: Any = np.int32) -> Value:

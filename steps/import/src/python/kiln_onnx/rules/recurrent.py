@@ -1,5 +1,7 @@
 """RNN, GRU and LSTM, unrolled over their fixed number of steps."""
 
+from typing import Any
+
 from ..value import Call, Refused, Value
 from .table import rule
 
@@ -8,6 +10,31 @@ DEFAULT_ACTIVATIONS = {
     "GRU": ["Sigmoid", "Tanh"],
     "LSTM": ["Sigmoid", "Tanh", "Tanh"],
 }
+
+PARAMETERS: dict[str, dict[str, float | None]] = {
+    "Affine": {"alpha": None, "beta": None},
+    "Elu": {"alpha": 1.0},
+    "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
+    "LeakyRelu": {"alpha": 0.01},
+    "ScaledTanh": {"alpha": None, "beta": None},
+    "ThresholdedRelu": {"alpha": 1.0},
+} | {name: {} for name in ("Relu", "Sigmoid", "Softplus", "Softsign", "Tanh")}
+"""What each activation takes from `activation_alpha` and `activation_beta`, with its defaults."""
+
+
+def _activations(call: Call) -> list[tuple[str, dict[str, Any]]]:
+    """The written activations. Only those that have a parameter use up a value of its list."""
+    lists = {key: iter(call.get(f"activation_{key}", [])) for key in ("alpha", "beta")}
+    names, found = {name.lower(): name for name in PARAMETERS}, []
+    for written in map(bytes.decode, call.get("activations", [])):
+        if written.lower() not in names:
+            raise Refused(f"its activation {written} is not one of ONNX's")
+        name = names[written.lower()]
+        given = {key: next(lists[key], default) for key, default in PARAMETERS[name].items()}
+        if None in given.values():
+            raise Refused(f"its activation {name} needs a value in activation_alpha and in activation_beta")
+        found.append((name, given))
+    return found
 
 
 @rule(*DEFAULT_ACTIVATIONS)
@@ -25,10 +52,8 @@ class _Direction:
     def __init__(self, call: Call, index: int) -> None:
         self.call, self.index, self.width = call, index, call[2].dim(2)
         defaults = DEFAULT_ACTIVATIONS[call.op]
-        names = [name.decode().capitalize() for name in call.get("activations", [])]
-        self.activations = names[index * len(defaults) :][: len(defaults)] or defaults
-        if other := set(self.activations) - {"Relu", "Sigmoid", "Softplus", "Softsign", "Tanh"}:
-            raise Refused(f"its activation {min(other)} is not supported")
+        self.activations = _activations(call)[index * len(defaults) :][: len(defaults)]
+        self.activations = self.activations or [(name, {}) for name in defaults]
         self.recurrence = call[2].take(index).transpose([1, 0])
         bias = call.optional(3) or call.graph.full([2, 2 * call[2].dim(1)], 0, call[0].dtype)
         self.input_bias, self.state_bias = (bias.take(index).reshape([2, -1]).take(i) for i in (0, 1))
@@ -59,7 +84,13 @@ class _Direction:
 
     def activate(self, number: int, x: Value) -> Value:
         limit = self.call.get("clip")
-        return (x.clip(-limit, limit) if limit and number < 2 else x).op(self.activations[number])
+        x = x.clip(-limit, limit) if limit and number < 2 else x
+        name, given = self.activations[number]
+        if name == "Affine":
+            return x * given["alpha"] + given["beta"]
+        if name == "ScaledTanh":
+            return (x * given["beta"]).op("Tanh") * given["alpha"]
+        return x.op(name, **given)
 
     def step(self, x: Value, hidden: Value, cell: Value | None = None) -> list[Value]:
         from_state = hidden @ self.recurrence + self.state_bias

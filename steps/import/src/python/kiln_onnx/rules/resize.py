@@ -8,6 +8,9 @@ import numpy as np
 from ..value import Call, Refused, Value
 from .table import rule
 
+TIE = 1e-6
+"""A coordinate is rounded to f32, so one this close to a half counts as a tie, as in onnxruntime."""
+
 
 def _given(call: Call, index: int) -> Value | None:
     value = call.optional(index)
@@ -41,7 +44,7 @@ def resize(call: Call) -> Value:
         if not crops and (length == count == 1 or scale.const is not None and scale.const == 1):
             continue
         bounds = None if region is None else region.take(place, 1)
-        source = _coordinates(call, length, count, scale, widths.take(place), bounds)
+        source = _coordinates(call, length, count, scale, bounds)
         result = _sample(call, result, axis, source, scale)
         if crops:
             outside = outside | ((source < 0) | (source > length - 1)).along(axis, x.rank)
@@ -50,10 +53,8 @@ def resize(call: Call) -> Value:
     return result.cast(x.dtype)
 
 
-def _coordinates(
-    call: Call, length: int, count: int, scale: Value, width: Value, bounds: Value | None
-) -> Value:
-    """Where in the input each of `count` results lies. `width` is `count` before rounding."""
+def _coordinates(call: Call, length: int, count: int, scale: Value, bounds: Value | None) -> Value:
+    """Where in the input each of `count` results lies."""
     at = call.graph.iota(count, np.float32)
     centred = (at + 0.5) / scale - 0.5
     if bounds is not None:
@@ -63,7 +64,12 @@ def _coordinates(
         case "half_pixel":
             return centred
         case "half_pixel_symmetric":
-            return centred + (1 - count / width) * (length / 2)
+            offset = (1 - count / (scale * length)) * (length / 2)
+            if call.get("mode", "nearest") != "nearest" or scale.const is None:
+                return centred + offset
+            # Which way a tie goes depends on these steps being in f64, as onnxruntime's are.
+            wide = [value.cast(np.float64) for value in (offset, at, scale)]
+            return (wide[0] + (wide[1] + 0.5) / wide[2] - 0.5).cast(np.float32)
         case "pytorch_half_pixel":
             return at if count == 1 else centred
         case "align_corners":
@@ -84,19 +90,30 @@ def _kernel(mode: str, distance: Value, a: float) -> Value:
     return (distance <= 1).where(near, (distance < 2).where(far, 0))
 
 
+def _nearest(mode: str, source: Value) -> Value:
+    if mode in ("floor", "ceil"):
+        return source.op(mode.capitalize())
+    low = source.op("Floor")
+    past_half = source - low - 0.5
+    if mode == "round_prefer_floor":
+        return (past_half > TIE).where(low + 1, low)
+    if mode == "round_prefer_ceil":
+        return (past_half >= -TIE).where(low + 1, low)
+    raise Refused(f"its nearest_mode `{mode}` is not one of ONNX's")
+
+
 def _sample(call: Call, x: Value, axis: int, source: Value, scale: Value) -> Value:
     length, mode = x.dim(axis), call.get("mode", "nearest")
     if mode == "nearest":
         if call.get("nearest_mode") == "before_opset_11":
             rounded = (scale < 1).where(source.op("Ceil"), source.op("Floor"))
             return x.take(rounded.clip(0, length - 1).cast(np.int64), axis)
-        shift, rounding = {
-            "round_prefer_floor": (-0.5, "Ceil"),
-            "round_prefer_ceil": (0.5, "Floor"),
-            "floor": (0, "Floor"),
-            "ceil": (0, "Ceil"),
-        }[call.get("nearest_mode", "round_prefer_floor")]
-        return x.take((source + shift).op(rounding).clip(0, length - 1).cast(np.int64), axis)
+        return x.take(
+            _nearest(call.get("nearest_mode", "round_prefer_floor"), source)
+            .clip(0, length - 1)
+            .cast(np.int64),
+            axis,
+        )
     reach = {"linear": 1, "cubic": 2}[mode]
     if call.get("antialias"):
         reach = math.ceil(reach * max(1, length / source.size))

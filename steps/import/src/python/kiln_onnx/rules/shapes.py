@@ -74,6 +74,25 @@ def range_of(call: Call) -> Value:
     return (start + call.graph.iota(length, start.dtype) * delta).cast(call[0].dtype)
 
 
+@rule("Compress", "NonMaxSuppression", "NonZero", "Unique")
+def sized_by_data(call: Call) -> Any:
+    """These have a fixed shape only if what decides it is constant."""
+    if call.op == "Compress" and call[1].const is not None:
+        x = call[0] if "axis" in call.attributes else call[0].reshape([-1])
+        return x.take(np.flatnonzero(call[1].const), call.get("axis", 0))
+    if call.op == "NonZero" and call[0].const is not None and call[0].rank:
+        return call.graph.constant(np.nonzero(call[0].const), np.int64)
+    raise Unknown("the size of its result depends on the data")
+
+
+@rule("OptionalGetElement", "OptionalHasElement")
+def optional(call: Call) -> Value:
+    x = call.optional(0)
+    if x and not x.type.HasField("tensor_type"):
+        raise Unknown("its input is no plain tensor")
+    return call[0] if call.op == "OptionalGetElement" else call.graph.constant(x is not None)
+
+
 @rule("EyeLike")
 def eye_like(call: Call) -> Value:
     dtype = dtype_of(call.get("dtype")) if call.get("dtype") else call[0].dtype

@@ -40,6 +40,7 @@ def expand_or_leave(call: Call) -> list[Value]:
     static = all(value is None or value.is_static for value in call.inputs)
     function = _function(call) if static and (call.domain or call.op not in RULES) else None
     if function is None:
+        call.cause = call.cause or f"{call.op} is not supported for this backend with these inputs"
         return leave(call)
     schema = call.graph.schema(call)
     given = {item.name: item for item in call.graph.node(call, []).attribute}

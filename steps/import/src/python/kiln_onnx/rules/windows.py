@@ -28,13 +28,13 @@ class Window:
         self.before, self.after = list(pads[: self.rank]), list(pads[self.rank :])
         self.overhang = [0] * self.rank
         """How far `ceil_mode` lets the last window reach past the padding."""
-        if call.op == "ConvTranspose":
+        if call.op in ("ConvTranspose", "MaxUnpool"):
             return
         for axis, (span, stride) in enumerate(zip(self.spans, self.strides, strict=True)):
             if self.mode.startswith("SAME"):
                 last_step = (self.length(axis) - 1) % stride + 1 if stride > 1 else 1
                 self.share(axis, max(span - last_step, 0))
-            elif call.get("ceil_mode") and self.mode == "NOTSET":
+            elif call.get("ceil_mode"):
                 room = self.before[axis] + self.length(axis) + self.after[axis] - span
                 # A window that would start in the padding is dropped.
                 if room + -room % stride < self.before[axis] + self.length(axis):
@@ -99,26 +99,34 @@ def convolution(call: Call) -> Value:
     return window.apply("Conv", x, *filter(None, call.inputs[1:]), pads=pads, group=groups)
 
 
+def transposed_window(call: Call) -> tuple[Window, list[int]]:
+    """A ConvTranspose's window, whose padding is what it cuts off, and the result's spatial lengths."""
+    window, lengths = Window(call, call[1].dims[2:]), []
+    extra = call.get("output_padding") or [0] * window.rank
+    wanted = call.get("output_shape", [])[-window.rank :]
+    for axis, (span, stride) in enumerate(zip(window.spans, window.strides, strict=True)):
+        whole = (window.length(axis) - 1) * stride + span + extra[axis]
+        if wanted or window.mode.startswith("SAME"):
+            surplus = whole - (wanted[axis] if wanted else window.length(axis) * stride)
+            window.share(axis, max(surplus, 0))
+            window.after[axis] += min(surplus, 0) if wanted else 0
+        lengths.append(whole - window.before[axis] - window.after[axis])
+    return window, lengths
+
+
 @rule("ConvTranspose")
 def transposed_convolution(call: Call) -> Value:
     """A plain convolution of the input with zeros between its elements, by the mirrored kernel."""
     x, weights, groups = call[0], call[1], call.get("group", 1)
-    window = Window(call, weights.dims[2:])
-    extra = call.get("output_padding") or [0] * window.rank
-    wanted = call.get("output_shape", [])[-window.rank :]
+    window, lengths = transposed_window(call)
     before, after = [0, 0], [0, 0]
     for axis, (span, stride) in enumerate(zip(window.spans, window.strides, strict=True)):
         length = window.length(axis)
-        whole = (length - 1) * stride + span + extra[axis]
-        if wanted or window.mode.startswith("SAME"):
-            surplus = whole - (wanted[axis] if wanted else length * stride)
-            window.share(axis, max(surplus, 0))
-            window.after[axis] += min(surplus, 0) if wanted else 0
         dims = x.dims
         apart = x.reshape([math.prod(dims[: 3 + axis]), 1, -1]).pad([0] * 3, [0, stride - 1, 0])
         x = apart.reshape([*dims[: 2 + axis], length * stride, *dims[3 + axis :]])
         before.append(span - 1 - window.before[axis])
-        after.append(span - stride - window.after[axis] + extra[axis])
+        after.append(lengths[axis] + window.before[axis] - length * stride)
     inputs, outputs = weights.dim(0) // groups, weights.dim(1)
     swapped = weights.reshape([groups, inputs, outputs, -1]).transpose([0, 2, 1, 3])
     mirrored = swapped.take(list(reversed(range(swapped.dim(3)))), 3)
