@@ -1,7 +1,9 @@
 //! Which values get a buffer, and which are computed inside the loops of those that read them.
 //!
 //! Arithmetic is fused only where that computes each element once. Views cost nothing to repeat.
+//! A tiled product is fused into the one loop that reads it in its own order.
 
+use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use crate::program::{Op, Program, Value, ValueId};
@@ -31,6 +33,9 @@ struct Access {
     repeated: bool,
     /// How many fused values lie between the reader and the value.
     depth: usize,
+    /// The loop that reads the elements in row-major order, if one does: the number of its stored
+    /// value, and which of that value's loops it is.
+    sweep: Option<(usize, usize)>,
 }
 
 /// How the later values need a value.
@@ -47,6 +52,7 @@ impl Demand {
         match self.accesses.iter_mut().find(|known| known.path == access.path) {
             Some(known) => {
                 known.repeated |= access.repeated;
+                known.sweep = known.sweep.filter(|_| known.sweep == access.sweep);
                 known.depth = known.depth.max(access.depth);
             }
             None if room => self.accesses.push(access),
@@ -63,6 +69,7 @@ impl Demand {
 pub fn place(program: &Program, fuse_padding: bool) -> Vec<Placement> {
     let mut demands = vec![Demand::default(); program.values.len()];
     let mut placements = vec![Placement::Dead; program.values.len()];
+    let mut sweeps_with_a_product = HashSet::new();
     program.main.results.iter().for_each(|id| demands[id.0].buffer = true);
     for (number, value) in program.values.iter().enumerate().rev() {
         let demand = std::mem::take(&mut demands[number]);
@@ -70,9 +77,14 @@ pub fn place(program: &Program, fuse_padding: bool) -> Vec<Placement> {
         if !demand.exists() && (!controls || program.checks.is_empty()) {
             continue;
         }
-        let fused = is_fused(value, &demand, fuse_padding);
+        let fused = match (&value.op, &demand.accesses[..]) {
+            (Op::Product(_), [Access { sweep: Some(sweep), repeated: false, .. }]) => {
+                !demand.buffer && sweeps_with_a_product.insert(*sweep)
+            }
+            _ => is_fused(value, &demand, fuse_padding),
+        };
         placements[number] = if fused { Placement::Fused } else { Placement::Stored };
-        let own = [Access { path: number as u64, repeated: false, depth: 0 }];
+        let own = [Access { path: number as u64, repeated: false, depth: 0, sweep: None }];
         let accesses = if fused { &demand.accesses[..] } else { &own };
         for (place, &operand) in value.operands.iter().enumerate() {
             demands[operand.0].buffer |= match value.op {
@@ -82,17 +94,23 @@ pub fn place(program: &Program, fuse_padding: bool) -> Vec<Placement> {
             };
             let repeats = repeats(program, value, place, operand);
             for access in accesses {
-                let path = match value.op {
-                    Op::Map(_) | Op::Copy(_) | Op::Reduce(_) => access.path,
-                    _ => BuildHasherDefault::<DefaultHasher>::new().hash_one((
-                        access.path,
-                        number,
-                        place,
-                    )),
+                let hasher = BuildHasherDefault::<DefaultHasher>::new();
+                let path = match &value.op {
+                    Op::Map(_) | Op::Copy(_) | Op::Reduce(_) | Op::Reshape => access.path,
+                    Op::View(view) => {
+                        hasher.hash_one((access.path, view, &value.ty.shape, operand))
+                    }
+                    _ => hasher.hash_one((access.path, number, place)),
+                };
+                let sweep = match value.op {
+                    Op::Map(_) | Op::Reshape if fused => access.sweep,
+                    Op::Map(_) | Op::Copy(_) => Some((number, 0)),
+                    Op::Pad(_) | Op::Concatenate(_) if !fused => Some((number, place)),
+                    _ => None,
                 };
                 let repeated = access.repeated || repeats;
                 let depth = access.depth + 1;
-                demands[operand.0].add(Access { path, repeated, depth });
+                demands[operand.0].add(Access { path, repeated, depth, sweep });
             }
         }
         for result in value.op.blocks().into_iter().flat_map(|block| &block.results) {

@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use mlkiln_stablehlo::Type;
 use serde::{Deserialize, Serialize};
 
-use crate::options::{Profile, symbol};
+use crate::options::Profile;
 
 /// What a caller of the generated C needs to know.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Interface {
     /// The stem of the files.
     pub name: String,
+    /// What the C symbols start with.
+    pub symbol: String,
     /// What kind of C it is.
     pub profile: Profile,
     /// The types of the arguments.
@@ -27,11 +29,6 @@ pub struct Interface {
 }
 
 impl Interface {
-    /// What the C symbols start with.
-    pub fn symbol(&self) -> String {
-        symbol(&self.name)
-    }
-
     /// The inputs, then the outputs, with their names in C.
     pub fn tensors(&self) -> impl Iterator<Item = (String, &Type)> {
         let inputs = self.inputs.iter().enumerate().map(|(n, ty)| (format!("input_{n}"), ty));

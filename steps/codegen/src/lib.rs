@@ -22,4 +22,4 @@ mlkiln_logic::include_digests!();
 pub use generate::generate;
 pub use interface::{Generated, Interface};
 pub use lower::supported_ops;
-pub use options::{Options, Profile, Weights};
+pub use options::{Options, Profile, TensorNames, Weights};

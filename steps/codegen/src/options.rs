@@ -50,11 +50,24 @@ pub enum Weights {
     Blob,
 }
 
+/// What a model's own file calls its inputs and outputs. StableHLO has no names.
+#[derive(Clone, Debug, Default)]
+pub struct TensorNames {
+    /// The names of the inputs, in order.
+    pub inputs: Vec<String>,
+    /// The names of the outputs, in order.
+    pub outputs: Vec<String>,
+}
+
 /// All that decides the generated files, besides the module.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// The stem of the files. With all but letters and digits as `_`, it starts each symbol.
+    /// The stem of the files.
     pub name: String,
+    /// What starts each symbol, instead of the name with all but letters and digits as `_`.
+    pub symbol_prefix: Option<String>,
+    /// The names for the header.
+    pub names: TensorNames,
     /// What kind of C to write.
     pub profile: Profile,
     /// The function to compile, instead of `@main` or the only public one.
@@ -68,17 +81,30 @@ pub struct Options {
 impl Options {
     /// The defaults for a name and a profile.
     pub fn new(name: &str, profile: Profile) -> Self {
-        Self { name: name.into(), profile, entry: None, weights: Weights::Auto, fold: None }
+        Self {
+            name: name.into(),
+            symbol_prefix: None,
+            names: TensorNames::default(),
+            profile,
+            entry: None,
+            weights: Weights::Auto,
+            fold: None,
+        }
     }
 
     /// What the C symbols start with.
     pub fn symbol(&self) -> String {
-        symbol(&self.name)
+        symbol(self.symbol_prefix.as_ref().unwrap_or(&self.name))
+    }
+
+    /// The name of the blob and of its assembly file, without the extension.
+    pub fn weights_stem(&self) -> String {
+        format!("{}_weights", symbol(&self.name))
     }
 }
 
 /// The start of the C symbols of a model called `name`.
-pub fn symbol(name: &str) -> String {
+fn symbol(name: &str) -> String {
     let symbol = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     // Names that start with `mk_` are the runtime's.
     let plain = symbol.starts_with(|c: char| c.is_ascii_alphabetic())

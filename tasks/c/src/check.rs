@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use mlkiln_cache::TreePath;
+use mlkiln_codegen::Interface;
 use mlkiln_codegen::harness::{INPUTS, OUTPUTS};
-use mlkiln_codegen::{Interface, Profile};
-use mlkiln_exec::{Command, Job, Staged, Tool};
+use mlkiln_exec::{Command, Job, Staged};
 use mlkiln_graph::{Estimate, Input, Node, NodeRef, Run};
 use mlkiln_import::{Model, reference, reference_file};
 use mlkiln_plan::Planner;
@@ -13,7 +13,8 @@ use mlkiln_stablehlo::Tensor;
 use crate::compare::compare_beyond;
 use crate::compiler::PROGRAM;
 use crate::keys::DEFAULT_TOLERANCE;
-use crate::{coral, npy};
+use crate::npy;
+use crate::runner::Runner;
 
 /// A first guess, for a model like ResNet-18.
 const ESTIMATE: Estimate = Estimate { seconds: 0.2, memory: 128 << 20, disk: 0 };
@@ -57,25 +58,22 @@ enum Arrays {
 }
 
 impl Check {
-    /// Adds `NAME:check`, which runs `program`, the compiled `model`. `profile` is that of
-    /// its compiler.
+    /// Adds `NAME:check`, which runs `program`, the compiled `model`, through `runner`.
     pub fn add(
         self,
         planner: &Planner,
         name: &str,
-        profile: Profile,
+        runner: Option<Runner>,
         model: &Model,
         program: NodeRef,
     ) -> Result<NodeRef> {
         let Self { inputs, expected, tolerance, .. } = self;
-        let job = job(planner, profile)?;
         let node = Node::new(format!("{name}:check"), "c check", crate::logic::CHECK)
             .result_of("program", program)
             .setting("tolerance", tolerance.map_or("default".into(), |given| given.to_string()))
             .setting("default tolerance", DEFAULT_TOLERANCE)
-            .job(&job)
             .estimate(ESTIMATE);
-        let mut node = job.programs.iter().fold(node, Node::tool);
+        let (job, mut node) = job(planner, runner, node)?;
         let arrays = match expected {
             Expected::Reference { seed } => {
                 let files = inputs.into_iter().map(|array| array.file).collect();
@@ -98,20 +96,19 @@ impl Check {
     }
 }
 
-/// The job that runs a program of `profile`: for Coral, under qemu.
-fn job(planner: &Planner, profile: Profile) -> Result<Job<'static>> {
+/// The job that runs the program, and `node` keyed on it.
+fn job(planner: &Planner, runner: Option<Runner>, node: Node) -> Result<(Job<'static>, Node)> {
     let mut job = Job::default();
-    let mut command = Command::default();
-    if profile == Profile::Coral {
-        let emulator = Tool::program("qemu-riscv32", &coral::emulator()?, planner.files())?;
-        command = command.arg(emulator.name());
-        job.programs.push(emulator);
-    }
+    let (command, node) = match runner {
+        Some(runner) => runner.in_job(planner, &mut job, node)?,
+        None => (Command::default(), node),
+    };
     job.commands.push(command.arg(format!("./{PROGRAM}")));
     // The program keeps its tensors until it ends.
     job.env.insert("ASAN_OPTIONS".into(), "detect_leaks=0".into());
     job.output(OUTPUTS)?;
-    Ok(job)
+    let node = node.job(&job);
+    Ok((job, node))
 }
 
 fn check(

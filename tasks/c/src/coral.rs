@@ -1,7 +1,5 @@
 //! The Coral NPU: its compiler, its memories, and whether a program fits them.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result, ensure};
 use mlkiln_codegen::Interface;
 use serde::Serialize;
@@ -19,8 +17,9 @@ pub const FLAGS: &[&str] = &[
     "-Werror",
 ];
 
-/// Start-up code that sets the stack, turns the floating-point unit on, runs `main` and stops. The
-/// arena needs no zeros. `0x08000073` is the chip's `mpause`.
+/// Start-up code that sets the stack, turns the floating-point and vector units on, runs `main` and
+/// stops. The arena needs no zeros. As the chip's own code does, it leaves the result in `_ret`,
+/// and traps unless that is 0. `0x08000073` is the chip's `mpause`.
 pub const START: &str = "\
   .section .start, \"ax\"
   .global _start
@@ -29,17 +28,22 @@ _start:
   li t0, 0x6600
   csrs mstatus, t0
   call main
-  .word 0x08000073
+  la t0, _ret
+  sw a0, 0(t0)
+  beqz a0, 1f
+  ebreak
+  j 2f
 1:
-  j 1b
-";
+  .word 0x08000073
+2:
+  j 2b
 
-/// The path of the emulator that runs a program for Coral.
-pub fn emulator() -> Result<PathBuf> {
-    let missing = "`qemu-riscv32` is not on PATH, but needed to run a model for Coral\n\
-                   on Debian and Ubuntu, run `apt install qemu-user`";
-    mlkiln_exec::find_program("qemu-riscv32").context(missing)
-}
+  .data
+  .balign 4
+  .global _ret
+_ret:
+  .word 0
+";
 
 /// One variant of the chip. Code and constants start at address 0.
 #[derive(Clone, Copy, Debug, Serialize)]

@@ -7,6 +7,8 @@ pub const KEYS: &[Setting] = &[
     Setting::new("model", Type::Path, "StableHLO or Torch MLIR, an .onnx file, or a .pt2 file.")
         .required(),
     mlkiln_import::INPUT_SHAPES,
+    mlkiln_import::FIXED_INPUTS,
+    mlkiln_import::OUTPUT_NAMES,
     mlkiln_import::TRUST_REMOTE_CODE,
     Setting::new(
         "profile",
@@ -20,6 +22,11 @@ pub const KEYS: &[Setting] = &[
         "The function to compile, if not @main or the only public one.",
     ),
     Setting::new(
+        "symbol_prefix",
+        Type::Text,
+        "What starts the names in C, if not the target's name.",
+    ),
+    Setting::new(
         "weights",
         Type::Choice(&["auto", "inline", "blob"]),
         "Whether constants go into the source or a linked blob; auto is a blob above 16 KiB.",
@@ -27,7 +34,7 @@ pub const KEYS: &[Setting] = &[
     .or(Fallback::Text("auto")),
     Setting::new(
         "build",
-        Type::Choice(&["source", "object", "library", "elf"]),
+        Type::Choice(&["source", "object", "library", "shared", "elf"]),
         "What to deliver besides the source: by default nothing, and for Coral the ELF file.",
     ),
     Setting::new(
@@ -36,6 +43,11 @@ pub const KEYS: &[Setting] = &[
         "The C compiler, if not cc or, for Coral, riscv64-unknown-elf-gcc.",
     ),
     Setting::new("flags", Type::List(&Type::Text), "More flags for the C compiler."),
+    Setting::new(
+        "runner",
+        Type::List(&Type::Text),
+        "A command such as qemu, through which a cross-compiled model is checked and run.",
+    ),
     Setting::new(
         "memory",
         Type::Choice(&["default", "large"]),

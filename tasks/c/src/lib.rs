@@ -1,7 +1,7 @@
 //! `[c.NAME]`: a model as dependency-free C.
 //!
 //! ```text
-//! StableHLO -> :source -+-> :object --+-> :library or :elf
+//! StableHLO -> :source -+-> :object --+-> :library, :shared or :elf
 //!                       +-> :weights -+-> :program -> :check
 //! ```
 //!
@@ -18,7 +18,9 @@ mod kind;
 pub mod npy;
 mod objects;
 mod plan;
+mod runner;
 mod source;
+mod symbols;
 mod target;
 mod trial;
 

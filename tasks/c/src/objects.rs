@@ -22,6 +22,8 @@ pub const OBJECT: &str = "model.o";
 const FRAMES: &str = "model.su";
 /// The output of `NAME:library`.
 pub const LIBRARY: &str = "model.a";
+/// The output of `NAME:shared`.
+pub const SHARED: &str = "model.so";
 /// The main output of `NAME:elf`.
 pub const ELF: &str = "model.elf";
 /// The output of `NAME:elf` that says how much memory the program takes.
@@ -78,7 +80,7 @@ impl Objects {
         let code = compile(graph, node, &compiling, source, files, OBJECT)?;
 
         let id = format!("{prefix}:weights");
-        let stem = weights_stem(options);
+        let stem = options.weights_stem();
         let assembling = compiling.clone();
         let weights = graph.then(id.clone(), [source], move |graph, finished| {
             let files = ["S", "bin"].map(|ending| format!("{stem}.{ending}"));
@@ -102,6 +104,23 @@ impl Objects {
         };
         Ok(self.link(planner.graph(), "library", "c library", prepare, |run, job| {
             run.execute_and_keep(&job)
+        }))
+    }
+
+    /// Adds `NAME:shared`.
+    pub fn shared(&self, planner: &Planner) -> Result<NodeRef> {
+        let linking = self.compiler.identify(planner, &["-shared", "probe.c", "-lm"], &[])?;
+        let identity = linking.clone();
+        let soname = format!("-soname=lib{}.so", self.options.name);
+        let prepare = move |node: Node| {
+            let mut job = linking.job();
+            let arguments = ["-shared", "-Xlinker", &soname, "-o", SHARED];
+            job.output(SHARED)?.commands.push(linking.command().args(arguments));
+            Ok(Link { node: linking.declare(node), job, last_flags: &["-lm"] })
+        };
+        Ok(self.link(planner.graph(), "shared", "c library", prepare, move |run, job| {
+            run.execute_and_keep(&job)?;
+            identity.ensure_complete()
         }))
     }
 
@@ -193,7 +212,7 @@ impl Objects {
         work: impl Fn(&mut Run<'_>, Job<'static>) -> Result<()> + Clone + Send + Sync + 'static,
     ) -> NodeRef {
         let id = format!("{}:{step}", self.prefix);
-        let stem = weights_stem(&self.options);
+        let stem = self.options.weights_stem();
         let Self { source, code, weights, .. } = *self;
         graph.then(id.clone(), [source], move |graph, finished| {
             let Link { node, mut job, last_flags } = prepare(Node::new(id.clone(), kind, COMPILE))?;
@@ -216,11 +235,6 @@ impl Objects {
             }))
         })
     }
-}
-
-/// The name of the blob, its assembly file and its object, without the extension.
-fn weights_stem(options: &Options) -> String {
-    format!("{}_weights", options.symbol())
 }
 
 /// Adds `node`, which compiles the first of `files` to `object`. Both are outputs of `source`, and

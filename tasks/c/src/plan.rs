@@ -1,14 +1,15 @@
 //! Which nodes a target asks for, and which of their outputs it delivers.
 
 use anyhow::Result;
-use mlkiln_codegen::Profile;
+use mlkiln_codegen::{Options, Profile, TensorNames};
 use mlkiln_graph::{Graph, Input, NodeRef};
 use mlkiln_import::lowering::to_stablehlo;
 use mlkiln_plan::{Planned, Planner, Settings};
 
 use crate::check::Check;
 use crate::compiler::Compiler;
-use crate::objects::{ELF, LIBRARY, OBJECT, Objects, REPORT};
+use crate::objects::{ELF, LIBRARY, OBJECT, Objects, REPORT, SHARED};
+use crate::runner::Runner;
 use crate::source;
 use crate::target::{Product, Target};
 
@@ -35,6 +36,9 @@ pub fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
         (Product::Library, Some(objects)) => {
             planned.add(&format!("lib{name}.a"), objects.library(planner)?, LIBRARY)?
         }
+        (Product::Shared, Some(objects)) => {
+            planned.add(&format!("lib{name}.so"), objects.shared(planner)?, SHARED)?
+        }
         (Product::Elf, Some(objects)) => {
             let elf = objects.elf(planner, target.memories)?;
             let planned = planned.add(&format!("{name}.elf"), elf, ELF)?;
@@ -42,17 +46,17 @@ pub fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
         }
     };
     let Some(check) = target.check.take() else { return Ok(planned) };
-    let (program, profile) = if is_checked_on_host(planner, settings, &target, &check)? {
+    let (program, runner) = if is_checked_on_host(planner, settings, &target, &check)? {
         let compiler = Compiler::of_host(target.options.profile)?;
         let objects =
             Objects::add(planner, format!("{name}/host"), &target.options, compiler, source)?;
-        (objects.program_on_host(planner)?, Profile::Host)
+        (objects.program_on_host(planner)?, None)
     } else {
         let objects =
             objects.map_or_else(|| add_objects(planner, settings, &target, source), Ok)?;
-        (objects.program(planner)?, target.options.profile)
+        (objects.program(planner)?, Runner::of(planner, settings, target.options.profile)?)
     };
-    Ok(planned.after(check.add(planner, name, profile, &target.model, program)?))
+    Ok(planned.after(check.add(planner, name, runner, &target.model, program)?))
 }
 
 /// Whether the check compiles the C once more, since this machine may be unable to run the target's
@@ -63,6 +67,9 @@ fn is_checked_on_host(
     target: &Target,
     check: &Check,
 ) -> Result<bool> {
+    if !settings.texts("runner").is_empty() {
+        return Ok(false);
+    }
     if target.options.profile == Profile::Coral {
         return Ok(check.is_default);
     }
@@ -89,7 +96,17 @@ fn add_source(planner: &Planner, settings: &Settings, target: &Target) -> Result
         Input::Source(_) => target.model.written.clone(),
         Input::Output(..) => format!("{} as StableHLO", target.model.written),
     };
-    Ok(source::add(planner.graph(), module, shown, target.options.clone(), target.memories))
+    let options = target.options.clone();
+    let memories = target.memories;
+    let Some(onnx) = target.model.onnx() else {
+        return Ok(source::add(planner.graph(), module, shown, options, memories));
+    };
+    onnx.with_files(planner.graph(), &format!("{}:source", options.name), move |graph, files| {
+        let ends = [&files.summary.inputs, &files.summary.outputs];
+        let [inputs, outputs] = ends.map(|end| end.iter().map(|x| x.name.clone()).collect());
+        let options = Options { names: TensorNames { inputs, outputs }, ..options.clone() };
+        Ok(source::add(graph, module.clone(), shown.clone(), options, memories))
+    })
 }
 
 fn add_objects(

@@ -22,6 +22,9 @@ pub fn add(
         .estimate(ESTIMATE)
         .input("model", &model)
         .setting("name", &options.name)
+        .setting("symbol_prefix", options.symbol())
+        .setting("input names", format!("{:?}", options.names.inputs))
+        .setting("output names", format!("{:?}", options.names.outputs))
         .setting("profile", options.profile)
         .setting("weights", format!("{:?}", options.weights).to_lowercase())
         .setting("entry", options.entry.as_deref().unwrap_or_default());

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use mlkiln_codegen::{Options, Profile, Weights};
 use mlkiln_exec::find_program;
-use mlkiln_import::{Model, checked_input};
+use mlkiln_import::{Model, checked_input, cut};
 use mlkiln_plan::{Planner, Settings};
 
 use crate::check::{Array, Check, Expected};
 use crate::compiler::{default_compiler, read_flags};
 use crate::coral::Memories;
-use crate::npy;
+use crate::{npy, symbols};
 
 /// What one target asks for.
 pub struct Target {
@@ -33,6 +33,7 @@ pub enum Product {
     SourceOnly,
     Object,
     Library,
+    Shared,
     Elf,
 }
 
@@ -42,6 +43,7 @@ impl Target {
         let product = match settings.text("build") {
             Some("object") => Product::Object,
             Some("library") => Product::Library,
+            Some("shared") => Product::Shared,
             Some("elf") => Product::Elf,
             None if profile == Profile::Coral => Product::Elf,
             _ => Product::SourceOnly,
@@ -57,15 +59,25 @@ impl Target {
                 );
             }
         }
+        if product == Product::Shared && profile == Profile::Coral {
+            let problem = settings.problem("build", "the Coral NPU loads no shared library");
+            bail!(problem.help("set `build = \"elf\"`, or choose another `profile`"));
+        }
         let weights = match settings.text("weights") {
             Some("inline") => Weights::Inline,
             Some("blob") => Weights::Blob,
             _ => Weights::Auto,
         };
         let entry = settings.text("entry").map(Into::into);
-        let model = Model::find(planner, settings)?;
+        let symbol_prefix = symbols::read_prefix(planner, settings)?;
+        let model = cut(planner, settings, Model::find(planner, settings)?)?;
         Ok(Self {
-            options: Options { entry, weights, ..Options::new(settings.name(), profile) },
+            options: Options {
+                entry,
+                weights,
+                symbol_prefix,
+                ..Options::new(settings.name(), profile)
+            },
             product,
             memories: Memories::named(settings.text("memory")),
             compiler: settings.text("compiler").unwrap_or(default_compiler(profile)).to_owned(),

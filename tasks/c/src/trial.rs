@@ -10,7 +10,7 @@ use mlkiln_codegen::{Interface, Options, Profile, generate};
 use mlkiln_stablehlo::Tensor;
 
 use crate::compiler::{HARNESS, PROGRAM, default_compiler, profile_flags, program_flags};
-use crate::coral;
+use crate::runner::Runner;
 
 /// A compiled model in a folder.
 pub struct Trial {
@@ -55,17 +55,24 @@ pub fn execute(
     inputs: &[(String, Tensor)],
     repeat: usize,
 ) -> Result<(Vec<Tensor>, Vec<f64>)> {
+    execute_through(Runner::usual(interface.profile)?, interface, folder, inputs, repeat)
+}
+
+/// Like [`execute`], through `runner`.
+pub(crate) fn execute_through(
+    runner: Option<Runner>,
+    interface: &Interface,
+    folder: &Path,
+    inputs: &[(String, Tensor)],
+    repeat: usize,
+) -> Result<(Vec<Tensor>, Vec<f64>)> {
     fs::write(folder.join(INPUTS), interface.pack(inputs)?)?;
     let program = std::path::absolute(folder.join(PROGRAM))?;
-    let mut command = Command::new(&program);
-    if interface.profile == Profile::Coral {
-        ensure!(
-            repeat == 0,
-            "the profile `coral` runs under qemu, whose time says nothing about the chip"
-        );
-        command = Command::new(coral::emulator()?);
-        command.arg(program);
-    }
+    ensure!(
+        interface.profile != Profile::Coral || repeat == 0,
+        "the profile `coral` runs under qemu, whose time says nothing about the chip"
+    );
+    let mut command = runner.map_or_else(|| Command::new(&program), |it| it.command(&program));
     // The program keeps its tensors until it ends.
     command.env("ASAN_OPTIONS", "detect_leaks=0");
     let times = finish(command.arg(repeat.to_string()).current_dir(folder))?;

@@ -12,14 +12,15 @@ impl Kernel<'_> {
     /// A name or a literal for the element of `id` at `index`.
     pub fn element(&mut self, id: ValueId, index: &Index) -> String {
         let value = &self.program[id];
-        let key = (id, if value.ty.count() == 1 { Index::ONLY } else { index.clone() });
+        let index = if value.ty.count() == 1 { &Index::ONLY } else { index };
+        let key = (id, Index::Flat(index.flat(&value.ty.shape)));
         if let Some(known) = self.known.iter().rev().find_map(|scope| scope.get(&key)) {
             return known.clone();
         }
         let name = match &value.op {
             Op::Constant(tensor) if value.ty.count() == 1 => literal(tensor, 0),
-            _ if self.placements[id.0] == Placement::Fused => self.compute(id, &key.1),
-            _ => self.load(id, &key.1, false),
+            _ if self.placements[id.0] == Placement::Fused => self.compute(id, index),
+            _ => self.load(id, index, false),
         };
         self.known.last_mut().expect("a function has a scope").insert(key, name.clone());
         name
@@ -32,7 +33,7 @@ impl Kernel<'_> {
         let shape = &program[id].ty.shape;
         let operands = &value.operands;
         let element = value.ty.element;
-        if !matches!(value.op, Op::View(_) | Op::Reshape | Op::Copy(_)) {
+        if !matches!(value.op, Op::View(_) | Op::Reshape | Op::Copy(_) | Op::Product(_)) {
             self.origins.insert(value.origin);
         }
         match &value.op {
@@ -67,6 +68,7 @@ impl Kernel<'_> {
                 self.element(operands[0], &at)
             }
             Op::Gather(indexing) => self.gathered(id, indexing, index),
+            Op::Product(_) => self.sum.clone().expect("a product is read inside its own loops"),
             op => unreachable!("{op:?} is not elemental"),
         }
     }

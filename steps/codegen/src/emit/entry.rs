@@ -5,10 +5,10 @@ use std::fmt::Write;
 use anyhow::Result;
 use mlkiln_stablehlo::Type;
 
-use super::memory::Arena;
+use super::arena::Arena;
 use crate::dialect::c_type;
 use crate::interface::Interface;
-use crate::options::Profile;
+use crate::options::{Profile, TensorNames};
 use crate::runtime;
 
 /// Writes the C through which a model is called.
@@ -16,6 +16,7 @@ pub struct EntryPoint<'a> {
     pub interface: &'a Interface,
     /// What the C symbols start with.
     pub name: &'a str,
+    pub names: &'a TensorNames,
 }
 
 impl EntryPoint<'_> {
@@ -91,19 +92,28 @@ impl EntryPoint<'_> {
                 ty.count()
             )?;
         }
-        writeln!(text, "\n/* All working memory. It needs no initial value and keeps none. */")?;
-        writeln!(
-            text,
-            "#define {upper}_ARENA_BYTES {}\ntypedef struct {name}_arena {{",
-            arena.bytes()
-        )?;
-        for (&element, length) in &arena.lengths {
-            writeln!(text, "  {} {element}[{length}];", c_type(element))?;
+        let sides = [("INPUT", &self.names.inputs), ("OUTPUT", &self.names.outputs)];
+        if sides.iter().any(|(_, names)| !names.is_empty()) {
+            writeln!(text, "\n/* What the model calls each tensor. */")?;
         }
-        if arena.lengths.is_empty() {
-            writeln!(text, "  uint8_t unused[1];")?;
+        for (side, names) in sides {
+            for (number, name) in names.iter().enumerate() {
+                writeln!(text, "#define {upper}_{side}_{number}_NAME {}", string_literal(name))?;
+            }
         }
-        writeln!(text, "}} {name}_arena;\n")?;
+        writeln!(text, "\n/* The most bytes of values that are alive at once. */")?;
+        writeln!(text, "#define {upper}_LIVE_BYTES {}", arena.live_bytes)?;
+        writeln!(text, "/* All working memory. It needs no initial value and keeps none. */")?;
+        writeln!(text, "#define {upper}_ARENA_BYTES {}", arena.bytes)?;
+        writeln!(text, "typedef struct {name}_arena {{\n  union {{")?;
+        for &element in &arena.elements {
+            let length = arena.bytes / element.bytes();
+            writeln!(text, "    {} {element}[{length}];", c_type(element))?;
+        }
+        if arena.elements.is_empty() {
+            writeln!(text, "    uint8_t unused[1];")?;
+        }
+        writeln!(text, "  }} as;\n}} {name}_arena;\n")?;
         if coral {
             writeln!(text, "/* The host writes the inputs, runs main, and reads the outputs. */")?;
             for (tensor, ty) in self.interface.tensors() {
@@ -128,4 +138,13 @@ impl EntryPoint<'_> {
         writeln!(text, "\n#ifdef __cplusplus\n}}\n#endif\n\n#endif")?;
         Ok(text)
     }
+}
+
+/// `text` as a C string. What could end it, or be read as a trigraph, is written in octal.
+fn string_literal(text: &str) -> String {
+    let escaped = text.bytes().map(|byte| match byte {
+        b' '..=b'~' if !b"\"\\?".contains(&byte) => char::from(byte).to_string(),
+        _ => format!("\\{byte:03o}"),
+    });
+    format!("\"{}\"", escaped.collect::<String>())
 }

@@ -25,9 +25,24 @@ struct Parameter {
     written: bool,
 }
 
+/// The C of a function, without its name.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Text {
+    /// The declarations of its parameters, with commas between them.
+    pub parameters: String,
+    /// The names of its parameters, with commas between them.
+    pub names: String,
+    pub body: String,
+    /// Whether it has enough elements for wider vectors to matter.
+    pub is_long: bool,
+}
+
+/// The elements of a buffer from which a kernel [is long](Text::is_long).
+const LONG: usize = 512;
+
 /// A function without its name, and what to call it with.
 pub struct Function {
-    pub text: String,
+    pub text: Text,
     pub arguments: Vec<BufferId>,
     pub origins: BTreeSet<&'static str>,
 }
@@ -42,6 +57,8 @@ pub struct Kernel<'a> {
     pub known: Vec<HashMap<(ValueId, Index), String>>,
     /// The StableHLO operations that it does.
     pub origins: BTreeSet<&'static str>,
+    /// Inside the loops of a product, the name of its current element.
+    pub sum: Option<String>,
     lines: Vec<Line>,
     parameters: Vec<Parameter>,
     variables: usize,
@@ -65,6 +82,7 @@ impl<'a> Kernel<'a> {
             memory,
             known,
             origins,
+            sum: None,
             lines,
             parameters,
             variables,
@@ -112,11 +130,18 @@ impl<'a> Kernel<'a> {
         if self.profile == Profile::Coral && head.starts_with("for") {
             self.line("MK_ROLLED");
         }
-        self.line(format!("{head} {{"));
+        self.line(format!("{head} {{").trim_start());
         self.known.push(HashMap::new());
         body(self);
         self.known.pop();
         self.line("}");
+    }
+
+    /// Tells the compiler that no turn of the next loop reads what another writes.
+    pub fn independent_turns(&mut self) {
+        if self.profile == Profile::Host {
+            self.line("MK_INDEPENDENT");
+        }
     }
 
     /// Writes `body` for where all `conditions` hold.
@@ -246,7 +271,14 @@ impl<'a> Kernel<'a> {
             format!("{}{ty} *restrict {name}", if *written { "" } else { "const " })
         };
         let parameters: Vec<_> = self.parameters.iter().map(declare).collect();
-        let text = format!("({}) {{\n{}}}\n", parameters.join(", "), body.concat());
+        let names: Vec<_> = self.parameters.iter().map(|parameter| &*parameter.name).collect();
+        let is_long = self.parameters.iter().any(|p| self.memory[p.buffer].count >= LONG);
+        let text = Text {
+            parameters: parameters.join(", "),
+            names: names.join(", "),
+            body: body.concat(),
+            is_long,
+        };
         let arguments = self.parameters.iter().map(|parameter| parameter.buffer).collect();
         Some(Function { text, arguments, origins: self.origins })
     }

@@ -5,7 +5,8 @@ use mlkiln_stablehlo::Element;
 use super::element::within;
 use super::index::{Affine, Index};
 use super::kernel::Kernel;
-use crate::program::{Block, Indexing, Op, Product, Value, ValueId, Window};
+use crate::options::Profile;
+use crate::program::{Block, Indexing, Op, Value, ValueId, Window};
 
 impl Kernel<'_> {
     /// Writes the loops that fill the buffers of `id`.
@@ -13,12 +14,12 @@ impl Kernel<'_> {
         let program = self.program;
         let value = &program[id];
         let operands = &program[id].operands;
-        if !matches!(value.op, Op::Copy(_)) {
+        if !matches!(value.op, Op::Copy(_) | Op::Product(_)) {
             self.origins.insert(value.origin);
         }
         match &value.op {
             Op::Pad(places) => {
-                self.fill(id, operands[1]);
+                self.fill_margins(id, places);
                 self.set_into(id, operands[0], &mut |_, at| {
                     let place =
                         |(at, &(start, step))| Affine::constant(start as i64).plus(at, step as i64);
@@ -49,11 +50,21 @@ impl Kernel<'_> {
             Op::SelectAndScatter(windows, select, scatter) => {
                 self.select_and_scatter(id, windows, select, scatter);
             }
-            Op::Product(product) => self.product(id, product),
-            _ => self.sweep(&value.ty.shape, &mut |kernel, index| {
-                let element = kernel.compute(id, index);
-                kernel.store(id, index, &element);
-            }),
+            op => {
+                let mut store = |kernel: &mut Self, index: &Index| {
+                    let element = kernel.compute(id, index);
+                    kernel.store(id, index, &element);
+                };
+                let product = match op {
+                    Op::Product(_) => Some(id),
+                    Op::Map(_) | Op::Copy(_) => self.fused_product(operands),
+                    _ => None,
+                };
+                match product {
+                    Some(product) => self.product(product, &mut store),
+                    None => self.sweep(&value.ty.shape, &mut store),
+                }
+            }
         }
     }
 
@@ -71,6 +82,31 @@ impl Kernel<'_> {
         });
     }
 
+    /// Fills what the operand of the padding `id` leaves free.
+    fn fill_margins(&mut self, id: ValueId, places: &[(usize, usize)]) {
+        let program = self.program;
+        let Value { ty, operands, .. } = &program[id];
+        // One loop is less code, which Coral is short of.
+        if places.iter().any(|&(_, step)| step > 1) || self.profile == Profile::Coral {
+            return self.fill(id, operands[1]);
+        }
+        let inner = &program[operands[0]].ty.shape;
+        let element = self.element(operands[1], &Index::ONLY);
+        for (along, &(before, _)) in places.iter().enumerate() {
+            let end = before + inner[along];
+            let run: usize = ty.shape[along + 1..].iter().product();
+            for (start, stop) in [(0, before), (end, ty.shape[along])] {
+                let shape = [&inner[..along], &[(stop - start) * run]].concat();
+                self.loops(&shape, &mut |kernel, at| {
+                    let outer = (0..along).map(|d| at[d].shifted(places[d].0 as i64)).collect();
+                    let first = Index::Each(outer).flat(&ty.shape);
+                    let place = first.plus(&at[along].shifted((start * run) as i64), 1);
+                    kernel.store(id, &Index::Flat(place), &element);
+                });
+            }
+        }
+    }
+
     /// Writes each element of `part` where `place` says.
     fn set_into(
         &mut self,
@@ -78,41 +114,21 @@ impl Kernel<'_> {
         part: ValueId,
         place: &mut dyn FnMut(&mut Self, &[Affine]) -> Index,
     ) {
-        self.loops(&self.program[part].ty.shape, &mut |kernel, at| {
-            let element = kernel.element(part, &Index::Each(at.to_vec()));
-            let place = place(kernel, at);
+        let shape = &self.program[part].ty.shape;
+        let mut store = |kernel: &mut Self, index: &Index| {
+            let element = kernel.element(part, index);
+            let at = kernel.per_dimension(index, shape);
+            let place = place(kernel, &at);
             kernel.store(to, &place, &element);
-        });
+        };
+        match self.fused_product(&[part]) {
+            Some(product) => self.product(product, &mut store),
+            None => self.loops(shape, &mut |kernel, at| store(kernel, &Index::Each(at.to_vec()))),
+        }
     }
 
-    fn elements(&mut self, ids: &[ValueId], index: &Index) -> Vec<String> {
+    pub fn elements(&mut self, ids: &[ValueId], index: &Index) -> Vec<String> {
         ids.iter().map(|&id| self.element(id, index)).collect()
-    }
-
-    fn reduce(&mut self, value: &Value, body: &Block) {
-        let program = self.program;
-        let results = &value.results;
-        let (inputs, initial) = value.operands.split_at(value.operands.len() - results.len());
-        let (kept, reduced) = program[inputs[0]].ty.shape.split_at(program[results[0]].ty.rank());
-        let types: Vec<_> = results.iter().map(|&id| program[id].ty.element).collect();
-        self.loops(kept, &mut |kernel, outer| {
-            let initial = kernel.elements(initial, &Index::ONLY);
-            let sums: Vec<_> =
-                types.iter().zip(initial).map(|(&ty, it)| kernel.variable(ty, &it)).collect();
-            kernel.loops(reduced, &mut |kernel, inner| {
-                let next = kernel.elements(inputs, &Index::Each([outer, inner].concat()));
-                // With several, one may be read after it has been assigned.
-                let old = match &sums[..] {
-                    [_] => sums.clone(),
-                    _ => types.iter().zip(&sums).map(|(&ty, sum)| kernel.define(ty, sum)).collect(),
-                };
-                let new = kernel.evaluate(body, [old, next].concat());
-                let changed = sums.iter().zip(&new).filter(|(sum, new)| sum != new);
-                changed.for_each(|(sum, new)| kernel.line(format!("{sum} = {new};")));
-            });
-            let index = Index::Each(outer.to_vec());
-            results.iter().zip(&sums).for_each(|(&id, sum)| kernel.store(id, &index, sum));
-        });
     }
 
     /// Updates in row-major order. An element that falls outside is dropped.
@@ -246,44 +262,6 @@ impl Kernel<'_> {
                 let new = kernel.evaluate(scatter, pair).remove(0);
                 kernel.store(id, &to, &new);
             });
-        });
-    }
-
-    fn product(
-        &mut self,
-        id: ValueId,
-        Product { groups, group_step, rows, taps, depth }: &Product,
-    ) {
-        let program = self.program;
-        let operands = &self.program[id].operands;
-        let [left, right, result] =
-            [(operands[0], false), (operands[1], false), (id, true)].map(|(id, written)| {
-                let buffer = self.memory.buffer_of(program, id);
-                self.pointer(buffer, written)
-            });
-        let packed = &program[operands[1]].ty;
-        let mut list = |name: &str, items: Vec<i64>| {
-            let items: Vec<_> = items.iter().map(i64::to_string).collect();
-            self.line(format!("static const int {name}[] = {{{}}};", items.join(", ")));
-        };
-        list("extents", rows.iter().map(|row| row.0 as i64).collect());
-        list("steps", rows.iter().map(|row| row.1).collect());
-        list("taps", taps.clone());
-        let rank = rows.len();
-        let tap_count = taps.len();
-        let panels = packed.shape[1];
-        let width = packed.shape[3];
-        self.line("static const struct mk_shape shape = {");
-        self.line(format!("  .rank = {rank}, .extents = extents, .steps = steps, .tap_count = {tap_count}, .taps = taps,"));
-        self.line(format!("  .depth = {depth}, .panels = {panels}, .width = {width}}};"));
-        let steps = [*group_step, packed.count() / groups, program[id].ty.count() / groups];
-        self.loops(&[*groups], &mut |kernel, group| {
-            let moved = |(name, step): (&&String, usize)| match groups {
-                1 => name.to_string(),
-                _ => format!("{name} + {} * {step}", group[0]),
-            };
-            let pointers: Vec<_> = [&left, &right, &result].iter().zip(steps).map(moved).collect();
-            kernel.line(format!("mk_product(&shape, {});", pointers.join(", ")));
         });
     }
 }

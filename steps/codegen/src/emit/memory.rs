@@ -1,13 +1,9 @@
-//! Buffers, and their places in the arena.
-//!
-//! The arena has one array for each C type, and memory is reused only within an array. That costs
-//! a little room, and keeps the C within the rules of strict aliasing.
+//! The buffers of a program, and where their bytes come from.
 
 use std::collections::{BTreeMap, HashMap};
 
 use mlkiln_stablehlo::{Element, Tensor};
 
-use crate::options::Profile;
 use crate::program::{Op, Program, ValueId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,22 +37,6 @@ pub struct Memory {
 /// The first and the last step at which a buffer's content matters.
 pub type Lifetimes = BTreeMap<BufferId, (usize, usize)>;
 
-/// The layout of the working memory.
-#[derive(Default)]
-pub struct Arena {
-    /// The length of the array for each storage type.
-    pub lengths: BTreeMap<Element, usize>,
-    /// Where each buffer starts in its array.
-    pub offsets: HashMap<BufferId, usize>,
-}
-
-impl Arena {
-    /// The size of the arena's struct. Its arrays' lengths are rounded, so it has no padding.
-    pub fn bytes(&self) -> usize {
-        self.lengths.iter().map(|(element, length)| element.bytes() * length).sum::<usize>().max(1)
-    }
-}
-
 impl std::ops::Index<BufferId> for Memory {
     type Output = Buffer;
 
@@ -86,6 +66,12 @@ impl Memory {
         buffer
     }
 
+    /// A new buffer in the arena that holds no value, for one kernel's own use.
+    pub fn scratch(&mut self, element: Element, count: usize) -> BufferId {
+        self.buffers.push(Buffer { element, count, home: Home::Arena });
+        BufferId(self.buffers.len() - 1)
+    }
+
     pub fn set_home(&mut self, buffer: BufferId, home: Home) {
         self.buffers[buffer.0].home = home;
     }
@@ -101,43 +87,5 @@ impl Memory {
             buffer = other;
         }
         buffer
-    }
-
-    /// Gives each buffer the tightest gap among those that are alive with it, the largest first.
-    pub fn plan(&self, lifetimes: &Lifetimes, profile: Profile) -> Arena {
-        /// With more buffers, they are placed in order of time, which needs no search of them all.
-        const MOST_BY_SIZE: usize = 8192;
-        let alignment = if profile == Profile::Host { 64 } else { 8 };
-        let in_arena = lifetimes.iter().filter(|(id, _)| matches!(self[**id].home, Home::Arena));
-        let mut buffers: Vec<_> = in_arena.map(|(&id, &life)| (id, life)).collect();
-        let by_size = buffers.len() <= MOST_BY_SIZE;
-        buffers.sort_by_key(|&(id, life)| {
-            (std::cmp::Reverse(if by_size { self[id].count } else { 0 }), life)
-        });
-        let mut arena = Arena::default();
-        let mut placed = BTreeMap::<Element, Vec<(usize, usize, (usize, usize))>>::new();
-        for (id, (first, last)) in buffers {
-            let element = profile.storage(self[id].element);
-            let length = self[id].count.max(1).next_multiple_of(alignment / element.bytes());
-            let others = placed.entry(element).or_default();
-            others.retain(|(.., life)| by_size || life.1 >= first);
-            let mut end = 0;
-            let mut gaps = Vec::new();
-            for &(start, stop, _) in
-                others.iter().filter(|(.., life)| life.0 <= last && first <= life.1)
-            {
-                gaps.extend((start >= end + length).then(|| (start - end, end)));
-                end = end.max(stop);
-            }
-            let offset = gaps.into_iter().min().map_or(end, |(_, offset)| offset);
-            others.insert(
-                others.partition_point(|other| other.0 < offset),
-                (offset, offset + length, (first, last)),
-            );
-            arena.offsets.insert(id, offset);
-            let total = arena.lengths.entry(element).or_default();
-            *total = (*total).max(offset + length);
-        }
-        arena
     }
 }

@@ -1,11 +1,14 @@
 //! Writing a [`Program`] as a C source file, its header and its weights.
 
+mod arena;
 mod element;
 mod entry;
 mod index;
 mod kernel;
 mod loops;
 mod memory;
+mod product;
+mod reduce;
 mod schedule;
 mod weights;
 
@@ -18,7 +21,9 @@ use crate::interface::{Generated, Interface};
 use crate::options::{Options, Profile, Weights};
 use crate::program::{Program, ValueId};
 use crate::runtime;
+use arena::Arena;
 use entry::EntryPoint;
+use kernel::Text;
 use memory::Home;
 use schedule::{Schedule, Step};
 
@@ -29,10 +34,11 @@ const MOST_INLINE: usize = 16 << 10;
 pub fn emit(program: &Program, options: &Options) -> Result<Generated> {
     let profile = options.profile;
     let name = options.symbol();
+    let stem = options.weights_stem();
     let schedule = Schedule::new(program, profile)?;
     let memory = &schedule.memory;
     let lifetimes = schedule.lifetimes();
-    let arena = memory.plan(&lifetimes, profile);
+    let arena = Arena::plan(memory, &lifetimes, profile);
 
     let mut addresses = HashMap::new();
     let mut held = Vec::new();
@@ -48,11 +54,8 @@ pub fn emit(program: &Program, options: &Options) -> Result<Generated> {
             }
             Home::Arena | Home::Same(_) => {
                 let member = if profile == Profile::Coral { "." } else { "->" };
-                format!(
-                    "arena{member}{} + {}",
-                    profile.storage(memory[id].element),
-                    arena.offsets[&id]
-                )
+                let element = profile.storage(memory[id].element);
+                format!("arena{member}as.{element} + {}", arena.offsets[&id] / element.bytes())
             }
         };
         addresses.insert(id, address);
@@ -64,7 +67,7 @@ pub fn emit(program: &Program, options: &Options) -> Result<Generated> {
         Weights::Inline => false,
     };
     let constants = match linked {
-        true => weights::linked(&tensors, profile, &name),
+        true => weights::linked(&tensors, profile, &name, &stem),
         false => weights::inline(&tensors, profile),
     };
     addresses.extend(held.into_iter().zip(constants.addresses));
@@ -79,15 +82,17 @@ pub fn emit(program: &Program, options: &Options) -> Result<Generated> {
     let types = |ids: &[ValueId]| ids.iter().map(|&id| program[id].ty.clone()).collect();
     let interface = Interface {
         name: options.name.clone(),
+        symbol: name.clone(),
         profile,
         inputs: types(&program.main.arguments),
         outputs: types(&program.main.results),
         checks: program.checks.clone(),
-        arena_bytes: arena.bytes(),
+        arena_bytes: arena.bytes,
         constant_bytes,
     };
-    let entry = EntryPoint { interface: &interface, name: &name };
-    let code = [constants.declarations, functions(&schedule)?, entry.function(&body)?].concat();
+    let entry = EntryPoint { interface: &interface, name: &name, names: &options.names };
+    let code =
+        [constants.declarations, functions(&schedule, profile)?, entry.function(&body)?].concat();
     let (support, code) = runtime::link(&code, profile)?;
     let source = format!("{}#include \"{}.h\"\n\n{support}{code}", entry.banner(), options.name);
     let header = entry.header(&arena)?;
@@ -104,14 +109,14 @@ pub fn emit(program: &Program, options: &Options) -> Result<Generated> {
     files.insert(format!("{}.c", options.name), source.into_bytes());
     files.insert(format!("{}.h", options.name), header.into_bytes());
     if let Some(blob) = constants.blob {
-        files.insert(format!("{name}_weights.S"), weights::assembly(&name).into_bytes());
-        files.insert(format!("{name}_weights.bin"), blob);
+        files.insert(format!("{stem}.S"), weights::assembly(&name, &stem).into_bytes());
+        files.insert(format!("{stem}.bin"), blob);
     }
     Ok(Generated { interface, files })
 }
 
 /// The C of the kernels, in the order of their numbers.
-fn functions(schedule: &Schedule) -> Result<String> {
+fn functions(schedule: &Schedule, profile: Profile) -> Result<String> {
     let mut functions: Vec<_> = schedule.functions.iter().collect();
     functions.sort_by_key(|(_, (number, _))| number);
     let mut text = String::new();
@@ -119,7 +124,15 @@ fn functions(schedule: &Schedule) -> Result<String> {
         let origins: Vec<_> =
             origins.iter().map(|origin| origin.trim_start_matches("stablehlo.")).collect();
         let does = if origins.is_empty() { "copy".into() } else { origins.join(", ") };
-        write!(text, "\n/* {does} */\nMK_KERNEL void kernel_{number}{function}")?;
+        let Text { parameters, names, body, is_long } = function;
+        let name = format!("kernel_{number}");
+        writeln!(text, "\n/* {does} */")?;
+        if profile == Profile::Host && *is_long {
+            writeln!(text, "MK_INLINE void {name}_body({parameters}) {{\n{body}}}")?;
+            writeln!(text, "MK_VERSIONS({name}, ({parameters}), ({names}))")?;
+        } else {
+            writeln!(text, "MK_KERNEL void {name}({parameters}) {{\n{body}}}")?;
+        }
     }
     Ok(text)
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use mlkiln_stablehlo::MAX_ELEMENTS;
 
-use super::kernel::{Function, Kernel};
+use super::kernel::{Function, Kernel, Text};
 use super::memory::{BufferId, Home, Lifetimes, Memory};
 use crate::fusion::{Placement, place};
 use crate::options::Profile;
@@ -29,7 +29,7 @@ pub struct Schedule<'a> {
     pub memory: Memory,
     pub steps: Vec<Step>,
     /// The number and the origins of each distinct function, by its text.
-    pub functions: HashMap<String, (usize, BTreeSet<&'static str>)>,
+    pub functions: HashMap<Text, (usize, BTreeSet<&'static str>)>,
     /// The steps that each loop spans.
     loops: Vec<Range<usize>>,
     depth: usize,

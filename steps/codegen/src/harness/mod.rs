@@ -56,7 +56,7 @@ impl Interface {
         ];
         let text =
             parts.iter().fold(template.to_owned(), |text, (from, to)| text.replace(from, to));
-        text.replace("$SYMBOL", &self.symbol()).replace("$NAME", &self.name)
+        text.replace("$SYMBOL", &self.symbol).replace("$NAME", &self.name)
     }
 
     /// The content of `inputs.bin`. Each input has a name for messages.

@@ -1,19 +1,13 @@
 //! Matrix products: a sum over the product of two views, or a tiled [`Product`].
 
 use anyhow::{Result, ensure};
-use mlkiln_stablehlo::{Attribute, Element, Number, Type};
+use mlkiln_stablehlo::{Attribute, Element};
 
 use super::arguments::{Arguments, others, picked};
 use super::lowering::Lowering;
 use super::reduction::combine;
-use super::shape::{Padding, padded};
+use super::tiling::{Factors, Size, rounded_up, tiled};
 use crate::program::{Axis, Builder, Op, Product, Scalar, ValueId, View};
-
-/// The widths of panels that the runtime has kernels for.
-const NARROW_PANEL: usize = 16;
-const WIDE_PANEL: usize = 64;
-/// With fewer columns, most of a panel would be padding.
-const FEWEST_COLUMNS: usize = 4;
 
 /// Both operands in the type that sums are kept in: the result's, and at least `f32` for floats.
 pub fn widened(build: &mut Builder, op: &Arguments) -> Result<[ValueId; 2]> {
@@ -36,37 +30,30 @@ pub fn sum_of_products(
     combine(build, "add", 0, products, kept)
 }
 
-/// Whether a product with so many `columns` is left to the tiled kernel.
-pub fn is_tiled(build: &Builder, [left, right]: [ValueId; 2], columns: usize) -> bool {
-    let filled = build.ty(left).count() > 0 && build.ty(right).count() > 0;
-    build.tiles && filled && build.element(left) == Element::F32 && columns >= FEWEST_COLUMNS
-}
-
-/// Multiplies by `right`, of shape `[groups, depth, columns]`. Gives `[groups, rows.., columns]`.
-/// Packing `right` is a view like any other: folded if it is constant, else a step of the run.
-pub fn tiled(
+/// Multiplies `[groups, rows, terms]` by `[groups, terms, columns]` in tiles.
+fn tiled_matrices(
     build: &mut Builder,
-    left: ValueId,
-    right: ValueId,
-    product: Product,
+    factors: Factors,
+    groups: usize,
+    &Size { rows, terms, columns, .. }: &Size,
 ) -> Result<ValueId> {
-    let depth = build.ty(right).shape[1];
-    let columns = build.ty(right).shape[2];
-    let width = if columns > 2 * NARROW_PANEL { WIDE_PANEL } else { NARROW_PANEL };
-    let panels = columns.div_ceil(width);
-    let zero = build.filled(&Type::new(Element::F32, []), Number::Integer(0));
-    let extra = Padding { high: (panels * width - columns) as i64, ..Padding::default() };
-    let right = padded(build, right, zero, &[Padding::default(), Padding::default(), extra])?;
-    let axes = vec![Axis::along(0), Axis::along(2), Axis::along(3).plus(1, width)];
-    let packed = build.view(right, &[product.groups, panels, depth, width], View(axes));
-    let rows = product.rows.iter().map(|(extent, _)| *extent);
-    let shape =
-        |columns| Vec::from_iter([product.groups].into_iter().chain(rows.clone()).chain([columns]));
-    let whole = Type::new(Element::F32, shape(panels * width));
-    let wanted = shape(columns);
-    ensure!(whole.is_within_limit(), "the result is too large");
-    let whole = build.add(whole, Op::Product(product), &[left, packed]);
-    Ok(build.slice(whole, &wanted, |_| (0, 1)))
+    let together = factors.terms_at_once(build);
+    let left = build.reshape(factors.left, &[groups, rows, terms]);
+    let left = rounded_up(build, left, 2, together)?;
+    let right = build.reshape(factors.right, &[groups, terms, columns]);
+    let right = rounded_up(build, right, 1, together)?;
+    let depth = terms.next_multiple_of(together);
+    let product = Product {
+        groups,
+        group_step: rows * depth,
+        rows: vec![(rows, depth as i64)],
+        taps: vec![0],
+        depth,
+        columns,
+        has_groups_last: false,
+        is_depthwise: false,
+    };
+    tiled(build, Factors { left, right, ..factors }, product)
 }
 
 pub fn dot(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
@@ -113,11 +100,10 @@ fn contract(
         parts.each_ref().map(|part| part.iter().product::<usize>());
     let left = build.transpose(left, &[&batch[0][..], &free[0], &summed[0]].concat());
     let right = build.transpose(right, &[&batch[1][..], &summed[1], &free[1]].concat());
-    let sums = if is_tiled(build, [left, right], columns) {
-        let right = build.reshape(right, &[groups, depth, columns]);
-        let group_step = rows * depth;
-        let rows = vec![(rows, depth as i64)];
-        tiled(build, left, right, Product { groups, group_step, rows, taps: vec![0], depth })?
+    let size = Size { rows, terms: depth, columns, is_depthwise: false };
+    let matrices = build.reshape(right, &[groups, depth, columns]);
+    let sums = if let Some(factors) = Factors::of(build, [left, matrices], &size) {
+        tiled_matrices(build, factors, groups, &size)?
     } else {
         let first = |part: usize| parts[..part].iter().map(Vec::len).sum();
         let axes = |of: [usize; 3]| {

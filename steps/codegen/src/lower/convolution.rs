@@ -4,14 +4,13 @@ use anyhow::{Context, Result, bail, ensure};
 use mlkiln_stablehlo::{Attribute, Number, Type, strides};
 
 use super::arguments::{Arguments, Fields, picked};
-use super::contraction::{is_tiled, sum_of_products, tiled, widened};
+use super::contraction::{sum_of_products, widened};
 use super::lowering::Lowering;
 use super::reduction::windows;
 use super::shape::{Padding, padded, reversed};
-use crate::program::{Axis, Builder, Product, ValueId, View, Window};
+use super::tiling::{Factors, Size, rounded_up, tiled};
+use crate::program::{Axis, Builder, PANEL, Product, ValueId, Window};
 
-/// The most taps of a depthwise convolution that are written out.
-const MOST_UNROLLED_TAPS: usize = 49;
 /// The most taps of a tiled convolution, whose offsets are a table in the source.
 const MOST_TILED_TAPS: usize = 1 << 14;
 
@@ -41,7 +40,7 @@ fn layouts(fields: Fields, rank: usize) -> Result<[Vec<usize>; 3]> {
     all().with_context(|| format!("the dimension numbers must name each of {rank} dimensions once"))
 }
 
-/// A convolution of a padded input `[batch, spatial.., features]` with a kernel
+/// A convolution of an input `[batch, spatial.., features]` with a kernel
 /// `[spatial.., inputs, outputs]`.
 struct Convolution {
     input: ValueId,
@@ -86,25 +85,15 @@ pub fn convolution(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
         fields.within(&["window"]).each(&["reverse", "window_reversal"], rank - 2, 0, Some(0))?;
     let kernel = build.transpose(kernel, &kernel_order);
     let kernel = reversed(build, kernel, &Vec::from_iter((0..rank - 2).filter(|&d| flips[d] != 0)));
-    let mut paddings = vec![Padding::default(); rank];
-    windows
-        .iter()
-        .zip(&mut paddings[1..])
-        .for_each(|(window, padding)| *padding = window.padding());
-    let zero = build.filled(&Type::new(build.element(input), []), Number::Integer(0));
     let input = build.transpose(input, &input_order);
-    let input = padded(build, input, zero, &paddings)?;
     let outputs = outputs / groups;
     let batch_groups = by_batch > 1;
     let convolution =
         Convolution { input, kernel, windows, places, groups, batch_groups, inputs, outputs };
-    let tap_count: usize = taps[..rank - 2].iter().product();
-    let depthwise = (inputs, outputs) == (1, 1) && (1..=MOST_UNROLLED_TAPS).contains(&tap_count);
-    let listable = ty.count() > 0 && tap_count <= MOST_TILED_TAPS;
-    let sums = match () {
-        () if listable && is_tiled(build, [input, kernel], outputs) => convolution.tiled(build)?,
-        () if build.tiles && depthwise && !batch_groups => convolution.depthwise(build),
-        () => convolution.summed(build),
+    let sums = match convolution.factors(build) {
+        Some(factors) if convolution.is_depthwise() => convolution.depthwise(build, factors)?,
+        Some(factors) => convolution.tiled(build, factors)?,
+        None => convolution.summed(build)?,
     };
     let sums = build.reshape(sums, &shape);
     let sums = build.untranspose(sums, &result_order);
@@ -125,8 +114,39 @@ impl Convolution {
         })
     }
 
+    /// Whether each result has one channel of the input to itself. With many results for each
+    /// channel, the tiles of a grouped convolution are as full.
+    fn is_depthwise(&self) -> bool {
+        self.inputs == 1 && self.outputs < PANEL / 2 && self.groups > 1 && !self.batch_groups
+    }
+
+    /// The input and the kernel for the tiles, if those take them.
+    fn factors(&self, build: &mut Builder) -> Option<Factors> {
+        let tap_count: usize = self.sizes().iter().product();
+        let rows = self.places.iter().product();
+        let is_depthwise = self.is_depthwise();
+        let columns = if is_depthwise { self.groups * self.outputs } else { self.outputs };
+        let size = Size { rows, terms: tap_count * self.inputs, columns, is_depthwise };
+        let is_listable = rows > 0 && tap_count <= MOST_TILED_TAPS;
+        is_listable.then(|| Factors::of(build, [self.input, self.kernel], &size)).flatten()
+    }
+
+    /// `input` with the windows' padding, and with zeros up to so many `features`.
+    fn padded(&self, build: &mut Builder, input: ValueId, features: usize) -> Result<ValueId> {
+        let ty = build.ty(input).clone();
+        let more =
+            Padding { high: (features - ty.shape[ty.rank() - 1]) as i64, ..Padding::default() };
+        let spatial = self.windows.iter().map(|window| window.padding());
+        let paddings: Vec<_> =
+            [Padding::default()].into_iter().chain(spatial).chain([more]).collect();
+        let zero = build.filled(&Type::new(ty.element, []), Number::Integer(0));
+        padded(build, input, zero, &paddings)
+    }
+
     /// Sums over `[batch, places.., group, output | taps.., input]`.
-    fn summed(&self, build: &mut Builder) -> ValueId {
+    fn summed(&self, build: &mut Builder) -> Result<ValueId> {
+        let features = build.ty(self.input).shape[self.places.len()];
+        let padded = self.padded(build, self.input, features)?;
         let group = self.places.len();
         let spatial = self.windows.len();
         let output = group + 1;
@@ -142,63 +162,101 @@ impl Convolution {
             (tap..=input).map(Axis::along).chain([Axis::along(output).plus(group, self.outputs)]);
         let shape = [&self.places[..], &[self.groups, self.outputs], &self.sizes(), &[self.inputs]]
             .concat();
-        sum_of_products(
+        Ok(sum_of_products(
             build,
-            [(self.input, patches), (self.kernel, weights.collect())],
+            [(padded, patches), (self.kernel, weights.collect())],
             &shape,
             tap,
-        )
+        ))
     }
 
-    /// One elementwise expression with a term for each tap, which vectorises along the features.
-    fn depthwise(&self, build: &mut Builder) -> ValueId {
-        let shape = [&self.places[..], &[self.groups]].concat();
-        let feature = self.places.len();
-        let mut sum =
-            build.filled(&Type::new(build.element(self.input), &*shape), Number::Integer(0));
-        for tap in Self::taps(&self.windows) {
-            let patch =
-                build.slice(self.input, &shape, |d| match self.windows.get(d.wrapping_sub(1)) {
-                    Some(window) => ((tap[d - 1] * window.dilation) as i64, window.stride as i64),
-                    None => (0, 1),
-                });
-            let fixed =
-                tap.iter().chain(&[0]).map(|&at| Axis { start: at as i64, steps: Vec::new() });
-            let weight = build.view(
-                self.kernel,
-                &shape,
-                View(fixed.chain([Axis::along(feature)]).collect()),
-            );
-            let term = build.call("mul", &[patch, weight]);
-            sum = build.call("add", &[sum, term]);
-        }
-        sum
-    }
-
-    fn tiled(&self, build: &mut Builder) -> Result<ValueId> {
-        let steps = strides(&build.shape(self.input));
+    /// The extent and the step of each dimension of places, in an input with these `steps`.
+    /// Dimensions that continue one another are one.
+    fn rows(&self, steps: &[i64]) -> Vec<(usize, i64)> {
         let moves = [1].into_iter().chain(self.windows.iter().map(|window| window.stride as i64));
-        let rows = self.places.iter().zip(moves.zip(&steps));
-        let rows = rows.map(|(&n, (by, step))| (n, if n > 1 { by * step } else { 0 })).collect();
-        // Neighbouring taps of the last spatial dimension are one run in memory.
-        let whole_features = self.groups == 1 || self.batch_groups;
-        let (outer, depth) = match self.windows.split_last() {
-            Some((last, outer)) if whole_features && last.dilation == 1 => {
-                (outer, last.size * self.inputs)
+        let mut rows = vec![(1, 0)];
+        for (&extent, (by, step)) in self.places.iter().zip(moves.zip(steps)) {
+            match rows.last_mut() {
+                _ if extent == 1 => {}
+                Some(last) if last.0 == 1 || last.1 == by * step * extent as i64 => {
+                    *last = (last.0 * extent, by * step);
+                }
+                _ => rows.push((extent, by * step)),
             }
-            _ => (&self.windows[..], self.inputs),
-        };
+        }
+        rows
+    }
+
+    /// Where each tap of the first spatial `windows` lies in an input with these `steps`.
+    fn tap_offsets(windows: &[Window], steps: &[i64]) -> Vec<i64> {
         let offset = |tap: &Vec<usize>| {
-            (0..tap.len()).map(|d| (tap[d] * outer[d].dilation) as i64 * steps[1 + d]).sum()
+            (0..tap.len()).map(|d| (tap[d] * windows[d].dilation) as i64 * steps[1 + d]).sum()
         };
-        let taps: Vec<i64> = Self::taps(outer).iter().map(offset).collect();
-        let group_step =
-            if self.batch_groups { self.places[0] * steps[0] as usize } else { self.inputs };
-        let weights = build.reshape(self.kernel, &[taps.len() * depth, self.groups, self.outputs]);
-        let weights = build.transpose(weights, &[1, 0, 2]);
-        let product = Product { groups: self.groups, group_step, rows, taps, depth };
-        let sums = tiled(build, self.input, weights, product)?;
-        let last = self.places.len() + 1;
-        Ok(build.transpose(sums, &Vec::from_iter((1..last).chain([0, last]))))
+        Self::taps(windows).iter().map(offset).collect()
+    }
+
+    fn depthwise(&self, build: &mut Builder, factors: Factors) -> Result<ValueId> {
+        let columns = self.groups * self.outputs;
+        let mut shape = build.shape(factors.left);
+        let feature = shape.len() - 1;
+        let repeated = [&shape[..], &[self.outputs]].concat();
+        shape[feature] = columns;
+        let left = build.broadcast(factors.left, &repeated, &Vec::from_iter(0..=feature));
+        let left = build.reshape_row_major(left, &shape);
+        let left = self.padded(build, left, columns.next_multiple_of(PANEL))?;
+        let steps = strides(&build.shape(left));
+        let taps = Self::tap_offsets(&self.windows, &steps);
+        let right = build.reshape(factors.right, &[1, taps.len(), columns]);
+        let product = Product {
+            groups: 1,
+            group_step: 0,
+            rows: self.rows(&steps),
+            taps,
+            depth: 1,
+            columns,
+            has_groups_last: true,
+            is_depthwise: true,
+        };
+        tiled(build, Factors { left, right, ..factors }, product)
+    }
+
+    fn tiled(&self, build: &mut Builder, factors: Factors) -> Result<ValueId> {
+        let together = factors.terms_at_once(build);
+        let inputs = self.inputs.next_multiple_of(together);
+        let feature_groups = if self.batch_groups { 1 } else { self.groups };
+        let mut left = factors.left;
+        if inputs > self.inputs && feature_groups > 1 {
+            let mut shape = build.shape(left);
+            let feature = shape.len() - 1;
+            shape.splice(feature.., [feature_groups, self.inputs]);
+            left = build.reshape_row_major(left, &shape);
+            left = rounded_up(build, left, feature + 1, together)?;
+            shape.splice(feature.., [feature_groups * inputs]);
+            left = build.reshape_row_major(left, &shape);
+        }
+        let left = self.padded(build, left, feature_groups * inputs)?;
+        let steps = strides(&build.shape(left));
+        // Neighbouring taps of the last spatial dimension are one run in memory.
+        let (outer, depth) = match self.windows.split_last() {
+            Some((last, outer)) if feature_groups == 1 && last.dilation == 1 => {
+                (outer, last.size * inputs)
+            }
+            _ => (&self.windows[..], inputs),
+        };
+        let taps = Self::tap_offsets(outer, &steps);
+        let right = rounded_up(build, factors.right, self.windows.len(), together)?;
+        let right = build.reshape(right, &[taps.len() * depth, self.groups, self.outputs]);
+        let right = build.transpose(right, &[1, 0, 2]);
+        let product = Product {
+            groups: self.groups,
+            group_step: if self.batch_groups { self.places[0] * steps[0] as usize } else { inputs },
+            rows: self.rows(&steps),
+            taps,
+            depth,
+            columns: self.outputs,
+            has_groups_last: true,
+            is_depthwise: false,
+        };
+        tiled(build, Factors { left, right, ..factors }, product)
     }
 }

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use mlkiln_stablehlo::{Attribute, Element, Number, Type};
 
 use super::arguments::{Arguments, listed};
+use super::bytes::before_widening;
 use super::lowering::Lowering;
 use super::reduction;
 use crate::program::{Builder, Op, ValueId};
@@ -133,7 +134,10 @@ pub fn clamp(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
 
 pub fn convert(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
     let [value] = op.operands()?;
-    Ok(lowering.build.convert(value, op.result()?.element))
+    let element = op.result()?.element;
+    let build = &mut lowering.build;
+    let sums = (element == Element::I32).then(|| before_widening(build, value)).flatten();
+    Ok(sums.unwrap_or_else(|| build.convert(value, element)))
 }
 
 /// Between widths, the narrower type has one more dimension, the lowest bits first.

@@ -123,7 +123,7 @@ pub fn gather(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
     let agree = indexing.dimensions.iter().zip(sizes).all(|(d, size)| d.size as i64 == size);
     ensure!(ty.count() == 0 || agree, "`slice_sizes` does not give {ty}");
     ensure!(ty.count() == 0 || from.count() > 0, "there is nothing to gather in {from}");
-    Ok(lowering.build.add(ty, Op::Gather(indexing), &[operand, indices]))
+    Ok(lowering.build.gather(ty, indexing, [operand, indices]))
 }
 
 pub fn scatter<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<ValueId>> {

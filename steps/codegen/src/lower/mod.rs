@@ -3,6 +3,7 @@
 //! Whatever passes here indexes within bounds, so the C that is written from it does too.
 
 mod arguments;
+mod bytes;
 mod checks;
 mod contraction;
 mod control;
@@ -13,6 +14,7 @@ mod lowering;
 mod reduction;
 mod shape;
 mod table;
+mod tiling;
 
 use anyhow::{Context, Result, anyhow, bail};
 use mlkiln_stablehlo::{Function, Module, Operation, Region};

@@ -70,9 +70,15 @@ fn parts<'a>(
 pub fn reduce<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Result<Vec<ValueId>> {
     let (inputs, initial, body) = parts(lowering, op)?;
     let kept = others(&op.attributes().sizes(&["dimensions"])?, op.types[0].rank())?;
-    let order = [&kept[..], &others(&kept, op.types[0].rank())?].concat();
-    let inputs: Vec<_> = inputs.iter().map(|&id| lowering.build.transpose(id, &order)).collect();
-    Ok(reduced(&mut lowering.build, &inputs, &initial, kept.len(), body))
+    let build = &mut lowering.build;
+    // The results follow the order in memory; the terms of each stay in the written one.
+    let mut stored = build.order_in_memory(inputs[0]);
+    stored.retain(|dimension| kept.contains(dimension));
+    let order = [&stored[..], &others(&kept, op.types[0].rank())?].concat();
+    let inputs: Vec<_> = inputs.iter().map(|&id| build.transpose(id, &order)).collect();
+    let results = reduced(build, &inputs, &initial, kept.len(), body);
+    let among_kept: Vec<_> = stored.iter().map(|d| kept.partition_point(|k| k < d)).collect();
+    Ok(results.into_iter().map(|id| build.untranspose(id, &among_kept)).collect())
 }
 
 impl Window {
@@ -134,7 +140,7 @@ pub fn reduce_window<'a>(lowering: &mut Lowering<'a>, op: &Arguments<'a>) -> Res
     let build = &mut lowering.build;
     let (windows, places) = sliding(op)?;
     let rank = windows.len();
-    let order = build.stored_order(inputs[0]).unwrap_or((0..rank).collect());
+    let order = build.order_in_memory(inputs[0]);
     // The places follow the order in memory; within a window the order stays the written one.
     let shape =
         [picked(&places, &order), windows.iter().map(|window| window.size).collect()].concat();

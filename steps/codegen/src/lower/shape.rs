@@ -146,7 +146,11 @@ pub fn pad(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {
     let high = each(["high", "edge_padding_high"], i64::MIN)?;
     let interior = each(["interior", "interior_padding"], 0)?;
     let padding = |d: usize| Padding { low: low[d], high: high[d], interior: interior[d] };
-    padded(&mut lowering.build, value, fill, &Vec::from_iter((0..ty.rank()).map(padding)))
+    let build = &mut lowering.build;
+    let order = build.order_in_memory(value);
+    let value = build.transpose(value, &order);
+    let value = padded(build, value, fill, &Vec::from_iter(order.iter().copied().map(padding)))?;
+    Ok(build.untranspose(value, &order))
 }
 
 pub fn concatenate(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {

@@ -1,7 +1,5 @@
 //! Adding values to a program, simplified as they come. Callers have verified the shapes.
 
-use std::cmp::Reverse;
-
 use mlkiln_stablehlo::{Element, Number, Tensor, Type, Walk, strides};
 
 use super::fold;
@@ -17,8 +15,10 @@ pub struct Builder {
     pub program: Program,
     /// Whether operations on constants are done now.
     pub folds: bool,
-    /// Whether to use tiled kernels, and to keep tensors in the order that those leave them in.
+    /// Whether products of floats use tiled kernels. Those of bytes always do.
     pub tiles: bool,
+    /// Whether to keep tensors in the order that tiled kernels leave them in.
+    pub keeps_order: bool,
     /// The operation that is being lowered.
     pub origin: &'static str,
     /// The number of the block that values are added to.
@@ -35,7 +35,7 @@ pub struct OuterBlock(usize, bool);
 impl Builder {
     /// An empty program.
     pub fn new(folds: bool, tiles: bool) -> Self {
-        Self { folds, tiles, ..Self::default() }
+        Self { folds, tiles, keeps_order: tiles, ..Self::default() }
     }
 
     pub fn ty(&self, id: ValueId) -> &Type {
@@ -136,7 +136,7 @@ impl Builder {
         let in_order =
             |((step, stride), extent): ((&i64, i64), &usize)| *extent == 1 || *step == stride;
         if ty.count() == count && walk.steps.iter().zip(strides(shape)).zip(shape).all(in_order) {
-            return self.reshape(id, shape);
+            return self.reshape_row_major(id, shape);
         }
         match self.as_constant(id) {
             Some(tensor) if self.folds && ty.count() <= count => {
@@ -146,7 +146,8 @@ impl Builder {
         }
     }
 
-    pub fn reshape(&mut self, mut id: ValueId, shape: &[usize]) -> ValueId {
+    /// Like [`reshape`](Self::reshape), whatever order `id` lies in.
+    pub fn reshape_row_major(&mut self, mut id: ValueId, shape: &[usize]) -> ValueId {
         if let Op::Reshape = self.program[id].op {
             id = self.program[id].operands[0];
         }
@@ -222,7 +223,13 @@ impl Builder {
         self.add(ty, Op::Pad(places), &[id, fill])
     }
 
-    pub fn concatenate(&mut self, parts: &[ValueId], dimension: usize, ty: Type) -> ValueId {
+    /// Like [`concatenate`](Self::concatenate), whatever order the parts lie in.
+    pub fn concatenate_row_major(
+        &mut self,
+        parts: &[ValueId],
+        dimension: usize,
+        ty: Type,
+    ) -> ValueId {
         let known: Option<Vec<_>> = parts.iter().map(|&part| self.as_constant(part)).collect();
         match known {
             _ if parts.len() == 1 => parts[0],
@@ -266,35 +273,19 @@ impl Builder {
         if let Some(folded) = self.fold(scalar, &ty, operands) {
             return folded;
         }
-        // Working in the order that the operands lie in moves their transpose to the result, where
-        // the next convolution's cancels it.
+        // It works in the order that the operands lie in, for the reason that layout.rs gives.
         let movable = |&id: &ValueId| matches!(self.program[id].op, Op::View(_) | Op::Constant(_));
         let order = operands.iter().find_map(|&id| self.stored_order(id));
         let Some(order) = order.filter(|_| operands.iter().all(movable)) else {
-            return self.add(ty, Op::Map(scalar), operands);
+            return self.add_map(ty, scalar, operands);
         };
         let operands: Vec<_> = operands.iter().map(|&id| self.transpose(id, &order)).collect();
-        let mapped =
-            self.add(Type::new(element, self.shape(operands[0])), Op::Map(scalar), &operands);
+        let mapped = self.add_map(Type::new(element, self.shape(operands[0])), scalar, &operands);
         self.untranspose(mapped, &order)
     }
 
-    /// The dimensions of a transposed tensor in the order in which they lie in memory.
-    pub fn stored_order(&self, id: ValueId) -> Option<Vec<usize>> {
-        let Value { op: Op::View(view), operands, ty, .. } = &self.program[id] else { return None };
-        let steps = view.walk(ty.rank(), &self.ty(operands[0]).shape).steps;
-        let (mut order, mut moving): (Vec<_>, Vec<_>) =
-            (0..ty.rank()).partition(|&d| ty.shape[d] == 1);
-        if !self.tiles || moving.iter().any(|&along| steps[along] <= 0) {
-            return None;
-        }
-        moving.sort_by_key(|&along| Reverse(steps[along]));
-        order.extend(&moving);
-        (!moving.is_sorted()).then_some(order)
-    }
-
     /// The one element of a constant whose elements are all the same.
-    fn splat(&self, id: ValueId) -> Option<&Tensor> {
+    pub(super) fn splat(&self, id: ValueId) -> Option<&Tensor> {
         self.behind_view(id).map(|(tensor, _)| tensor).filter(|tensor| tensor.ty().count() == 1)
     }
 

@@ -4,11 +4,15 @@
 //! windows are all one operation, the [`View`]; with it, a convolution, a matrix product and a
 //! pooling are each a [`Op::Reduce`] of views.
 
+mod bounds;
 mod builder;
 mod fold;
+mod layout;
 mod value;
 mod view;
 
 pub use builder::Builder;
-pub use value::{Block, Indexed, Indexing, Op, Product, Program, Scalar, Value, ValueId, Window};
+pub use value::{
+    Block, Indexed, Indexing, Op, PANEL, Product, Program, Scalar, Value, ValueId, Window,
+};
 pub use view::{Axis, View};

@@ -81,7 +81,7 @@ pub enum Op {
     Sort(Block),
     /// An input, a source and an initial value, with the selecting and the combining block.
     SelectAndScatter(Vec<Window>, Block, Block),
-    /// A tiled matrix product of `f32`s, with operand 1 in panels.
+    /// A tiled matrix product of `f32`s or of narrow integers, with operand 1 in panels.
     Product(Product),
     /// The operation's operand in a buffer of its own. With `true`, it may take over the operand's.
     Copy(bool),
@@ -114,7 +114,7 @@ pub struct Indexing {
 }
 
 /// How a gather or a scatter indexes one dimension of its operand.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Indexed {
     /// The component of the index vector that it starts at.
     pub start: Option<usize>,
@@ -138,9 +138,15 @@ pub struct Window {
     pub high: i64,
 }
 
+/// The columns of one panel of a [`Product`]'s right operand.
+pub const PANEL: usize = 16;
+
 /// `result[g, row, n] = sum over tap and d of left[g * group_step + row + tap + d] * right[g, tap, d, n]`,
 /// where rows and taps are offsets. That covers convolutions without copying their patches.
-#[derive(Debug)]
+///
+/// The right operand is packed as `[groups, panels, terms, PANEL]`. If it is `i8`, each two
+/// neighbouring terms of a column lie side by side, and `depth` is even.
+#[derive(Clone, Debug)]
 pub struct Product {
     pub groups: usize,
     pub group_step: usize,
@@ -148,6 +154,26 @@ pub struct Product {
     pub rows: Vec<(usize, i64)>,
     pub taps: Vec<i64>,
     pub depth: usize,
+    /// The columns of one group.
+    pub columns: usize,
+    /// Whether the result is `[rows, groups, columns]`, as a convolution's is.
+    pub has_groups_last: bool,
+    /// Whether `n` is added to the place in `left` too, which has whole panels of channels.
+    pub is_depthwise: bool,
+}
+
+impl Product {
+    pub fn row_count(&self) -> usize {
+        self.rows.iter().map(|(extent, _)| extent).product()
+    }
+
+    /// The shape of the result.
+    pub fn shape(&self) -> Vec<usize> {
+        match self.has_groups_last {
+            true => vec![self.row_count(), self.groups, self.columns],
+            false => vec![self.groups, self.row_count(), self.columns],
+        }
+    }
 }
 
 impl Op {

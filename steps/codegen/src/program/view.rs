@@ -3,7 +3,7 @@
 use mlkiln_stablehlo::{Walk, strides};
 
 /// The index into one dimension of the operand.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Axis {
     pub start: i64,
     /// Dimensions of the result, each with the factor of its index.
@@ -23,7 +23,7 @@ impl Axis {
 }
 
 /// One axis for each dimension of the operand.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct View(pub Vec<Axis>);
 
 impl View {

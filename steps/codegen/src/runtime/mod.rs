@@ -3,7 +3,8 @@
 //! They stand in the `.c.in` files beside this one, each after a line `//: NAME TYPES`. The name
 //! `mk_NAME_TYPE` asks for one, with `$T` as the C type, `$S` as the type's name, `$U` as the
 //! unsigned type of its width, `$W` as an unsigned type that is not promoted to `int`, and `$BITS`,
-//! `$MIN` and `$MAX`. With `-` for its types it is just `mk_NAME`.
+//! `$MIN` and `$MAX`. With `-` for its types it is just `mk_NAME`. With `vectors`, it is
+//! `mk_NAME_SET` for each of the [sets of vector instructions](VECTOR_SETS).
 
 use std::collections::HashSet;
 
@@ -16,7 +17,20 @@ use crate::options::Profile;
 const COMMON: &str = include_str!("common.c.in");
 const HOSTED: &str = include_str!("hosted.c.in");
 const CORAL: &str = include_str!("coral.c.in");
+const CORAL_VECTORS: &str = include_str!("coral_vectors.c.in");
+const HOST: &str = include_str!("host.c.in");
 const PRODUCT: &str = include_str!("product.c.in");
+const INTEGER_PRODUCT: &str = include_str!("integer_product.c.in");
+
+/// What a template for `vectors` is expanded with: the set's name, the condition under which it
+/// can be compiled, the attribute that turns it on, the floats in a vector, and the vectors in a
+/// row of a tile.
+const VECTOR_KEYS: [&str; 5] = ["$V", "$AVAILABLE", "$TARGET ", "$LANES", "$WIDTH"];
+const VECTOR_SETS: [[&str; 5]; 3] = [
+    ["baseline", "1", "", "MK_LANES", "2"],
+    ["avx2", "MK_X86", "MK_AVX2 ", "8", "2"],
+    ["avx512", "MK_X86", "MK_AVX512 ", "16", "4"],
+];
 
 /// The functions of the C library, by our name and by theirs for `double`.
 #[rustfmt::skip]
@@ -72,7 +86,8 @@ impl Linker {
             let before = &rest[..start];
             let name = &rest[start..start + length];
             resolved.push_str(before);
-            match self.in_library(name) {
+            let is_known = before.ends_with(is_word) || self.defined.contains(name);
+            match if is_known { None } else { self.in_library(name) } {
                 _ if before.ends_with(is_word) => resolved.push_str(name),
                 Some(theirs) => resolved.push_str(&theirs),
                 None => {
@@ -93,31 +108,47 @@ impl Linker {
             Element::F64 => "",
             _ => return None,
         };
-        LIBRARY.contains(&function).then(|| format!("{function}{suffix}"))
+        let is_theirs = LIBRARY.contains(&function) && self.template(name).is_none();
+        is_theirs.then(|| format!("{function}{suffix}"))
     }
 
     fn define(&mut self, name: &str) -> Result<()> {
         if !self.defined.insert(name.to_owned()) {
             return Ok(());
         }
-        let (function, element) = split(name);
-        let own = if self.profile == Profile::Coral { CORAL } else { HOSTED };
-        let mut templates =
-            [own, COMMON, PRODUCT].into_iter().flat_map(|file| file.split("//: ").skip(1));
-        let template = templates.find_map(|template| {
-            let (head, body) = template.split_once('\n')?;
-            let mut head = head.split(' ');
-            (head.next() == Some(function) && head.any(|types| covers(types, element)))
-                .then_some(body)
-        });
-        let template = template.with_context(|| {
+        let template = self.template(name).with_context(|| {
+            let (function, element) = split(name);
             let element = element.map(|element| format!(" of {element}")).unwrap_or_default();
             format!("`{function}`{element} is not available in the profile `{}`", self.profile)
         })?;
-        let text =
-            self.resolve(&element.map_or(template.into(), |element| expand(template, element)))?;
+        let text = self.resolve(&template)?;
         self.text += &format!("{}\n\n", text.trim_end());
         Ok(())
+    }
+
+    /// The definition of `name` in the first of the profile's files that has one.
+    fn template(&self, name: &str) -> Option<String> {
+        let files: &[&str] = match self.profile {
+            Profile::Portable => &[HOSTED, COMMON, PRODUCT, INTEGER_PRODUCT],
+            Profile::Host => &[HOST, HOSTED, COMMON, PRODUCT, INTEGER_PRODUCT],
+            Profile::Coral => &[CORAL, CORAL_VECTORS, COMMON, PRODUCT, INTEGER_PRODUCT],
+        };
+        let find = |function: &str, serves: &dyn Fn(&str) -> bool| {
+            files.iter().flat_map(|file| file.split("//: ").skip(1)).find_map(|template| {
+                let (head, body) = template.split_once('\n')?;
+                let mut head = head.split(' ');
+                (head.next() == Some(function) && head.any(serves)).then_some(body)
+            })
+        };
+        let (function, element) = split(name);
+        let (stem, last) = function.rsplit_once('_').unwrap_or_default();
+        if let Some(set) = VECTOR_SETS.iter().find(|set| set[0] == last) {
+            let template = find(stem, &|types| types == "vectors")?.to_owned();
+            let pairs = VECTOR_KEYS.iter().zip(set);
+            return Some(pairs.fold(template, |text, (from, to)| text.replace(from, to)));
+        }
+        let template = find(function, &|types| covers(types, element))?;
+        Some(element.map_or(template.into(), |element| expand(template, element)))
     }
 }
 

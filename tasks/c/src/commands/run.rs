@@ -10,7 +10,9 @@ use mlkiln_exec::status;
 use mlkiln_plan::Problem;
 use mlkiln_plan::commands::{Host, Project, Selected, TargetCommand, count};
 
-use crate::{Interface, Tensor, npy};
+use crate::runner::Runner;
+use crate::trial::execute_through;
+use crate::{Interface, Profile, Tensor, npy};
 
 pub const COMMAND: TargetCommand = TargetCommand { flags: Arguments::augment_args, run };
 
@@ -43,13 +45,15 @@ fn run(
     let planner = project.planner();
     let settings = &planner.file().targets()[target].settings;
     let program = crate::program(planner, settings)?;
+    let profile = settings.text("profile").and_then(Profile::named).unwrap_or(Profile::Host);
+    let runner = Runner::of(planner, settings, profile)?;
     let folder = planner.store().scratch().fresh_path();
     let goal = planner.graph().goal(format!("{}:run", settings.name()), program, {
         let folder = folder.clone();
         move |finished| lay_out(finished.store(), finished.record(program)?, &folder)
     });
     let interface: Interface = project.reach(goal)?.facts()?;
-    let result = execute(host, &arguments, &interface, &folder, &inputs);
+    let result = execute(host, &arguments, runner, &interface, &folder, &inputs);
     Scratch::remove(&folder);
     result
 }
@@ -72,6 +76,7 @@ fn lay_out(store: &Store, program: &Record, folder: &Path) -> Result<()> {
 fn execute(
     host: &dyn Host,
     arguments: &Arguments,
+    runner: Option<Runner>,
     interface: &Interface,
     folder: &Path,
     inputs: &[(String, Tensor)],
@@ -86,7 +91,7 @@ fn execute(
         Problem::new(format!("the model has {made}, but {named} are named"))
     );
     let repeat = arguments.repeat.map_or(0, NonZeroUsize::get);
-    let (outputs, mut times) = crate::execute(interface, folder, inputs, repeat)?;
+    let (outputs, mut times) = execute_through(runner, interface, folder, inputs, repeat)?;
     for (number, tensor) in outputs.iter().enumerate() {
         let ty = tensor.ty();
         if let Some(path) = arguments.output.get(number) {

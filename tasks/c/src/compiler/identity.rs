@@ -7,10 +7,11 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use mlkiln_cache::{Digest, Source};
-use mlkiln_exec::{Command, Job, Tool};
+use mlkiln_exec::{Command, Job, Text, Tool};
 use mlkiln_graph::Node;
 use mlkiln_plan::Planner;
 
@@ -21,7 +22,10 @@ use super::probe::{Answer, Probe, locate};
 /// A compiler with its flags, and what it runs and reads for one kind of command.
 pub struct Identity {
     driver: Tool,
-    flags: Vec<String>,
+    /// The flags, each in the pieces between which the project's folder stands.
+    flags: Vec<Vec<String>>,
+    /// The project's folder. As a tool, it is in a job by its name, so checkouts share their keys.
+    project: Tool,
     programs: Vec<Program>,
     /// The digest of the commands, without the names that differ between runs and checkouts.
     commands: Digest,
@@ -98,7 +102,12 @@ impl Identity {
         };
         Ok(Self {
             driver: Tool::program("cc", probe.driver, planner.files())?,
-            flags: probe.flags.to_vec(),
+            flags: probe.flags.iter().map(|flag| around_project(flag, &root)).collect(),
+            project: Tool::new(
+                "project",
+                Digest::of("project"),
+                Arc::new(planner.root().to_owned()),
+            ),
             programs: programs(planner, probe, &commands)?,
             commands: Digest::of_value("compiler commands", &(lines, failure.is_some())),
             declarations: Digest::of(&preprocessed.stdout),
@@ -111,7 +120,7 @@ impl Identity {
     pub fn declare(&self, node: Node) -> Node {
         let node = self.tools().fold(node, Node::tool);
         let node = self.files.iter().fold(node, |node, (label, file)| node.source(&**label, file));
-        node.setting("flags", shell_words::join(&self.flags))
+        node.setting("flags", shell_words::join(self.flags.iter().map(|pieces| pieces.join("."))))
             .digest("what the compiler runs", self.commands)
             .digest("what the system's headers declare", self.declarations)
     }
@@ -142,6 +151,7 @@ impl Identity {
     /// Lets the compiler run in `job`.
     pub fn add_tools(&self, job: &mut Job<'_>) {
         job.tools.push(self.driver.clone());
+        job.tools.extend(self.project().cloned());
         for Program { tool, on_path } in &self.programs {
             if *on_path { &mut job.programs } else { &mut job.tools }.push(tool.clone());
         }
@@ -149,12 +159,29 @@ impl Identity {
 
     /// The driver with its flags.
     pub fn command(&self) -> Command {
-        Command::new(self.driver.path("")).args(&self.flags)
+        let whole = |pieces: &Vec<String>| {
+            let texts = pieces.iter().map(Text::from);
+            texts.reduce(|all, next| all + self.project.path("") + next).unwrap_or_default()
+        };
+        Command::new(self.driver.path("")).args(self.flags.iter().map(whole))
+    }
+
+    /// The project's folder, if a flag leads into it.
+    fn project(&self) -> Option<&Tool> {
+        self.flags.iter().any(|pieces| pieces.len() > 1).then_some(&self.project)
     }
 
     fn tools(&self) -> impl Iterator<Item = &Tool> {
-        [&self.driver].into_iter().chain(self.programs.iter().map(|program| &program.tool))
+        let programs = self.programs.iter().map(|program| &program.tool);
+        [&self.driver].into_iter().chain(self.project()).chain(programs)
     }
+}
+
+/// The pieces of `flag` before and after each path that leads into the folder `root`.
+fn around_project(flag: &str, root: &str) -> Vec<String> {
+    let mut pieces: Vec<_> = flag.split(&format!("{root}/")).map(String::from).collect();
+    pieces[1..].iter_mut().for_each(|piece| piece.insert(0, '/'));
+    pieces
 }
 
 /// The programs of `commands` that exist. One that is missing fails the real command.
