@@ -1,96 +1,61 @@
-//! ResNet-18 as C with the `host` profile, beside onnxruntime, each on one thread.
+//! A zoo of models as C with the `host` profile, beside onnxruntime, each on one thread.
 //!
-//! `cargo bench --bench c`. The two take turns, and the best run of each counts, since other
-//! programs can only add time. Needs upstream's Python to export the model.
+//! `cargo bench --bench c [-- NAME...]`. A name may also be any classifier of torchvision, and may
+//! end in `_qdq`, `_qlinear` or `_dynamic` for its 8-bit form. Needs upstream's Python to export the
+//! models, which are kept between runs. benches/c/zoo.py does the measuring.
 
 #![allow(clippy::unwrap_used)]
 
 use std::fs;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
-use mlkiln_c::{Element, Number, Tensor, Type, compare, npy};
-use mlkiln_testkit::upstream::succeed;
-use mlkiln_testkit::{Project, onnx};
+use mlkiln_testkit::upstream::{self, succeed};
+use mlkiln_testkit::{binary, dev_dir, onnx, repository, toolchain_dir};
 
-const ROUNDS: usize = 7;
-const RUNS: &str = "20";
-
-const BUILD: &str = "
-[lower.text]
-model = 'resnet18.onnx'
-to = 'stablehlo'
-
-[c.resnet]
-model = 'out/text/text.mlir'
-build = 'library'";
-
-/// With all of its optimisations. Like `mlkiln run`, it prints processor time after one run.
-const PEER: &str = "
-import sys, time, numpy, onnxruntime
-options = onnxruntime.SessionOptions()
-options.intra_op_num_threads = options.inter_op_num_threads = 1
-session = onnxruntime.InferenceSession('resnet18.onnx', options, providers=['CPUExecutionProvider'])
-feed = {session.get_inputs()[0].name: numpy.load('x.npy')}
-numpy.save('theirs.npy', session.run(None, feed)[0])
-def once():
-    start = time.thread_time()
-    session.run(None, feed)
-    return time.thread_time() - start
-print(f'least {1e3 * min(once() for _ in range(int(sys.argv[1])))} ms')";
-
-/// Runs a command, and prints its seconds and the peak bytes of its largest process.
-const MEASURE: &str = "
-import resource, subprocess, sys, time
-start = time.monotonic()
-subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
-print(time.monotonic() - start, 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
+#[rustfmt::skip]
+const ZOO: &[&str] = &[
+    "resnet18", "mobilenet_v2", "mobilenet_v3_large", "efficientnet_b0", "regnet_x_400mf",
+    "shufflenet_v2_x1_0", "yolov8n", "ocr_det", "ocr_rec", "ocr_cls", "magika", "whisper_encoder",
+    "minilm", "mobilenet_v2_qdq", "resnet18_qlinear", "minilm_dynamic",
+];
 
 fn main() {
-    let project = Project::new(BUILD);
-    fs::copy(onnx::resnet18(), project.path("resnet18.onnx")).unwrap();
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut pixel = |_| Number::Float(4.0 * random.f64() - 2.0);
-    let image = Tensor::from_fn(Type::new(Element::F32, [1, 3, 224, 224]), &mut pixel);
-    project.write("x.npy", npy::write(&image));
-    project.build(&["text"]);
-    let (seconds, memory) = cost(&project.command(&["build", "resnet"]));
-    let source = project.read("out/resnet/resnet.c").len() as f64;
+    let asked: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let names = if asked.is_empty() { ZOO.to_vec() } else { asked.iter().map(|s| &**s).collect() };
+    let makers = ["networks.py", "quantise.py"].map(|name| fs::read(script(name)).unwrap());
+    let folder = dev_dir().join(format!("zoo-{:.16}", blake3::hash(&makers.concat()).to_hex()));
+    fs::create_dir_all(&folder).unwrap();
+    names.iter().for_each(|name| drop(model(&folder, name)));
 
-    let (mut ours, mut theirs) = (f64::MAX, f64::MAX);
-    for _ in 0..ROUNDS {
-        let run = ["run", "resnet", "-i", "x.npy", "-o", "ours.npy", "--repeat", RUNS];
-        ours = ours.min(least(&project.run(&run).ok().stdout));
-        let peer = succeed(onnx::python().args(["-c", PEER, RUNS]).current_dir(&project.root));
-        theirs = theirs.min(least(&peer));
-    }
-    let read = |file| npy::read(&fs::read(project.path(file)).unwrap()).unwrap();
-    let error = compare(&read("ours.npy"), &read("theirs.npy"), 1e-4).unwrap();
-
-    let ratio = ours / theirs;
-    println!("| ResNet-18 | Measured |\n|---|--:|");
-    println!("| Generated C | {ours:.1} ms |\n| onnxruntime | {theirs:.1} ms |");
-    println!("| C / onnxruntime | {ratio:.2}x |");
-    println!("| Largest error | {error:.1e} |");
-    println!("| C source | {:.0} kB |", source / 1e3);
-    println!("| Generating and compiling | {seconds:.1} s |");
-    println!("| Their peak memory | {:.0} MB |", memory / 1e6);
-}
-
-fn least(printed: &str) -> f64 {
-    printed.split_once("least ").unwrap().1.split(' ').next().unwrap().parse().unwrap()
-}
-
-/// The seconds and the peak bytes of `command`.
-fn cost(command: &Command) -> (f64, f64) {
+    let cache = tempfile::tempdir().unwrap();
     let mut measure = onnx::python();
-    measure.args(["-c", MEASURE]).arg(command.get_program()).args(command.get_args());
-    for (name, value) in command.get_envs() {
-        match value {
-            Some(value) => measure.env(name, value),
-            None => measure.env_remove(name),
-        };
+    measure.arg(script("zoo.py")).arg(binary()).arg(&folder).args(names);
+    measure.env("MLKILN_CACHE_DIR", cache.path()).env("MLKILN_TOOLCHAIN_DIR", toolchain_dir());
+    assert!(measure.stdout(Stdio::inherit()).status().unwrap().success());
+}
+
+fn script(name: &str) -> PathBuf {
+    repository().join("benches/c").join(name)
+}
+
+/// The ONNX file of the model `name` in `folder`, which is made if it is not there.
+fn model(folder: &Path, name: &str) -> PathBuf {
+    let file = folder.join(format!("{name}.onnx"));
+    if file.exists() {
+        return file;
     }
-    let printed = succeed(measure.current_dir(command.get_current_dir().unwrap()));
-    let (seconds, bytes) = printed.trim().split_once(' ').unwrap();
-    (seconds.parse().unwrap(), bytes.parse().unwrap())
+    let partial = folder.join("partial.onnx");
+    match name.rsplit_once('_') {
+        Some((float, form @ ("qdq" | "qlinear" | "dynamic"))) => {
+            let float = model(folder, float);
+            succeed(onnx::python().arg(script("quantise.py")).arg(form).arg(float).arg(&partial));
+        }
+        _ => {
+            let mut export = upstream::command("python");
+            succeed(export.arg("-B").arg(script("networks.py")).arg(name).arg(&partial));
+        }
+    }
+    fs::rename(partial, &file).unwrap();
+    file
 }
