@@ -1,6 +1,7 @@
 //! A project: its Build.toml, cache, lock file, history and remotes.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use mlkiln_cache::{Scratch, Store, user_dir};
@@ -41,7 +42,7 @@ pub struct Narrowing {
 /// An open project.
 pub struct Project {
     /// Holds Build.toml, Build.lock, the cache and the graph.
-    pub planner: Planner,
+    pub planner: Arc<Planner>,
     /// What earlier builds did.
     pub history: History,
     /// The shared cache and the executor.

@@ -25,7 +25,7 @@ pub fn export(
     max_size: Option<Size>,
     no_link: bool,
 ) -> Result<()> {
-    let mut project = Project::open_with(global, &Narrowing { no_link, ..Narrowing::default() })?;
+    let project = Project::open_with(global, &Narrowing { no_link, ..Narrowing::default() })?;
     project.remotes.stop_uploads();
     let targets = Request::targets(&project, words)?;
     let unplanned = project.planner.plan(&targets)?;

@@ -200,7 +200,7 @@ impl Base {
         let wanted = all.filter(|(_, it)| is_wanted(it.name(), it.settings.folder()));
         let wanted: Vec<_> = wanted.map(|(index, _)| index).collect();
         let history = History::in_folder(&store.scratch().fresh_path());
-        let targets = describe(&mut Planner::new(file, store.clone(), lock), &history, &wanted)?;
+        let targets = describe(&Planner::new(file, store.clone(), lock), &history, &wanted)?;
         Ok(BaseSide { root, sections, targets })
     }
 

@@ -55,7 +55,7 @@ pub struct BuiltFile {
 
 /// Plans `targets`, and describes them and all that they read, by name.
 pub(super) fn describe(
-    planner: &mut Planner,
+    planner: &Planner,
     history: &History,
     targets: &[usize],
 ) -> Result<BTreeMap<String, Described>> {

@@ -12,6 +12,7 @@ mod expand;
 pub mod figures;
 mod include;
 mod kind;
+mod late;
 mod lock;
 mod looking;
 pub mod manifest;

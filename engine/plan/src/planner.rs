@@ -3,7 +3,7 @@
 use std::any::{Any, TypeId};
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use anyhow::{Result, bail};
 use mlkiln_cache::{Files, Store, TreePath};
@@ -30,13 +30,19 @@ type Shared = HashMap<(TypeId, String), (Arc<dyn Any + Send + Sync>, Vec<Note>)>
 
 /// A project on its way to a graph.
 pub struct Planner {
+    /// This planner, for the targets that are [planned later](Self::plan_later).
+    handle: Weak<Self>,
+    /// Held while one of those is planned.
+    planning_late: Mutex<()>,
     file: BuildFile,
     graph: Graph,
     store: Store,
     files: Arc<Files>,
     lock: Arc<Lock>,
-    /// For each target that has been settled, its plan, or `None` if planning it failed.
-    plans: Vec<OnceLock<Option<TargetPlan>>>,
+    /// The plan of each target that has one.
+    plans: Vec<OnceLock<TargetPlan>>,
+    /// The targets that have failed in this call of [`plan`](Self::plan).
+    failed: Mutex<BTreeSet<usize>>,
     /// The unsettled targets that the one being planned has asked for.
     awaited: Mutex<Vec<Dependency>>,
     /// The targets whose outputs the one being planned reads.
@@ -50,10 +56,13 @@ pub struct Planner {
 
 impl Planner {
     /// A planner that has planned nothing.
-    pub fn new(file: BuildFile, store: Store, lock: Lock) -> Self {
+    pub fn new(file: BuildFile, store: Store, lock: Lock) -> Arc<Self> {
         let files = Arc::new(store.files(file.root()));
         let plans = file.targets().iter().map(|_| OnceLock::new()).collect();
-        Self {
+        Arc::new_cyclic(|handle| Self {
+            handle: handle.clone(),
+            planning_late: Mutex::default(),
+            failed: Mutex::default(),
             file,
             graph: Graph::default(),
             store,
@@ -65,7 +74,7 @@ impl Planner {
             notes: Mutex::default(),
             places: Mutex::default(),
             shared: Mutex::default(),
-        }
+        })
     }
 
     /// The project's description.
@@ -177,7 +186,7 @@ impl Planner {
     ) -> Result<NodeRef> {
         let name = self.file.targets()[producer].name();
         let Some(plan) = self.plan_of(producer) else {
-            if self.plans[producer].get().is_none() {
+            if !self.is_settled(producer) {
                 let span = settings.item(key, written).map(|value| value.span.clone());
                 locked(&self.awaited).push(Dependency { target: producer, span });
             }
@@ -194,22 +203,30 @@ impl Planner {
 
     /// The plan of the target at `index`, if it has been planned.
     pub fn plan_of(&self, index: usize) -> Option<&TargetPlan> {
-        self.plans[index].get()?.as_ref()
+        self.plans[index].get()
+    }
+
+    fn is_settled(&self, index: usize) -> bool {
+        self.plans[index].get().is_some() || locked(&self.failed).contains(&index)
     }
 
     /// Plans `chosen` and the targets that they depend on. Gives the error of each that failed.
-    pub fn plan(&mut self, chosen: &[usize]) -> Result<Vec<(usize, anyhow::Error)>> {
+    pub fn plan(&self, chosen: &[usize]) -> Result<Vec<(usize, anyhow::Error)>> {
         let mut failures = Vec::new();
         let mut attempt = |index: usize| {
             mlkiln_exec::check_interrupt()?;
-            if self.plans[index].get().is_some() {
+            if self.is_settled(index) {
                 return Ok(Vec::new());
             }
             let plan = self.plan_target(&self.file.targets()[index]);
             let awaited = std::mem::take(&mut *locked(&self.awaited));
-            if awaited.is_empty() {
-                self.plans[index]
-                    .get_or_init(|| plan.map_err(|error| failures.push((index, error))).ok());
+            match plan {
+                _ if !awaited.is_empty() => {}
+                Ok(plan) => drop(self.plans[index].set(plan)),
+                Err(error) => {
+                    locked(&self.failed).insert(index);
+                    failures.push((index, error));
+                }
             }
             Ok(awaited)
         };
@@ -217,9 +234,7 @@ impl Planner {
         let planned =
             chosen.iter().try_for_each(|&index| depth_first(index, name_of, &mut attempt));
         // A later call reports these failures again.
-        for (index, _) in &failures {
-            self.plans[*index].take();
-        }
+        locked(&self.failed).clear();
         planned.map(|()| failures)
     }
 
@@ -233,7 +248,7 @@ impl Planner {
         setting::paths_in(kind.keys, &settings.entries, &mut |path| {
             let written = path.as_text().unwrap_or_default();
             match self.place_of(written) {
-                Place::Output { target, .. } if self.plans[target].get().is_none() => {
+                Place::Output { target, .. } if !self.is_settled(target) => {
                     let span = Some(path.span.clone());
                     locked(&self.awaited).push(Dependency { target, span });
                 }
@@ -250,7 +265,26 @@ impl Planner {
         if !locked(&self.awaited).is_empty() {
             bail!("it needs targets that are not planned yet");
         }
-        let planned = (kind.plan)(self, settings).or_else(|error| match error.downcast_ref() {
+        self.conclude(settings, (kind.plan)(self, settings))
+    }
+
+    pub(crate) fn handle(&self) -> Weak<Self> {
+        self.handle.clone()
+    }
+
+    /// Runs `plan` for a target while the graph runs, and for one target at a time.
+    pub(crate) fn plan_alone(
+        &self,
+        settings: &Settings,
+        plan: impl FnOnce() -> Result<Planned>,
+    ) -> Result<TargetPlan> {
+        let _alone = locked(&self.planning_late);
+        self.conclude(settings, plan())
+    }
+
+    /// The plan for what a kind has `planned`.
+    fn conclude(&self, settings: &Settings, planned: Result<Planned>) -> Result<TargetPlan> {
+        let planned = planned.or_else(|error| match error.downcast_ref() {
             Some(NotDownloaded { size }) => Ok(self.download_only(settings.name(), *size)),
             None => Err(error),
         });
