@@ -68,6 +68,10 @@ impl Host for Invocation<'_> {
         Ok(Box::new(LentProject { invocation: self, project }))
     }
 
+    fn open_build_file(&self) -> Result<Box<dyn commands::Project + '_>> {
+        Ok(Box::new(self.open_project()?))
+    }
+
     fn answer(&self, line: &dyn Display) {
         console::answer(line);
     }

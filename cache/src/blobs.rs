@@ -189,6 +189,13 @@ impl Store {
         self.copy_blob(blob, &mut io::sink())
     }
 
+    /// The file of a blob that has just been checked, for a reader that takes slices of it. It is
+    /// the cache's own, so it must not be changed.
+    pub fn checked_path(&self, blob: Blob) -> Result<PathBuf> {
+        self.check(blob)?;
+        Ok(self.open_blob(blob)?.0)
+    }
+
     /// Creates the new file `path` from `content`, and gives the digest of its bytes. It uses a
     /// reflink where the file system can, but never a hard link: root writes through read-only
     /// modes, and would change the cache.

@@ -114,6 +114,9 @@ pub trait Host {
     /// kept in memory, so it writes no Build.lock.
     fn open(&self, text: &str) -> Result<Box<dyn Project + '_>>;
 
+    /// Opens the project whose Build.toml the command line points to.
+    fn open_build_file(&self) -> Result<Box<dyn Project + '_>>;
+
     /// Prints a line of the command's answer on standard output.
     fn answer(&self, line: &dyn Display);
 

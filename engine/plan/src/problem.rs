@@ -37,6 +37,11 @@ impl Problem {
         Self { help: Some(help.to_string()), ..self }
     }
 
+    /// The same problem in other words, and with no place in a file.
+    pub fn reworded(&self, reword: impl Fn(&str) -> String) -> Self {
+        Self { message: reword(&self.message), span: None, help: self.help.as_deref().map(reword) }
+    }
+
     /// Helps with the nearest of `known`, or lists them if none is near.
     pub fn suggest<'a>(self, given: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let known: Vec<_> = known.into_iter().collect();

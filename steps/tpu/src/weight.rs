@@ -34,7 +34,7 @@ pub(crate) enum Order {
 }
 
 type Compute = dyn Fn() -> Result<Vec<u8>> + Send + Sync;
-type Open = dyn Fn() -> Box<dyn Read> + Send + Sync;
+type Open = dyn Fn() -> Result<Box<dyn Read>> + Send + Sync;
 
 /// Where the bytes of a weight are.
 #[derive(Clone)]
@@ -74,6 +74,17 @@ impl Weight {
         Self::new(name.into(), dtype, Data::Computed(recipe, Arc::new(compute)))
     }
 
+    /// Like [`computed`](Self::computed), for `size` bytes that are made as they are read.
+    pub fn streamed(
+        name: impl Into<String>,
+        dtype: DType,
+        recipe: Digest,
+        size: u64,
+        open: impl Fn() -> Result<Box<dyn Read>> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(name.into(), dtype, Data::Streamed { recipe, size, open: Arc::new(open) })
+    }
+
     /// Says that the data holds the transpose of the MLIR's matrix, as a checkpoint's linears do.
     pub fn transposed(mut self) -> Self {
         self.order = Order::Columns(None);
@@ -110,7 +121,7 @@ impl Weight {
         Ok(match &self.data {
             Data::Source(source) => (Box::new(source.reader()?), source.size()),
             Data::Stored(blob) => (Box::new(store.reader(*blob)?), blob.size),
-            Data::Streamed { size, open, .. } => (open(), *size),
+            Data::Streamed { size, open, .. } => (open()?, *size),
             Data::Computed(_, compute) => {
                 let bytes = compute()?;
                 let size = bytes.len() as u64;

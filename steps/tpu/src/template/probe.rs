@@ -68,7 +68,7 @@ impl Probe {
         let data = Data::Streamed {
             recipe: Digest::of_value("probe", &probe),
             size: probe.size(),
-            open: Arc::new(move || Box::new(probe.reader())),
+            open: Arc::new(move || Ok(Box::new(probe.reader()))),
         };
         let weight = Weight::new(declared.name.clone(), declared.dtype, data);
         if declared.is_linear() { weight.transposed() } else { weight }
