@@ -90,3 +90,20 @@ fn mistakes_and_dry_runs_write_nothing() {
     project.run(&CONVERT[..3]).exits(2).says("--seq_length");
     assert_eq!(fs::read_dir(&project.root).unwrap().count(), 1);
 }
+
+#[test]
+fn errors_name_flags_and_the_successors_of_dropped_ones() {
+    let project = project();
+    for (flags, advice) in [
+        (&["--use_block_with_kv", "--max_input_length", "8"][..], "set `--chunk_length` instead"),
+        (&["--num_device", "2", "--distribute_strategy", "pp"], "use --distribute_strategy \"tp\""),
+        (&["--max_prefill_kv_length", "4096"], "`--use_history_kv`"),
+        (&["--share_prompt"], "`--use_history_kv`"),
+        (&["--qwen_asr"], "remove it"),
+    ] {
+        let run = project.run(&with(flags)).exits(2).says(advice);
+        assert!(!run.stderr.contains("-->"), "{}", run.stderr);
+    }
+    project.write("Tiny-Llama/adapter_config.json", "{}");
+    project.run(CONVERT).exits(2).says("`--adapter \"Tiny-Llama/\"`").says("`--no-adapter`");
+}

@@ -427,3 +427,32 @@ fn an_onnx_file_on_the_hub_is_updated_inspected_and_given_a_build_file() {
     project.run(&["update", "org/tiny"]).ok();
     assert!(project.read("Build.lock").contains("org/tiny@main"));
 }
+
+#[test]
+fn a_folder_or_a_gguf_file_of_a_repository_is_fetched_alone() {
+    let hub = Hub::new();
+    let gguf = mlkiln_testkit::gguf::Gguf::of(&Model::tiny("llama")).bytes();
+    hub.change(|state| {
+        let moved = std::mem::take(&mut state.files).into_iter();
+        state.files = moved.map(|(name, bytes)| (format!("runs/best/{name}"), bytes)).collect();
+        state.files.extend(["a.gguf", "b.gguf"].map(|name| (name.to_owned(), gguf.clone())));
+    });
+    let build = |model: &str| {
+        hub.project.write("Build.toml", BUILD.replace("org/tiny", model));
+        hub.project.try_build(&["m/block_0:mlir", "m:config"])
+    };
+    build("org/tiny").exits(2).says("\"hf:org/tiny/a.gguf\"");
+    build("org/tiny/runs/bset").exits(2).says("did you mean `runs/best`");
+    build("org/tiny/a.gguf@main").ok();
+    assert!(
+        hub.cached("a.gguf").exists()
+            && !hub.cached("b.gguf").exists()
+            && !hub.cached("runs").exists()
+    );
+    build("org/tiny/runs/best").ok();
+
+    // With a warm cache, no file of either is needed.
+    fs::remove_dir_all(hub.project.outside("hf hôme")).unwrap();
+    build("org/tiny/a.gguf").ok().ran_only(&[]);
+    assert!(!hub.cached("a.gguf").exists());
+}

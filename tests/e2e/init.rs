@@ -91,7 +91,7 @@ fn inspect_tells_family_quantisation_and_pieces() {
         "vl/config.json",
         json!({"model_type": "qwen3_vl", "text_config": {"num_hidden_layers": 1}}).to_string(),
     );
-    let found = project.run(&["inspect", "--json", "vl"]).ok().json();
+    let found = project.run(&["inspect", "--json", "vl"]).exits(1).says("no .safetensors").json();
     assert_eq!(found["frontend"], "upstream");
     assert_eq!(
         found["pieces"],
@@ -107,7 +107,7 @@ fn inspect_tells_family_quantisation_and_pieces() {
     );
 
     project.write("m.gguf", gguf("qwen3"));
-    project.run(&["inspect", "m.gguf"]).ok().says("Q8_0, 8 bits").says("w8f16");
+    project.run(&["inspect", "m.gguf"]).exits(1).says("Q8_0, 8 bits").says("w8f16");
     project.write("m.bmodel", "not one");
     project.run(&["inspect", "m.bmodel"]).exits(1).says("m.bmodel");
 }
@@ -150,4 +150,34 @@ fn a_damaged_gguf_file_is_an_error_and_never_a_crash() {
             run.stderr
         );
     }
+}
+
+#[test]
+fn every_command_accepts_and_refuses_what_the_build_does() {
+    let project = folder();
+    let awq = Model { format: Format::Awq, ..Model::tiny("llama") }.checkpoint();
+    let mut cut = Model::tiny("llama").checkpoint();
+    cut.tensors.remove("model.norm.weight");
+    let mut bridged = awq.clone();
+    bridged.config["model_type"] = json!("minicpm");
+    for (checkpoint, mode, status, words) in [
+        (&awq, "w4f16", 0, ""),
+        (&awq, "w8f16", 2, "already quantised"),
+        (&bridged, "w4bf16", 2, "already quantised"),
+        (&cut, "bf16", 1, "no tensor model.norm.weight"),
+    ] {
+        checkpoint.write(project.path("model"));
+        project.write(
+            "Build.toml",
+            format!("[llm.m]\nmodel = 'model'\nseq_length = 64\nquantize = '{mode}'"),
+        );
+        let flags = ["-m", "model", "-s", "64", "-q", mode];
+        for command in
+            [&["plan"][..], &["inspect", "m"], &["init", "--print"], &["convert", "--dry_run"]]
+        {
+            let flags = if command.len() == 1 || command[1] == "m" { &[][..] } else { &flags };
+            project.run(&[command, flags].concat()).exits(status).says(words);
+        }
+    }
+    project.run(&["inspect", "model"]).exits(1).says("no tensor model.norm.weight");
 }

@@ -98,12 +98,58 @@ fn a_missing_shard() {
 }
 
 #[test]
-fn a_stale_file_beside_the_shards() {
+fn a_single_file_beside_the_shards_is_the_model_as_in_transformers() {
     let project = with_mode(&Model { seed: 2, ..Model::tiny("llama") }.checkpoint());
-    let stale = fs::read(project.path(WEIGHTS)).unwrap();
+    let single = fs::read(project.path(WEIGHTS)).unwrap();
+    project.build(&["m/block_0:mlir"]);
     llama().write_sharded(project.path("model"), 2);
-    project.write(WEIGHTS, stale);
-    refused(&project, 1).says(WEIGHTS).says("different tensors");
+    project.write(WEIGHTS, single);
+    project.build(&["m/block_0:mlir"]).ran_only(&[]).says("the shards are not read");
+}
+
+#[test]
+fn a_bias_that_config_json_does_not_call_for() {
+    let mode = "quantize = 'bf16'";
+    for (family, key, matrix, is_used) in [
+        ("llama", "mlp_bias", "self_attn.o_proj", false),
+        ("llama", "mlp_bias", "mlp.down_proj", true),
+        ("qwen2", "attention_bias", "self_attn.o_proj", false),
+        ("qwen3", "mlp_bias", "mlp.down_proj", false),
+    ] {
+        let mut checkpoint = Model { layers: 1, ..Model::tiny(family) }.checkpoint();
+        checkpoint.config[key] = json!(true);
+        let name = format!("model.layers.0.{matrix}.bias");
+        for matrix in ["gate", "up"].iter().filter(|_| family == "llama") {
+            checkpoint.add(
+                &format!("model.layers.0.mlp.{matrix}_proj.bias"),
+                "BF16",
+                &[512],
+                Fill::Bits(0),
+            );
+        }
+        checkpoint.add("model.layers.0.mlp.down_proj.bias", "BF16", &[256], Fill::Bits(0));
+        project(&checkpoint, mode).run(&["plan"]).ok();
+        checkpoint.add(&name, "BF16", &[256], Fill::Around(0.0, 0.1));
+        let project = project(&checkpoint, &format!("{mode}\nallow_unread = []"));
+        if !is_used {
+            refused(&project, 1).says(&name).says("calls for no such bias");
+            project.run(&["plan", "--set", "frontend=upstream"]).exits(1).says(&name);
+            project.edit("Build.toml", "[]", "['*_proj.bias']");
+        }
+        project.build(&["m/block_0:mlir"]);
+        let module = project.read("out/m/pieces/block_0/mlir/block_0.mlir");
+        assert_eq!(module.contains(&name), is_used, "{family} {name}");
+    }
+}
+
+#[test]
+fn longrope_past_the_length_at_which_its_factors_change() {
+    let mut checkpoint = llama();
+    checkpoint.config["rope_parameters"] = json!({"rope_type": "longrope", "short_factor": vec![1; 32],
+        "long_factor": vec![2; 32], "original_max_position_embeddings": 63});
+    refused(&with_mode(&checkpoint), 1).says("seq_length of at most 63").says("copy `long_factor`");
+    checkpoint.config["rope_parameters"]["short_factor"] = json!(vec![2.0; 32]);
+    with_mode(&checkpoint).run(&["plan"]).ok();
 }
 
 #[test]

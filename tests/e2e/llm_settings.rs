@@ -202,17 +202,18 @@ fn a_setting_that_the_checkpoint_would_override_is_refused() {
 #[test]
 fn an_adapter_is_never_left_out_unasked() {
     let project = project(&llama(), MODE);
-    project.write("model/adapter_config.json", r#"{"peft_type": "LORA"}"#);
+    project.write("model/adapter_config.json", r#"{"base_model_name_or_path": "org/base"}"#);
     project.write("model/adapter_model.safetensors", "not read");
     project.run(&["plan"]).exits(2).says("adapter_config.json").says("`adapter = false`");
-    project.run(&["plan", "--set", "adapter=true"]).exits(2).says("merge_and_unload");
+    project.run(&["plan", "--set", "adapter=true"]).exits(2).says("name the adapter");
     project.run(&["plan", "--set", "adapter=false"]).ok();
     let flagged = project.run(&["init", "--print", "model", "--no-adapter"]);
     flagged.ok().says("adapter = false");
 
     for file in ["model/model.safetensors", "model/config.json"] {
         fs::remove_file(project.path(file)).unwrap();
-        project.run(&["plan"]).exits(1).says("only an adapter");
+        let lines = "model = \"hf:org/base\"\nadapter = \"model\"";
+        project.run(&["plan"]).exits(1).says("only an adapter").says(lines);
         project.run(&["inspect", "model"]).exits(1).says("only an adapter");
     }
     let mut unmerged = llama();
@@ -252,7 +253,7 @@ fn gguf_metadata_that_is_not_carried_out_is_refused_by_name() {
     let short = |number: u32| number.to_le_bytes().to_vec();
     let long = |number: u64| number.to_le_bytes().to_vec();
     for (key, value) in [
-        ("rope.scaling.type", [short(8), text("yarn")]),
+        ("rope.scaling.type", [short(8), text("longrope")]),
         ("rope.scaling.attn_factor", [short(6), short(1.5_f32.to_bits())]),
         ("rope.scaling.alpha", [short(6), short(1.5_f32.to_bits())]),
         ("rope.dimension_count", [short(4), short(32)]),

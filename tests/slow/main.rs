@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod estimates;
+mod gguf;
 mod histories;
 mod installed;
 mod kills;

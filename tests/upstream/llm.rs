@@ -99,7 +99,7 @@ fn qwen3_with_wide_heads_and_llama3_rope_in_16_bits_on_cv186x() {
 #[test]
 fn tied_qwen3_with_longrope_in_small_symmetric_groups_on_bm1684x2() {
     let factors = |step: f64| (0..32).map(|i| 1.0 + f64::from(i) * step).collect::<Vec<_>>();
-    let rope = json!({"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 64, "factor": 2.0,
+    let rope = json!({"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 128, "factor": 2.0,
                       "short_factor": factors(0.01), "long_factor": factors(0.3)});
     same_as_upstream(
         with_rope(Model { tied: true, ..Model::tiny("qwen3") }, rope),
@@ -113,7 +113,13 @@ fn tied_llama_with_gelu_a_bias_sampling_and_the_embedding_on_disk() {
     let mut checkpoint =
         transformers_4(model, json!(100_000), json!({"type": "linear", "factor": 2.0}));
     checkpoint.config["hidden_act"] = json!("gelu_pytorch_tanh");
-    checkpoint.add("model.layers.0.mlp.down_proj.bias", "F32", &[256], Fill::Around(0.0, 0.05));
+    checkpoint.config["mlp_bias"] = json!(true);
+    for layer in 0..2 {
+        for (matrix, outputs) in [("gate", 512), ("up", 512), ("down", 256)] {
+            let name = format!("model.layers.{layer}.mlp.{matrix}_proj.bias");
+            checkpoint.add(&name, "F32", &[outputs], Fill::Around(0.0, 0.05));
+        }
+    }
     checkpoint.add("model.embed_tokens.weight", "F32", &[512, 256], Fill::Around(0.0, 0.05));
     same_as_upstream(
         checkpoint,

@@ -6,6 +6,8 @@ mod act_order;
 mod bridge;
 mod cnn;
 mod convert;
+mod gguf;
 mod llm;
+mod meaning;
 mod training;
 mod verify;

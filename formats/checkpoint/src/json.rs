@@ -26,8 +26,13 @@ pub fn parse(
         !bytes.starts_with(LFS_POINTER),
         "it is a Git LFS pointer; run `git lfs pull` in its folder"
     );
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    serde_json::from_slice(&quote_not_finite(text)).context("it is not a JSON object")
+    serde_json::from_slice(&quote_not_finite(without_mark(&bytes)))
+        .context("it is not a JSON object")
+}
+
+/// A file's bytes after its byte order mark, if it has one.
+pub(crate) fn without_mark(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }
 
 /// A whole number, which may be written as `8192.0`.

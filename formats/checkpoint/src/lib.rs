@@ -5,6 +5,7 @@
 
 pub mod adapter;
 pub mod json;
+pub mod names;
 pub mod pickle;
 pub mod quantize_config;
 pub mod runtime_files;

@@ -30,7 +30,8 @@ const TOKENIZER_FORMATS: &[&str] = &[".model", ".tiktoken"];
 const NOTICES: &[&str] = &["readme", "license", "licence", "notice", "use_policy"];
 /// The folders whose files may be needed too.
 pub const FOLDERS: &[&str] = &["additional_chat_templates", "tokenizer"];
-const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+/// The tokenizer's settings, which may hold the chat template.
+pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 
 /// Whether the file at `path` below the model's folder is needed, whatever the other files say.
 pub fn is_needed(path: &str) -> bool {
@@ -51,6 +52,18 @@ pub fn is_needed(path: &str) -> bool {
             || NOTICES.iter().any(|start| name.starts_with(start)))
 }
 
+/// Whether a needed file holds a tokenizer's tokens.
+pub fn is_vocabulary(name: &str) -> bool {
+    ["tokenizer.json", "tekken.json"].contains(&name)
+        || name.contains("vocab")
+        || TOKENIZER_FORMATS.iter().any(|end| name.ends_with(end))
+}
+
+/// Whether a needed file belongs to the tokenizer or the chat template.
+pub fn is_of_tokenizer(name: &str) -> bool {
+    is_vocabulary(name) || TOKENIZER_PARTS.iter().any(|part| name.contains(part))
+}
+
 /// What the top level of a model's folder has for the runtime.
 pub struct Found {
     /// The Python files that an `auto_map` names, and those that they import.
@@ -64,11 +77,6 @@ pub fn survey(
     names: &BTreeSet<String>,
     read: impl Fn(&str, u64) -> Result<Vec<u8>>,
 ) -> Result<Found> {
-    let is_vocabulary = |name: &str| {
-        ["tokenizer.json", "tekken.json"].contains(&name)
-            || name.contains("vocab")
-            || TOKENIZER_FORMATS.iter().any(|end| name.ends_with(end))
-    };
     let needed: Vec<_> = names.iter().filter(|name| is_needed(name)).collect();
     for name in &needed {
         ensure!(

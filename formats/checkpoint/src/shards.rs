@@ -10,13 +10,19 @@ use crate::adapter;
 
 /// The file that lists a sharded checkpoint's tensors.
 pub const INDEX: &str = "model.safetensors.index.json";
-const SINGLE: &str = "model.safetensors";
+/// The file that holds a checkpoint which is not sharded. transformers prefers it to any shards.
+pub const SINGLE: &str = "model.safetensors";
 
 /// Whether a file of this name holds tensors.
 fn is_shard(name: &str) -> bool {
     !name.starts_with('.')
         && name.to_ascii_lowercase().ends_with(".safetensors")
         && !adapter::is_file(name)
+}
+
+/// Whether a file is named as transformers names a shard.
+pub fn is_numbered(name: &str) -> bool {
+    is_shard(name) && name.starts_with("model-") && name.contains("-of-")
 }
 
 /// The files among `present` that hold pickled weights: those that transformers would read, or else
@@ -36,35 +42,29 @@ struct Index {
 }
 
 /// The safetensors files among `present` that hold the model: those that transformers would read, or
-/// else all. If there is both a single file and a whole set of shards, either may be stale, so both
-/// are chosen and must agree.
+/// else all. `index` reads [`INDEX`].
 pub fn choose(
     present: &BTreeSet<String>,
-    index: Option<Map<String, Value>>,
+    index: impl FnOnce() -> Result<Map<String, Value>>,
 ) -> Result<BTreeSet<String>> {
-    if let Some(index) = index {
-        let index: Index =
-            serde_json::from_value(index.into()).with_context(|| format!("{INDEX} is damaged"))?;
-        let named: BTreeSet<_> = index.weight_map.into_values().collect();
-        if named.contains(SINGLE) || !present.contains(SINGLE) {
-            if let Some(missing) = named.difference(present).next() {
-                bail!(
-                    "the shard {missing} is missing, though {INDEX} names it; download or copy it"
-                );
-            }
-            return Ok(named);
-        }
-        if named.is_subset(present) {
-            return Ok(named.into_iter().chain([SINGLE.to_owned()]).collect());
-        }
+    let mut named = BTreeSet::new();
+    if present.contains(INDEX) {
+        let index: Index = serde_json::from_value(index()?.into())
+            .with_context(|| format!("{INDEX} is damaged"))?;
+        named.extend(index.weight_map.into_values());
     }
-    if present.contains(SINGLE) {
+    if present.contains(SINGLE) && !named.contains(SINGLE) {
         return Ok([SINGLE.to_owned()].into());
     }
+    if let Some(missing) = named.difference(present).next() {
+        bail!("the shard {missing} is missing, though {INDEX} names it; download or copy it");
+    }
+    if present.contains(INDEX) {
+        return Ok(named);
+    }
     let mut shards: BTreeSet<_> = present.iter().filter(|name| is_shard(name)).cloned().collect();
-    let is_standard = |name: &String| name.starts_with("model-") && name.contains("-of-");
-    if shards.iter().any(is_standard) || present.contains("pytorch_model.bin") {
-        shards.retain(is_standard);
+    if shards.iter().any(|name| is_numbered(name)) || present.contains("pytorch_model.bin") {
+        shards.retain(|name| is_numbered(name));
     }
     if let Some(missing) = shards.iter().find_map(|name| missing_sibling(name, &shards)) {
         bail!("the shard {missing} is missing; download or copy it");
@@ -88,19 +88,23 @@ mod tests {
     use super::*;
 
     fn chosen(present: &[&str], index: Option<&str>) -> Result<Vec<String>> {
-        let present = present.iter().map(|&name| name.to_owned()).collect();
-        Ok(choose(&present, index.map(serde_json::from_str).transpose()?)?.into_iter().collect())
+        let present = present.iter().chain(index.map(|_| &INDEX)).map(|&name| name.to_owned());
+        let read = || Ok(serde_json::from_str(index.unwrap())?);
+        Ok(choose(&present.collect(), read)?.into_iter().collect())
     }
 
     const LISTS_A: Option<&str> = Some(r#"{"weight_map": {"x": "a.safetensors"}}"#);
 
     #[test]
-    fn the_index_decides_unless_it_is_a_leftover() {
+    fn the_index_decides_unless_there_is_a_single_file() {
         assert_eq!(
             chosen(&["a.safetensors", "consolidated.safetensors"], LISTS_A).unwrap(),
             ["a.safetensors"]
         );
-        assert_eq!(chosen(&[SINGLE, "._model.safetensors"], LISTS_A).unwrap(), [SINGLE]);
+        assert_eq!(
+            chosen(&[SINGLE, "a.safetensors", "._model.safetensors"], LISTS_A).unwrap(),
+            [SINGLE]
+        );
     }
 
     #[test]

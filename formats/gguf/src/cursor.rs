@@ -9,8 +9,6 @@ const MAX_HEADER_BYTES: u64 = 256 << 20;
 /// The most items of all arrays of strings together. The largest vocabularies and their merges have
 /// about a million.
 const MAX_STRINGS: u64 = 8_000_000;
-/// Arrays that are longer, such as the vocabulary, are skipped.
-const MAX_KEPT_ITEMS: u64 = 64;
 /// How far each read of the file goes past what is needed.
 const READ_AHEAD: u64 = 1 << 20;
 
@@ -70,14 +68,14 @@ impl<'a> Cursor<'a> {
         Ok(String::from_utf8_lossy(self.take(length)?).into())
     }
 
-    /// A value of the metadata, as text. The items of a long array are left out.
-    pub fn values(&mut self) -> Result<Vec<String>> {
+    /// A value of the metadata, as text. An array of more than `most` items gives none.
+    pub fn values(&mut self, most: u64) -> Result<Vec<String>> {
         let (kind, count) = match self.number(4)? {
             ARRAY => (self.number(4)?, self.number(8)?),
             kind => (kind, 1),
         };
         let (width, show): (u64, fn(u64) -> String) = match kind {
-            STRING => return self.texts(count),
+            STRING => return self.texts(count, most),
             0 => (1, |bits| bits.to_string()),
             1 => (1, |bits| (bits as i8).to_string()),
             2 => (2, |bits| bits.to_string()),
@@ -91,17 +89,17 @@ impl<'a> Cursor<'a> {
             12 => (8, |bits| f64::from_bits(bits).to_string()),
             _ => bail!("its metadata has a value of the unknown type {kind}"),
         };
-        if count <= MAX_KEPT_ITEMS {
+        if count <= most {
             return (0..count).map(|_| Ok(show(self.number(width)?))).collect();
         }
         self.take(count.saturating_mul(width))?;
         Ok(Vec::new())
     }
 
-    fn texts(&mut self, count: u64) -> Result<Vec<String>> {
+    fn texts(&mut self, count: u64, most: u64) -> Result<Vec<String>> {
         self.strings = self.strings.saturating_add(count);
         ensure!(self.strings <= MAX_STRINGS, "its header is damaged: it claims {count} strings");
-        if count <= MAX_KEPT_ITEMS {
+        if count <= most {
             return (0..count).map(|_| self.text()).collect();
         }
         for _ in 0..count {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
 
+use crate::blocks::Kind;
 use crate::cursor::Cursor;
 
 /// The most keys, and the most tensors. The largest models have a few thousand tensors.
@@ -13,6 +15,17 @@ const MAX_ENTRIES: u64 = 100_000;
 const MAX_DIMENSIONS: u64 = 8;
 /// The bytes of the widest type of element.
 const MAX_ELEMENT_BYTES: u64 = 8;
+/// Arrays that are longer are skipped, unless the vocabulary is asked for.
+const MAX_KEPT_ITEMS: u64 = 64;
+/// The most tokens, and the most merges. The largest vocabularies have a quarter of that.
+const MAX_VOCABULARY: u64 = 2_000_000;
+/// The arrays that make up the vocabulary.
+const VOCABULARY: &[&str] = &[
+    "tokenizer.ggml.tokens",
+    "tokenizer.ggml.token_type",
+    "tokenizer.ggml.scores",
+    "tokenizer.ggml.merges",
+];
 /// What tensors are aligned to unless `general.alignment` is set.
 const DEFAULT_ALIGNMENT: u32 = 32;
 
@@ -23,62 +36,108 @@ const TYPES: [&str; 31] = [
     "IQ4_XS", "I8", "I16", "I32", "I64", "F64", "IQ1_M", "BF16",
 ];
 
+/// The values of each key, as text.
+pub type Metadata = BTreeMap<String, Vec<String>>;
+
 /// The header of a GGUF file. It and the tensors' ranges cover the file, with no gap or overlap.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
     /// The number of bytes before the first tensor.
     pub size: u64,
     /// The values as text. A short array has several values, and a long one none.
-    pub metadata: BTreeMap<String, Vec<String>>,
-    /// The tensors, in the order of their bytes. There is at least one.
+    pub metadata: Metadata,
+    /// The tensors, in the order of their bytes. Only a part of a split model may have none.
     pub tensors: Vec<Tensor>,
 }
 
 /// One tensor of a GGUF file.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tensor {
     /// The name that the tensor is stored under.
     pub name: String,
     /// The name of the elements' type, such as `Q4_0`.
     pub dtype: String,
+    /// The dimensions, with the length of a row last.
+    pub shape: Vec<u64>,
     /// The number of elements.
     pub elements: u64,
     /// The tensor's bytes in the file, with the padding that follows them.
     pub range: Range<u64>,
 }
 
+impl Tensor {
+    /// The type of the elements, if they can be decoded.
+    pub fn kind(&self) -> Option<Kind> {
+        Kind::named(&self.dtype)
+    }
+
+    /// The tensor's bytes in the file. The padding is left out if the type is known.
+    pub fn data(&self) -> Range<u64> {
+        let end = self.kind().map(|kind| self.range.start.saturating_add(kind.size(self.elements)));
+        self.range.start..end.unwrap_or(self.range.end)
+    }
+}
+
+/// The metadata with the whole vocabulary, from the bytes of a header.
+pub(crate) fn whole_metadata(header: &[u8]) -> Result<Metadata> {
+    let read = |range: Range<u64>| Ok(header[range.start as usize..range.end as usize].to_vec());
+    Ok(read_start(&mut Cursor::new(&read, header.len() as u64), MAX_VOCABULARY)?.1)
+}
+
+/// The number of tensors, and the metadata with a vocabulary of at most `most_tokens`.
+fn read_start(cursor: &mut Cursor, most_tokens: u64) -> Result<(u64, Metadata)> {
+    let magic = cursor.take(4)?;
+    ensure!(magic != b"vers", "it is a Git LFS pointer; run `git lfs pull` in its folder");
+    ensure!(magic == b"GGUF", "it is not a GGUF file");
+    let version = cursor.number(4)?;
+    ensure!(matches!(version, 2 | 3), "it has version {version} of GGUF, not 2 or 3");
+    let tensor_count = cursor.count(8, MAX_ENTRIES, "tensors")?;
+    let mut metadata = Metadata::new();
+    for _ in 0..cursor.count(8, MAX_ENTRIES, "keys")? {
+        let key = cursor.text()?;
+        ensure!(!metadata.contains_key(&key), "its header has `{key}` twice");
+        let most = if VOCABULARY.contains(&key.as_str()) { most_tokens } else { MAX_KEPT_ITEMS };
+        metadata.insert(key, cursor.values(most)?);
+    }
+    Ok((tensor_count, metadata))
+}
+
 impl Header {
     /// Reads the header of a file. `read` gives a range of the file.
     pub fn parse(read: impl Fn(Range<u64>) -> Result<Vec<u8>>, file_size: u64) -> Result<Self> {
         let mut cursor = Cursor::new(&read, file_size);
-        ensure!(cursor.take(4)? == b"GGUF", "it is not a GGUF file");
-        let version = cursor.number(4)?;
-        ensure!(matches!(version, 2 | 3), "it has version {version} of GGUF, not 2 or 3");
-        let tensor_count = cursor.count(8, MAX_ENTRIES, "tensors")?;
-        let key_count = cursor.count(8, MAX_ENTRIES, "keys")?;
-        let mut metadata = BTreeMap::new();
-        for _ in 0..key_count {
-            let key = cursor.text()?;
-            metadata.insert(key, cursor.values()?);
-        }
+        let (tensor_count, metadata) = read_start(&mut cursor, 0)?;
         let number = |key| metadata.get(key)?.first()?.parse::<u32>().ok();
-        ensure!(
-            number("split.count") <= Some(1),
-            "it is one part of a split model; merge the parts with `llama-gguf-split --merge`"
-        );
-        ensure!(tensor_count > 0, "it holds no tensors");
+        ensure!(tensor_count > 0 || number("split.count") > Some(1), "it holds no tensors");
         let alignment = u64::from(number("general.alignment").unwrap_or(DEFAULT_ALIGNMENT).max(1));
 
         let mut tensors =
             (0..tensor_count).map(|_| read_tensor(&mut cursor)).collect::<Result<Vec<_>>>()?;
-        let size = cursor.position().next_multiple_of(alignment);
+        let size = cursor.position().next_multiple_of(alignment).min(file_size);
         place(&mut tensors, size..file_size, alignment)?;
+        for tensor in &tensors {
+            let Tensor { name, dtype, shape, range, .. } = tensor;
+            let block = tensor.kind().map_or(1, Kind::values_per_block);
+            ensure!(
+                shape.last().unwrap_or(&1).is_multiple_of(block),
+                "it is damaged: the rows of tensor {name} are no whole blocks of {dtype}"
+            );
+            ensure!(
+                tensor.data().end <= range.end,
+                "it is cut short in tensor {name}; download it again"
+            );
+        }
         Ok(Self { size, metadata, tensors })
     }
 
     /// The first value of a key.
     pub fn get(&self, key: &str) -> Option<&str> {
         Some(self.metadata.get(key)?.first()?)
+    }
+
+    /// The whole number that is the first value of a key.
+    pub fn number(&self, key: &str) -> Option<u64> {
+        self.get(key)?.parse().ok()
     }
 
     /// The value of `general.architecture`.
@@ -90,15 +149,15 @@ impl Header {
 /// Reads a tensor's description. Its range is empty, and counts from the first tensor's start.
 fn read_tensor(cursor: &mut Cursor) -> Result<Tensor> {
     let name = cursor.text()?;
-    let mut elements = 1_u64;
-    for _ in 0..cursor.count(4, MAX_DIMENSIONS, "dimensions for a tensor")? {
-        elements = elements.saturating_mul(cursor.number(8)?);
-    }
+    let rank = cursor.count(4, MAX_DIMENSIONS, "dimensions for a tensor")?;
+    let mut shape = (0..rank).map(|_| cursor.number(8)).collect::<Result<Vec<_>>>()?;
+    shape.reverse();
+    let elements = shape.iter().fold(1_u64, |product, &size| product.saturating_mul(size));
     let dtype = cursor.number(4)?;
     let known = TYPES.get(dtype as usize).filter(|name| !name.is_empty());
     let dtype = known.map_or_else(|| format!("type {dtype}"), |name| (*name).to_owned());
     let offset = cursor.number(8)?;
-    Ok(Tensor { name, dtype, elements, range: offset..offset })
+    Ok(Tensor { name, dtype, shape, elements, range: offset..offset })
 }
 
 /// Sorts `tensors`, and gives each the bytes of `data` from its offset up to the next one's.

@@ -1,11 +1,11 @@
 //! The `config/` folder that the runtime needs beside a bmodel.
 
-use std::io::{Read, Write};
+use std::io::Write;
 
 use anyhow::Result;
-use half::{bf16, f16};
 use mlkiln_graph::{Estimate, Graph, Node, NodeRef};
 
+use crate::checkpoint::tensor::rounded;
 use crate::checkpoint::{Checkpoint, Dtype, Tensor};
 
 /// The folder's name, among a node's outputs and in `out/TARGET/`.
@@ -49,7 +49,8 @@ fn add_embedding(graph: &Graph, target: &str, table: Tensor, half: Dtype) -> Nod
             .setting("from", table.dtype)
             .setting("to", half)
             .source(format!("tensor {}", table.name), &table.source)
-            .estimate(Estimate { disk: table.source.size(), ..Estimate::default() });
+            .digest("its values", table.digest())
+            .estimate(Estimate { disk: table.size(), ..Estimate::default() });
     graph.add(node, move |run| {
         let mut writer = run.store().writer()?;
         write_as(&table, half, &mut writer)?;
@@ -58,29 +59,18 @@ fn add_embedding(graph: &Graph, target: &str, table: Tensor, half: Dtype) -> Nod
 }
 
 fn write_as(table: &Tensor, half: Dtype, sink: &mut dyn Write) -> Result<()> {
-    let widen = |bytes: &[u8]| match (bytes, table.dtype) {
-        (&[a, b, c, d], _) => f32::from_le_bytes([a, b, c, d]),
-        (_, Dtype::BF16) => bf16::from_le_bytes([bytes[0], bytes[1]]).to_f32(),
-        _ => f16::from_le_bytes([bytes[0], bytes[1]]).to_f32(),
-    };
-    let (mut reader, mut chunk, mut narrow) = (table.source.reader()?, Vec::new(), Vec::new());
-    while (&mut reader).take(1 << 20).read_to_end(&mut chunk)? > 0 {
-        for value in chunk.chunks_exact(table.dtype.width() as usize).map(widen) {
-            let (bits, finite) = match half {
-                Dtype::BF16 => (bf16::from_f32(value).to_bits(), bf16::from_f32(value).is_finite()),
-                _ => (f16::from_f32(value).to_bits(), f16::from_f32(value).is_finite()),
-            };
-            anyhow::ensure!(
-                finite,
+    // From here on a value rounds to infinity.
+    let limit = if half == Dtype::F16 { 65520.0 } else { f32::from_bits(0x7f7f_8000) };
+    for band in table.floats()? {
+        let band = band?;
+        if let Some(value) = band.iter().find(|value| value.is_nan() || value.abs() >= limit) {
+            anyhow::bail!(
                 "{}: tensor {} holds {value}, which is no {half} number",
                 table.file,
                 table.name
             );
-            narrow.extend(bits.to_le_bytes());
         }
-        sink.write_all(&narrow)?;
-        chunk.clear();
-        narrow.clear();
+        sink.write_all(&rounded(&band, half))?;
     }
     Ok(())
 }

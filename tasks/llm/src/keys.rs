@@ -47,7 +47,7 @@ const fn refused(name: &'static str, advice: &'static str) -> Setting {
 }
 
 pub const KEYS: &[Setting] = &[
-    Setting::new("model", Type::Path, "A folder in the Hugging Face layout, hf:ORG/NAME[@REV], or a .gguf file.").required(),
+    Setting::new("model", Type::Path, "A folder in the Hugging Face layout or a .gguf file: local, another target's output, or hf:ORG/NAME[/PATH][@REV].").required(),
     Setting::new("seq_length", Type::Integer(1, MAX_TOKENS), "The most tokens of a conversation.").required(),
     Setting::new("quantize", MODES, "The number formats; auto follows a pre-quantised checkpoint.").or(Text("auto")),
     Setting::new("q_group_size", Type::Integer(0, 1 << 24), "How many inputs share a scale; 0 for a whole row.").or(Integer(64)),
@@ -75,7 +75,7 @@ pub const KEYS: &[Setting] = &[
     Setting::new("quantize_pieces", PIECE_MODES, "Another mode for lm_head or for some layers, by name or pattern."),
     flag("link", "Link weights into compiled templates; false compiles every piece.").or(True),
     Setting::new("allow_unread", Type::List(&Type::Text), "Tensors that may go unused, where * stands for any text."),
-    flag("adapter", "false builds the model without the adapter that lies in its folder."),
+    Setting::new("adapter", Type::Either(&[Type::Path, Type::Flag]), "A PEFT adapter's folder, which is merged into the weights; false leaves out one that lies in the model's folder."),
     Setting::new("frontend", Type::Choice(&["auto", "native", "upstream"]), "Which converter writes the MLIR: the Rust one, upstream's, or the first that can.").or(Text("auto")),
     Setting::new("eval", EVAL, "The text that `mlkiln eval` measures on, and limits that `build` then holds the model to."),
     Setting::new("reference", Type::Path, "The float checkpoint to measure a pre-quantised or GGUF model against."),
@@ -84,6 +84,9 @@ pub const KEYS: &[Setting] = &[
     Setting::new("runtime", Type::Choice(crate::runtime::programs::NAMES), "The demo program of Sophgo's that must be able to run the model, or own for any other program."),
     refused("dynamic_vit", "it is deprecated: a vision tower is always dynamic now, so remove it"),
     refused("input_length_list", "it is deprecated: write `dynamic = true`, which serves every input length"),
+    refused("max_prefill_kv_length", "tpu_mlir has dropped it: write `use_history_kv = true`, whose history is as long as `seq_length`, and give a prompt's chunks with `chunk_length`"),
+    refused("share_prompt", "tpu_mlir has dropped it: write `use_history_kv = true`, with which the runtime can keep a prompt's keys and values"),
+    refused("qwen_asr", "tpu_mlir has dropped it: the family is read from config.json, so remove it"),
     refused("model_path", "write `model`"),
     refused("out_dir", "outputs go to out/NAME/ beside Build.toml"),
     refused("again", "every build resumes where the last one stopped, so remove it"),

@@ -4,6 +4,7 @@
 //! There are two: `native`, in Rust, and `bridge`, which runs upstream's converters. `assemble` has the
 //! pieces compiled or linked, combined and checked. A tensor that no piece reads stops the build.
 
+mod adapter;
 mod assemble;
 mod bridge;
 mod built;
@@ -23,6 +24,7 @@ mod outline;
 mod piece_modes;
 mod pitfalls;
 mod plan;
+mod reader;
 mod route;
 mod runtime;
 mod stated;

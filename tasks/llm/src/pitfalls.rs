@@ -1,24 +1,21 @@
 //! What both front ends would take, and then build another model from than the one that was meant.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use mlkiln_cache::Digest;
-use mlkiln_checkpoint::adapter;
+use mlkiln_checkpoint::{adapter, shards};
 use mlkiln_exec::warn;
-use mlkiln_plan::{Planner, Settings};
+use mlkiln_plan::Settings;
 use mlkiln_tpu::Quantize;
 use serde_json::{Map, Value};
 
 use crate::checkpoint::{Checkpoint, Tensor};
-use crate::native::{Family, Packing};
+use crate::native::{self, Family, Packing};
 use crate::options::Options;
+use crate::stated;
 use crate::stated::quantization::QUANTISED_LM_HEAD;
-use crate::{gguf, stated};
-
-/// The inputs that share a scale in the blocks of a quantised GGUF file.
-const GGUF_GROUP: u64 = 32;
+use crate::summary::Summary;
 
 /// Checks the settings that no model has a say in.
 pub fn check_settings(settings: &Settings, options: &Options) -> Result<()> {
@@ -37,8 +34,8 @@ pub fn check_settings(settings: &Settings, options: &Options) -> Result<()> {
         )));
     }
     if settings.flag("adapter") {
-        let problem = settings.problem("adapter", "`adapter` can only be false");
-        bail!(problem.help(adapter::HOW_TO_MERGE));
+        let problem = settings.problem("adapter", "`adapter` cannot be true");
+        bail!(problem.help("name the adapter's folder, which may be the model's own"));
     }
     Ok(())
 }
@@ -57,23 +54,6 @@ pub fn refuse_native_keys(settings: &Settings, options: &Options) -> Result<()> 
     Ok(())
 }
 
-/// Checks the GGUF file at `path`.
-pub fn check_gguf(
-    planner: &Planner,
-    settings: &Settings,
-    options: &Options,
-    path: &Path,
-) -> Result<()> {
-    let header = gguf::read_header(&planner.files().open(path)?, path)?;
-    stated::gguf::check(&header, options.seq_length)
-        .with_context(|| format!("cannot use {}", options.model))?;
-    let mut of_blocks = header.tensors.iter().filter(|tensor| tensor.name.starts_with("blk."));
-    if of_blocks.any(|tensor| tensor.dtype.contains('Q')) {
-        check_group_size(settings, options, GGUF_GROUP)?;
-    }
-    Ok(())
-}
-
 /// Checks a model in the Hugging Face layout.
 pub fn check_checkpoint(
     settings: &Settings,
@@ -84,10 +64,17 @@ pub fn check_checkpoint(
         let problem = settings.problem("mmproj", "`mmproj` goes only with a GGUF model");
         bail!(problem.help("remove it, or name the .gguf file that it belongs to as `model`"));
     }
-    check_adapter(settings, checkpoint)?;
+    if let Some(tensor) = checkpoint.tensors.keys().find(|tensor| tensor.contains(".lora_A.")) {
+        bail!(
+            "{} holds a LoRA adapter that is not merged, in {tensor}; {}",
+            checkpoint.name,
+            adapter::HOW_TO_MERGE
+        );
+    }
     let unusable = || format!("cannot use {}", checkpoint.config_name());
     let is_native_family = checkpoint.model_type().and_then(Family::find).is_some();
-    stated::config::check(&checkpoint.config, is_native_family).with_context(unusable)?;
+    stated::config::check(&checkpoint.config, is_native_family, options.seq_length)
+        .with_context(unusable)?;
     match quantization_config(&checkpoint.config) {
         Some(stated) => {
             let packing = read_packing(stated).context("in `quantization_config`");
@@ -97,6 +84,20 @@ pub fn check_checkpoint(
         }
         None => check_groups_fit(settings, options, checkpoint)?,
     }
+    let unread = checkpoint.file_names.iter().find(|file| shards::is_numbered(file));
+    if let Some(shard) = unread.filter(|_| checkpoint.file_names.contains(shards::SINGLE)) {
+        warn(format_args!(
+            "{}: {} has both {} and shards such as {shard}; as in transformers, the shards are not read",
+            settings.name(),
+            checkpoint.name,
+            shards::SINGLE
+        ));
+    }
+    Ok(())
+}
+
+/// Says what `config/` will lack.
+pub fn warn_of_missing_files(settings: &Settings, checkpoint: &Checkpoint) {
     for missing in &checkpoint.missing_for_runtime {
         warn(format_args!(
             "{}: {} has no {missing}, so config/ has none for the runtime",
@@ -104,27 +105,42 @@ pub fn check_checkpoint(
             checkpoint.name
         ));
     }
-    Ok(())
 }
 
-/// transformers applies an adapter that lies in the model's folder.
-fn check_adapter(settings: &Settings, checkpoint: &Checkpoint) -> Result<()> {
-    let name = &checkpoint.name;
-    if let Some(tensor) = checkpoint.tensors.keys().find(|tensor| tensor.contains(".lora_A.")) {
+/// Checks what the Rust front end checks by itself, and upstream's converters too late or never.
+pub fn check_bridged(
+    settings: &Settings,
+    options: &Options,
+    checkpoint: &Checkpoint,
+    summary: &Summary,
+) -> Result<()> {
+    let family = checkpoint.model_type().and_then(Family::find);
+    if let Some(bias) = family.and_then(|family| native::stray_biases(checkpoint, family).pop()) {
         bail!(
-            "{name} holds a LoRA adapter that is not merged, in {tensor}; {}",
-            adapter::HOW_TO_MERGE
+            "{} has the tensor {bias}, which transformers does not use and upstream's converter would; \
+             remove it, or turn on `attention_bias` or `mlp_bias` in config.json",
+            checkpoint.name
         );
     }
-    let file = checkpoint.file_names.iter().find(|file| adapter::is_file(file));
-    if let Some(file) = file.filter(|_| !settings.has("adapter")) {
-        let message = format_args!("{name} holds an adapter ({file}), which would not be merged");
-        bail!(settings.problem("model", message).help(format_args!(
-            "{}; or write `adapter = false` (--no-adapter) for the model without it",
-            adapter::HOW_TO_MERGE
-        )));
+    let Some(modes) = summary.modes() else { return Ok(()) };
+    match (&summary.quantisation, options.quantize.map(|mode| mode.to_string())) {
+        (Some(_), _) => options.check_mode(settings, &modes[0]),
+        (None, Some(asked)) if modes.contains(&asked) => Ok(()),
+        (None, asked) => {
+            let config = checkpoint.config_name();
+            let message = match asked {
+                Some(asked) => format!("quantize = \"{asked}\" does not fit the dtype of {config}"),
+                None => format!(
+                    "{config} describes a model that is not quantised, so `quantize` must be set"
+                ),
+            };
+            bail!(
+                settings
+                    .problem("quantize", message)
+                    .help(format_args!("use one of {}", modes.join(", ")))
+            )
+        }
     }
-    Ok(())
 }
 
 /// The language model's `quantization_config`.
@@ -183,7 +199,7 @@ fn check_zero_points(checkpoint: &Checkpoint, packing: Packing) -> Result<()> {
 }
 
 /// A quantised model has groups of its `own` size.
-fn check_group_size(settings: &Settings, options: &Options, own: u64) -> Result<()> {
+pub fn check_group_size(settings: &Settings, options: &Options, own: u64) -> Result<()> {
     if settings.has("q_group_size") && options.q_group_size != own {
         let message = format_args!(
             "the checkpoint is already quantised, with a q_group_size of {own}, not {}",
@@ -195,7 +211,11 @@ fn check_group_size(settings: &Settings, options: &Options, own: u64) -> Result<
 }
 
 /// The compiler leaves a matrix in 16 bits if its rows are no whole number of groups.
-fn check_groups_fit(settings: &Settings, options: &Options, checkpoint: &Checkpoint) -> Result<()> {
+pub fn check_groups_fit(
+    settings: &Settings,
+    options: &Options,
+    checkpoint: &Checkpoint,
+) -> Result<()> {
     let group = options.q_group_size;
     if !options.quantize.is_some_and(Quantize::has_groups) || group == 0 {
         return Ok(());

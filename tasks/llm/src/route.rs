@@ -5,29 +5,32 @@ use mlkiln_plan::Settings;
 
 use crate::checkpoint::Checkpoint;
 use crate::converters::{CONVERTERS, Converter};
-use crate::native;
 use crate::options::{Frontend, Options};
 
 /// The version of tpu_mlir whose converters the Rust front end is tested to agree with.
 pub const PROVEN_VERSION: &str = "1.30.2";
 
-/// Why upstream's converters are needed for a checkpoint, or for a GGUF file if there is none.
-pub fn obstacle(checkpoint: Option<&Checkpoint>) -> Option<String> {
-    checkpoint.map_or_else(|| Some("a GGUF file".to_owned()), native::obstacle)
-}
-
-/// Whether the bridge converts the model. Fails if nothing can, before any Python is installed.
-pub fn is_bridged(
+/// Fails if nothing can convert the checkpoint's family, before any Python is installed.
+pub fn check_family(
     settings: &Settings,
     options: &Options,
-    checkpoint: Option<&Checkpoint>,
+    checkpoint: &Checkpoint,
     toolchain: &str,
-) -> Result<bool> {
-    let proven = toolchain == PROVEN_VERSION;
-    if let Some(model_type) = checkpoint.and_then(Checkpoint::model_type).filter(|_| proven) {
-        converter_for(settings, model_type, options.max_pixels)?;
+) -> Result<()> {
+    match checkpoint.model_type().filter(|_| toolchain == PROVEN_VERSION) {
+        Some(model_type) => converter_for(settings, model_type, options.max_pixels).map(drop),
+        None => Ok(()),
     }
-    match (options.frontend, obstacle(checkpoint)) {
+}
+
+/// Why the bridge converts a model that has this `obstacle` for the Rust front end, if it does.
+pub fn why_bridged(
+    settings: &Settings,
+    options: &Options,
+    obstacle: Option<String>,
+    toolchain: &str,
+) -> Result<Option<String>> {
+    match (options.frontend, obstacle) {
         (Frontend::Native, Some(obstacle)) => {
             let message = format_args!("the Rust front end cannot convert {obstacle}");
             bail!(
@@ -36,9 +39,12 @@ pub fn is_bridged(
                     .help("remove `frontend`, and upstream's converter is used")
             )
         }
-        (Frontend::Native, None) => Ok(false),
-        (Frontend::Upstream, _) => Ok(true),
-        (Frontend::Auto, obstacle) => Ok(obstacle.is_some() || !proven),
+        (Frontend::Native, None) => Ok(None),
+        (Frontend::Upstream, _) => Ok(Some("frontend = \"upstream\"".to_owned())),
+        (Frontend::Auto, None) if toolchain != PROVEN_VERSION => {
+            Ok(Some(format!("tpu_mlir {toolchain}")))
+        }
+        (Frontend::Auto, obstacle) => Ok(obstacle),
     }
 }
 

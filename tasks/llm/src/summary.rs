@@ -1,20 +1,11 @@
 //! What a model says about itself, without Python and without a look at its weights.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
-use anyhow::{Context, Result, ensure};
-use mlkiln_checkpoint::adapter;
-use mlkiln_checkpoint::json::{self, CONFIG};
-use mlkiln_gguf::Header;
-use mlkiln_plan::Planner;
+use anyhow::{Context, Result};
+use mlkiln_checkpoint::json;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::checkpoint::file_names;
-use crate::gguf;
-use crate::location::Location;
-use crate::native::Family;
+use crate::gguf::Gguf;
 
 /// Where families keep the settings of their language model, if not at the top.
 const NESTS: &[&str] = &["thinker_config", "text_config", "llm_config", "language_config"];
@@ -58,33 +49,6 @@ pub struct Quantisation {
 }
 
 impl Summary {
-    /// Reads config.json, which is all that is downloaded of a model on the hub, or a GGUF header.
-    pub fn read(planner: &Planner, location: &Location, name: &str) -> Result<Self> {
-        let missing = || format!("{name} has no {CONFIG}, so it is not a Hugging Face model");
-        let path = match location {
-            Location::Gguf(path) => {
-                return Ok(Self::of_gguf(&gguf::read_header(&planner.files().open(path)?, path)?));
-            }
-            Location::Hub(snapshot) => {
-                adapter::refuse_alone(
-                    name,
-                    &snapshot.files.iter().map(|file| file.name.clone()).collect(),
-                )?;
-                snapshot.file(CONFIG).with_context(missing)?.fetch()?
-            }
-            Location::Folder(folder) => {
-                adapter::refuse_alone(name, &file_names(folder)?)?;
-                folder.join(CONFIG)
-            }
-        };
-        ensure!(path.exists(), missing());
-        let read = |path: &Path| {
-            let file = planner.files().open(path)?;
-            Self::of_config(&json::parse(|range| file.read(range), file.size())?)
-        };
-        read(&path).with_context(|| format!("cannot use {}/{CONFIG}", name.trim_end_matches('/')))
-    }
-
     pub fn of_config(config: &Map<String, Value>) -> Result<Self> {
         let mut levels = vec![config];
         for nest in NESTS {
@@ -117,20 +81,15 @@ impl Summary {
         })
     }
 
-    fn of_gguf(header: &Header) -> Self {
+    pub fn of_gguf(gguf: &Gguf) -> Self {
+        let header = &gguf.header;
         let architecture = header.architecture();
         let spelled = ARCHITECTURES.iter().find(|row| row.0 == architecture).map(|row| row.1);
         let number = |key| header.get(&format!("{architecture}.{key}"))?.parse().ok();
-        let mut elements = BTreeMap::<&str, u64>::new();
-        for tensor in header.tensors.iter().filter(|tensor| tensor.name.starts_with("blk.")) {
-            let sum = elements.entry(&tensor.dtype).or_default();
-            *sum = sum.saturating_add(tensor.elements);
-        }
-        let commonest =
-            elements.into_iter().max_by_key(|entry| entry.1).map_or("F16", |entry| entry.0);
+        let commonest = mlkiln_gguf::model::commonest_type(header);
         let bits = commonest.split_once('Q').and_then(|(_, rest)| rest.get(..1)?.parse().ok());
         Self {
-            family: if gguf::is_internvl(header) {
+            family: if gguf.is_internvl() {
                 "internvl_chat"
             } else {
                 spelled.unwrap_or(architecture)
@@ -149,15 +108,28 @@ impl Summary {
         }
     }
 
-    /// Why the Rust front end cannot convert the model, as far as that shows without its files.
-    pub fn obstacle(&self) -> Option<String> {
-        match &self.quantisation {
-            _ if Family::find(&self.family).is_none() => {
-                Some(format!("model_type {:?}", self.family))
-            }
-            Some(stated) if stated.method == "fp8" => Some("fp8 weights".to_owned()),
-            _ => None,
-        }
+    /// The modes that fit a model in the Hugging Face layout, if config.json says enough. A quantised
+    /// one has just one.
+    pub fn modes(&self) -> Option<Vec<String>> {
+        let method = self.quantisation.as_ref().map(|stated| stated.method.as_str());
+        let halves: &[&str] = match (method, self.dtype.as_deref()) {
+            (Some("awq"), _) => &["f16"],
+            (Some("auto-round"), _) | (Some(_), None | Some("float32")) => return None,
+            (_, Some("bfloat16")) => &["bf16"],
+            (_, Some("float16")) => &["f16"],
+            _ => &["bf16", "f16"],
+        };
+        let widths = match &self.quantisation {
+            None => vec![String::new(), "w8".to_owned(), "w4".to_owned()],
+            Some(_) if method == Some("fp8") => vec![String::new()],
+            Some(stated) => vec![format!("w{}", stated.bits?)],
+        };
+        Some(
+            halves
+                .iter()
+                .flat_map(|half| widths.iter().map(move |width| format!("{width}{half}")))
+                .collect(),
+        )
     }
 
     /// A `quantize` that fits the model: `auto` if it decides that itself, else four bits.

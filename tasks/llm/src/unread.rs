@@ -60,6 +60,11 @@ impl Allowed {
         } else if first.ends_with("lm_head.weight") {
             "it differs from the embedding, so set `tie_word_embeddings` to false in config.json"
                 .to_owned()
+        } else if first.ends_with("_proj.bias") {
+            "config.json calls for no such bias, so transformers does not use it either: turn on \
+             `attention_bias` or `mlp_bias` there if the family has them, or add allow_unread = \
+             [\"*_proj.bias\"] for the model without it"
+                .to_owned()
         } else {
             format!(
                 "if it is not needed, add allow_unread = [{first:?}], where * stands for any text"
@@ -73,7 +78,6 @@ impl Allowed {
 
 /// Whether `copy` is the same tensor as `original`, as a tied lm_head may be saved.
 pub fn is_copy(checkpoint: &Checkpoint, copy: &str, original: &str) -> bool {
-    let content =
-        |name| checkpoint.tensors.get(name).map(|tensor| (tensor.dtype, tensor.source.blob()));
+    let content = |name| checkpoint.tensors.get(name).map(|tensor| (tensor.dtype, tensor.digest()));
     content(copy) == content(original)
 }

@@ -3,9 +3,11 @@
 pub mod checkpoint;
 mod damage;
 pub mod footprints;
+pub mod gguf;
 pub mod git;
 pub mod history;
 pub mod http;
+pub mod llama_cpp;
 mod observe;
 pub mod onnx;
 mod project;

@@ -18,6 +18,8 @@ def edit_and_run(command, **options):
 subprocess.run = edit_and_run
 "#;
 
+const BRIDGED: &str = "frontend = 'upstream'\n";
+
 #[test]
 fn an_untied_phi3_keeps_its_final_norm() {
     let keys = json!({"quantize": "w4bf16"});
@@ -40,7 +42,7 @@ fn an_untied_phi3_keeps_its_final_norm() {
 #[test]
 fn a_gguf_file_is_the_model_that_it_was_made_from() {
     let keys = json!({"quantize": "w4bf16"});
-    let tables = table("original", "llama", &keys) + &table("gguf", "gguf_llama", &keys);
+    let tables = table("original", "llama", &keys) + &table("gguf", "gguf_llama", &keys) + BRIDGED;
     let project = project(&["llama", "gguf_llama"], &tables);
     edit_config(&project, "llama", |config| config["rms_norm_eps"] = json!(1e-5));
     project.build(&[]).says("lm_head is output.weight").says("epsilon").says("query and key rows");
@@ -56,6 +58,7 @@ fn rope_settings_and_modes_that_upstream_passes_over_are_carried_out() {
     let changes = ["linear", "rope_freqs", "mixed", "unpacked"];
     for change in changes {
         tables += &table(change, &format!("./gguf_llama/gguf_llama.gguf.{change}.gguf"), &keys);
+        tables += BRIDGED;
     }
     let project = project(&["llama", "gguf_llama"], &tables);
     for change in changes {
@@ -93,7 +96,7 @@ fn rope_settings_and_modes_that_upstream_passes_over_are_carried_out() {
 
 #[test]
 fn an_untied_quantised_gguf_file_has_an_lm_head_of_its_own() {
-    let keys = json!({"quantize": "w8bf16"});
+    let keys = json!({"quantize": "w8bf16", "frontend": "upstream"});
     let tables = table("tied", "gguf_tied_q8_0", &keys) + &table("untied", "gguf_q8_0", &keys);
     let project = project(&["gguf_tied_q8_0", "gguf_q8_0"], &tables);
     project.build(&["tied/embedding:mlir", "tied/lm_head:mlir"]);
@@ -156,7 +159,7 @@ fn gptq_that_upstream_would_unpack_wrongly_is_refused() {
     checkpoint.write(project.path("model"));
     project.build(&["m/block_0:mlir"]);
     project.try_build(&["m/block_1:mlir"]).exits(1).says(name).says("act-order");
-    project.try_build(&["--set", "quantize=w8f16"]).exits(1).says("already quantised");
+    project.try_build(&["--set", "quantize=w8f16"]).exits(2).says("already quantised");
 
     let zeros = "model.layers.0.mlp.up_proj.qzeros";
     checkpoint.tensors.get_mut(zeros).unwrap().fill = Fill::Bits(0xff);

@@ -75,8 +75,8 @@ fn experts_and_other_storage_formats() {
     same_as_upstream(&[
         ("qwen2_moe", json!({"quantize": "bf16"})),
         ("fp8", json!({})),
-        ("gguf_tied_q4_0", json!({"quantize": "w4bf16"})),
-        ("gguf_tied_q8_0", json!({"quantize": "w8bf16"})),
+        ("gguf_tied_q4_0", json!({"quantize": "w4bf16", "frontend": "upstream"})),
+        ("gguf_tied_q8_0", json!({"quantize": "w8bf16", "frontend": "upstream"})),
     ]);
 }
 

@@ -21,36 +21,31 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use mlkiln_graph::NodeRef;
-use mlkiln_plan::{Planned, Planner, Settings};
+use mlkiln_plan::Planned;
 
 use self::conversion::Conversion;
-use self::model::Model;
+pub use self::model::Model;
 use self::nodes::Roots;
 use self::server::Server;
 use crate::assemble::{Assembly, last_step, main_output};
-use crate::checkpoint::Checkpoint;
 use crate::config_folder::{CONFIG_FOLDER, add_config};
-use crate::location::Location;
+use crate::location::{Finder, Location};
+use crate::reader::Stored;
 
 /// A rough allowance for the kernels and templates of a model whose pieces are not known yet.
 const COMPILE_SECONDS: f32 = 30.0;
 
-/// Plans a target. `checkpoint` is none for a GGUF file.
+/// Plans a target.
 pub fn plan(
-    planner: &Planner,
-    settings: &Settings,
+    finder: Finder,
     assembly: &Assembly,
     location: &Location,
-    checkpoint: Option<&Checkpoint>,
+    stored: &Stored,
 ) -> Result<Planned> {
+    let Finder { planner, settings } = finder;
     let Assembly { graph, target, options, .. } = *assembly;
-    let model = match (checkpoint, location) {
-        (None, Location::Gguf(path)) => Model::of_gguf(planner, settings, options, path)?,
-        _ => {
-            let checkpoint = checkpoint.context("a folder is a checkpoint")?;
-            Model::of_checkpoint(planner, location, checkpoint, options.trust_remote_code)?
-        }
-    };
+    let model = Model::new(finder, options, location, stored)?;
+    let checkpoint = if let Stored::Folder(checkpoint) = stored { Some(checkpoint) } else { None };
     let store = planner.store();
     let server = planner.shared("", || {
         let python = mlkiln_toolchain::python(planner, &mlkiln_toolchain::UPSTREAM)?;

@@ -2,23 +2,25 @@
 //! are in the keys. They would load any `.safetensors` or `.bin` file that lies beside the real ones.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail, ensure};
 use fs_err as fs;
 use mlkiln_cache::{Digest, Source, Store};
 use mlkiln_checkpoint::json::{self, CONFIG};
+use mlkiln_checkpoint::names::unwrapped;
 use mlkiln_checkpoint::{pickle, shards};
-use mlkiln_plan::{Planner, Settings};
+use mlkiln_plan::{NotDownloaded, Settings};
+use mlkiln_tpu::Quantize;
 use serde_json::Value;
 
 use super::server::Folder;
 use crate::checkpoint::Checkpoint;
-use crate::checkpoint::hub::hub_source;
+use crate::checkpoint::directory::Directory;
 use crate::gguf::Gguf;
-use crate::location::Location;
+use crate::location::{Finder, Location};
 use crate::options::Options;
+use crate::reader::Stored;
 
 const GGUF: &str = "model.gguf";
 const MMPROJ: &str = "mmproj.gguf";
@@ -37,30 +39,50 @@ pub struct Model {
     pub shapes: Digest,
     /// `quantization_config`, with the settings that the quantiser kept in a file of its own.
     pub quantization: Option<Value>,
+    /// The dtype that a converter is told where config.json has float32, which it does not know.
+    half: &'static str,
     /// The folder's files, each by any slice of it.
     files: BTreeMap<String, Source>,
     folder: Mutex<Option<Folder>>,
 }
 
 impl Model {
-    /// A model in the Hugging Face layout.
-    pub fn of_checkpoint(
-        planner: &Planner,
+    /// The model that is `stored` at `location`.
+    pub fn new(
+        finder: Finder,
+        options: &Options,
         location: &Location,
+        stored: &Stored,
+    ) -> Result<Self> {
+        match stored {
+            Stored::Folder(checkpoint) => {
+                Self::of_checkpoint(&location.directory, checkpoint, options)
+            }
+            Stored::Gguf(gguf) => Self::of_gguf(finder, &location.directory, gguf),
+        }
+    }
+
+    /// A model in the Hugging Face layout.
+    fn of_checkpoint(
+        directory: &Directory,
         checkpoint: &Checkpoint,
-        trust_remote_code: bool,
+        options: &Options,
     ) -> Result<Self> {
         let pickles = shards::pickles(&checkpoint.file_names);
         let is_pickle = |name: &str| checkpoint.tensors.is_empty() && pickles.contains(&name);
         let mut common_inputs = BTreeMap::new();
         for name in &checkpoint.file_names {
-            if let (true, Location::Folder(folder)) = (is_pickle(name), location) {
-                let file = planner.files().open(&folder.join(name))?;
-                pickle::check_start(|range| file.read(range), file.size())
-                    .with_context(|| format!("cannot use {}/{name}", checkpoint.name))?;
-            }
-            if is_pickle(name) || (trust_remote_code && name.ends_with(".py")) {
-                common_inputs.insert(name.clone(), whole_file(planner, location, name)?);
+            if is_pickle(name) || (options.trust_remote_code && name.ends_with(".py")) {
+                let alone = directory.only(std::slice::from_ref(name));
+                let (whole, slices) = alone.index("whole file", |reading| {
+                    if is_pickle(name) {
+                        let file = reading.open(name)?;
+                        pickle::check_start(|range| file.read(range), file.size())
+                            .with_context(|| directory.unusable(name))?;
+                    }
+                    reading.whole(name)
+                })?;
+                common_inputs.insert(name.clone(), slices.get(whole)?);
             }
         }
         ensure!(
@@ -83,41 +105,53 @@ impl Model {
             common_inputs,
             shapes: Digest::of_value("tensor shapes", &shapes),
             quantization: checkpoint.config.get(QUANTIZATION).cloned(),
+            half: match options.quantize.and_then(Quantize::half) {
+                Some(Quantize::F16) => "float16",
+                _ => "bfloat16",
+            },
             files,
             folder: Mutex::default(),
         })
     }
 
     /// A GGUF file, with its vision half if it has one.
-    pub fn of_gguf(
-        planner: &Planner,
-        settings: &Settings,
-        options: &Options,
-        path: &Path,
-    ) -> Result<Self> {
-        let open = |path: &Path| Gguf::open(path, planner.files());
-        let mut parts = vec![(GGUF, open(path)?)];
-        if parts[0].1.has_vision || options.mmproj.is_some() {
-            let mmproj = match &options.mmproj {
-                Some(written) => planner.path(settings, "mmproj", written)?,
-                None => find_mmproj(settings, path)?,
-            };
-            parts.push((
-                MMPROJ,
-                open(&mmproj).map_err(|e| settings.problem("mmproj", format_args!("{e:#}")))?,
-            ));
-        }
+    fn of_gguf(finder: Finder, directory: &Directory, gguf: &Gguf) -> Result<Self> {
+        let settings = finder.settings;
+        ensure!(
+            gguf.parts == 1,
+            "{} is split, and upstream's converter reads one file; merge the parts with \
+             `llama-gguf-split --merge`",
+            gguf.name
+        );
+        let vision = match finder.find("mmproj")? {
+            Some(Location { directory, gguf: Some(file), .. }) => Some((directory, file)),
+            Some(_) => bail!(settings.problem("mmproj", "`mmproj` must be a .gguf file")),
+            None if gguf.has_vision() => {
+                Some((directory.clone(), find_mmproj(settings, directory)?))
+            }
+            None => None,
+        };
+        let vision =
+            vision.map(|(directory, file)| Gguf::open(&directory, &file, &directory.label(&file)));
+        let vision = vision.transpose().map_err(|error| match error.is::<NotDownloaded>() {
+            true => error,
+            false => settings.problem("mmproj", format_args!("{error:#}")).into(),
+        })?;
+        let parts = || [(GGUF, gguf)].into_iter().chain(vision.as_ref().map(|half| (MMPROJ, half)));
         let files: BTreeMap<_, _> =
-            parts.iter().map(|(name, gguf)| ((*name).to_owned(), gguf.header.clone())).collect();
+            parts().map(|(name, gguf)| (name.to_owned(), gguf.header_bytes.clone())).collect();
         let header =
             |(name, source): (&String, &Source)| (format!("the header of {name}"), source.clone());
-        let tensors = parts.into_iter().flat_map(|(_, gguf)| gguf.tensors);
+        let tensors = parts().flat_map(|(_, gguf)| gguf.header.tensors.iter().zip(&gguf.tensors));
         Ok(Self {
-            name: options.model.clone(),
-            tensors: tensors.map(|tensor| (tensor.name, tensor.source)).collect(),
+            name: gguf.name.clone(),
+            tensors: tensors
+                .map(|(tensor, bytes)| (tensor.name.clone(), bytes.0.clone()))
+                .collect(),
             common_inputs: files.iter().map(header).collect(),
             shapes: Digest::of(""),
             quantization: None,
+            half: "float16",
             files,
             folder: Mutex::default(),
         })
@@ -146,14 +180,13 @@ impl Model {
 
     /// The bytes of config.json, which is the only file that a converter takes settings from.
     fn completed_config(&self, stored: Vec<u8>) -> Result<Vec<u8>> {
-        let mut config = json::parse(|_| Ok(stored.clone()), stored.len() as u64)?;
-        match &self.quantization {
-            Some(whole) if config.get(QUANTIZATION) != Some(whole) => {
-                config.insert(QUANTIZATION.to_owned(), whole.clone());
-                Ok(serde_json::to_vec(&config)?)
-            }
-            _ => Ok(stored),
+        let original = Value::from(json::parse(|_| Ok(stored.clone()), stored.len() as u64)?);
+        let mut config = original.clone();
+        if let Some(whole) = &self.quantization {
+            config[QUANTIZATION] = whole.clone();
         }
+        replace_float32(&mut config, self.half);
+        Ok(if config == original { stored } else { serde_json::to_vec(&config)? })
     }
 
     fn lay_out(&self, store: &Store) -> Result<Folder> {
@@ -167,38 +200,42 @@ impl Model {
                 )?,
             }
         }
-        // One family learns from the index how its tensors are named.
-        let names: BTreeMap<_, _> = self.tensors.keys().map(|name| (name, "")).collect();
+        // One family learns from the index how its tensors are named. The loader takes from it the
+        // stored name for each that a converter asks for.
+        let stored = |name: &'_ String| {
+            (
+                Some(unwrapped(name))
+                    .filter(|plain| !self.tensors.contains_key(plain))
+                    .unwrap_or(name.clone()),
+                name.clone(),
+            )
+        };
+        let names: BTreeMap<_, _> = self.tensors.keys().map(stored).collect();
         let index = serde_json::json!({ "weight_map": names });
         fs::write(folder.0.join("model.safetensors.index.json"), index.to_string())?;
         Ok(folder)
     }
 }
 
-fn whole_file(planner: &Planner, location: &Location, name: &str) -> Result<Source> {
-    match location {
-        Location::Folder(folder) | Location::Gguf(folder) => {
-            planner.files().file(&folder.join(name))
-        }
-        Location::Hub(snapshot) => {
-            let file = snapshot.file(name).with_context(|| format!("the hub has no {name}"))?;
-            hub_source(file, planner.files(), planner.store())
+/// Gives `config`, and the models within it, the dtype `half` if they have float32.
+fn replace_float32(config: &mut Value, half: &str) {
+    for (key, value) in config.as_object_mut().into_iter().flatten() {
+        match key.as_str() {
+            "dtype" | "torch_dtype" if value == "float32" => *value = half.into(),
+            _ => replace_float32(value, half),
         }
     }
 }
 
-/// The only `mmproj*.gguf` beside `model`.
-fn find_mmproj(settings: &Settings, model: &Path) -> Result<PathBuf> {
-    let folder = model.parent().unwrap_or(model);
-    let mut found = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let name = entry?.file_name().to_string_lossy().into_owned();
+/// The only `mmproj*.gguf` in `directory`.
+fn find_mmproj(settings: &Settings, directory: &Directory) -> Result<String> {
+    let is_vision = |name: &String| {
         let lower = name.to_lowercase();
-        found.extend((lower.starts_with("mmproj") && lower.ends_with(".gguf")).then_some(name));
-    }
-    found.sort();
+        lower.starts_with("mmproj") && lower.ends_with(".gguf")
+    };
+    let found: Vec<_> = directory.names().into_iter().filter(is_vision).collect();
     let trouble = match &found[..] {
-        [only] => return Ok(folder.join(only)),
+        [only] => return Ok(only.clone()),
         [] => "no mmproj*.gguf lies".to_owned(),
         _ => format!("{} all lie", found.join(", ")),
     };

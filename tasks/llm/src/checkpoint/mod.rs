@@ -4,23 +4,26 @@
 //! is sharded, where it lies or when it was written. Opening one reads no tensor whose digest is
 //! remembered.
 
-mod folder;
-pub mod hub;
+pub mod directory;
+pub mod index;
+pub mod stored;
+pub mod tensor;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use mlkiln_cache::{Files, Source, TreePath};
-use mlkiln_checkpoint::json::{self, CONFIG};
-use mlkiln_checkpoint::{adapter, quantize_config, runtime_files, safetensors, shards};
+use mlkiln_cache::{Source, TreePath};
+use mlkiln_checkpoint::json::CONFIG;
+use mlkiln_checkpoint::{adapter, quantize_config, shards};
+use mlkiln_plan::Problem;
 use serde_json::{Map, Value};
 
-pub use self::folder::file_names;
+use self::directory::{Directory, Reading};
+use self::index::Index;
+pub use self::tensor::Tensor;
 pub use mlkiln_checkpoint::safetensors::Dtype;
 
-/// A model in the Hugging Face layout.
+/// A model in the Hugging Face layout, or a GGUF file as if it were one.
 #[derive(Clone)]
 pub struct Checkpoint {
     /// The folder or `hf:` name, for messages.
@@ -35,21 +38,8 @@ pub struct Checkpoint {
     pub missing_for_runtime: Vec<String>,
     /// The names of all files at its top level.
     pub file_names: BTreeSet<String>,
-}
-
-/// One tensor of a checkpoint.
-#[derive(Clone, Debug)]
-pub struct Tensor {
-    /// The name that the tensor is stored under.
-    pub name: Arc<str>,
-    /// The type of the tensor's elements.
-    pub dtype: Dtype,
-    /// The tensor's dimensions.
-    pub shape: Vec<u64>,
-    /// The tensor's bytes.
-    pub source: Source,
-    /// The file that holds it, for messages.
-    pub file: Arc<str>,
+    /// Whether `name` is a GGUF file, from whose header `config` and `config_files` are made.
+    pub is_gguf: bool,
 }
 
 impl Checkpoint {
@@ -58,6 +48,9 @@ impl Checkpoint {
         self.tensors.get(name).ok_or_else(|| {
             let files: BTreeSet<_> = self.tensors.values().map(|tensor| &*tensor.file).collect();
             let place = match files.first() {
+                _ if self.is_gguf => {
+                    return anyhow!("{} lacks the tensor that transformers calls {name}; convert the model again with llama.cpp", self.name);
+                }
                 None => return anyhow!("{} has no .safetensors file with weights", self.name),
                 Some(only) if files.len() == 1 => format!("{only} has"),
                 Some(_) => format!("the {} .safetensors files of {} have", files.len(), self.name),
@@ -76,84 +69,97 @@ impl Checkpoint {
 
     /// The path of config.json, for messages.
     pub fn config_name(&self) -> String {
-        format!("{}/{CONFIG}", self.name)
+        if self.is_gguf { self.name.clone() } else { format!("{}/{CONFIG}", self.name) }
     }
 
-    /// Reads config.json and the shards' headers. `locate` gives the path of one of `file_names`.
-    /// The caller fills `config_files`, and is given the names of the Python files that belong there.
-    fn index(
-        name: String,
-        file_names: BTreeSet<String>,
-        files: &Files,
-        locate: impl Fn(&str) -> Result<PathBuf>,
-    ) -> Result<(Self, BTreeSet<String>)> {
-        adapter::refuse_alone(&name, &file_names)?;
-        ensure!(
-            file_names.contains(CONFIG),
-            "{name} has no {CONFIG}, so it is not a Hugging Face model"
-        );
-        let unusable = |file: &str| format!("cannot use {name}/{file}");
-        let read_json = |file: &str| {
-            let file = files.open(&locate(file)?)?;
-            json::parse(|range| file.read(range), file.size())
-        };
-        let mut config = read_json(CONFIG).with_context(|| unusable(CONFIG))?;
-        let index = file_names.contains(shards::INDEX).then(|| read_json(shards::INDEX));
-        let index = index.transpose().with_context(|| unusable(shards::INDEX))?;
-        let shards =
-            shards::choose(&file_names, index).with_context(|| format!("cannot use {name}"))?;
-
-        // Every header is checked before any tensor is hashed.
-        let mut opened = Vec::new();
-        for shard in &shards {
-            let file = files.open(&locate(shard)?).with_context(|| unusable(shard))?;
-            let entries = safetensors::parse(|range| file.read(range), file.size());
-            opened.push((shard, entries.with_context(|| unusable(shard))?, file));
-        }
-        let mut tensors = BTreeMap::<String, Tensor>::new();
-        for (shard, entries, file) in opened {
-            let ranges: Vec<_> =
-                entries.iter().map(|entry| entry.offset..entry.offset + entry.size).collect();
-            let shard: Arc<str> = format!("{name}/{shard}").into();
-            for (entry, source) in entries.into_iter().zip(file.slices(&ranges)?) {
-                if let Some(other) =
-                    tensors.get(&entry.name).filter(|other| other.source.blob() != source.blob())
-                {
-                    bail!(
-                        "{} and {shard} hold different tensors named {}; remove the stale file",
-                        other.file,
-                        other.name
-                    );
-                }
-                let safetensors::Entry { name, dtype, shape, .. } = entry;
-                tensors.insert(
-                    name.clone(),
-                    Tensor { name: name.into(), dtype, shape, source, file: shard.clone() },
-                );
+    /// Reads config.json and the shards' headers, and hashes the tensors.
+    pub fn open(directory: &Directory) -> Result<Self> {
+        let ((config, index), slices) = directory.index("checkpoint", |reading| {
+            let mut config = read_config(reading)?;
+            let shards = shards::choose(&directory.names(), || reading.json(shards::INDEX));
+            let shards = shards.with_context(|| format!("cannot use {}", directory.name))?;
+            let index = Index::read(reading, &shards)?;
+            // A model that was unpacked again may still have the quantiser's file.
+            if index.has_tensor_ending_in(".qweight") {
+                add_quantisers_file(reading, &mut config)?;
             }
-        }
-        // A model that was unpacked again may still have the quantiser's file.
-        let is_packed = tensors.keys().any(|tensor| tensor.ends_with(".qweight"));
-        let own_file = quantize_config::FILES.iter().find(|row| file_names.contains(row.0));
-        if let Some((file, method)) = own_file.filter(|_| is_packed) {
-            read_json(file)
-                .and_then(|settings| quantize_config::merge(&mut config, settings, method))
-                .with_context(|| unusable(file))?;
-        }
-        let read_start = |file: &str, most: u64| {
-            let file = files.open(&locate(file)?)?;
-            file.read(0..file.size().min(most))
-        };
-        let found = runtime_files::survey(&file_names, read_start)
-            .with_context(|| format!("cannot use {name}"))?;
-        let checkpoint = Self {
-            name,
-            config,
-            tensors,
-            config_files: BTreeMap::new(),
-            missing_for_runtime: found.missing,
-            file_names,
-        };
-        Ok((checkpoint, found.code))
+            Ok((config, index))
+        })?;
+        Ok(Self {
+            tensors: index.tensors(directory, &slices)?,
+            config_files: index.config_files(&slices)?,
+            missing_for_runtime: index.missing_for_runtime,
+            ..Self::without_tensors(directory, config)
+        })
     }
+
+    /// Reads only the settings, for a command that fetches no weights.
+    pub fn open_settings(directory: &Directory) -> Result<Self> {
+        let (config, _) = directory.index("settings", |reading| {
+            let mut config = read_config(reading)?;
+            add_quantisers_file(reading, &mut config)?;
+            Ok(config)
+        })?;
+        Ok(Self::without_tensors(directory, config))
+    }
+
+    fn without_tensors(directory: &Directory, config: Map<String, Value>) -> Self {
+        Self {
+            name: directory.name.clone(),
+            config,
+            tensors: BTreeMap::new(),
+            config_files: BTreeMap::new(),
+            missing_for_runtime: Vec::new(),
+            file_names: directory.names(),
+            is_gguf: false,
+        }
+    }
+}
+
+fn read_config(reading: &Reading) -> Result<Map<String, Value>> {
+    let Directory { name, paths, .. } = reading.directory;
+    if adapter::is_alone(paths) {
+        let stated = reading.json(adapter::CONFIG).unwrap_or_default();
+        let base = stated.get("base_model_name_or_path").and_then(Value::as_str);
+        bail!(
+            "{name} holds only an adapter, and not the model that it changes; name both:\n\
+             model = {:?}\nadapter = {name:?}",
+            base.map_or("THE BASE MODEL".to_owned(), as_written)
+        );
+    }
+    let gguf = paths.iter().find(|path| path.ends_with(".gguf") && !path.starts_with("mmproj"));
+    let has_weights =
+        paths.iter().any(|path| path.ends_with(".safetensors") || path.ends_with(".bin"));
+    if let Some(gguf) = gguf.filter(|_| !has_weights) {
+        let problem = Problem::new(format_args!("{name} holds its weights only in GGUF files"));
+        bail!(problem.help(format_args!("name one, as in {:?}", with_file(name, gguf))));
+    }
+    ensure!(paths.contains(CONFIG), "{name} has no {CONFIG}, so it is not a Hugging Face model");
+    reading.json(CONFIG)
+}
+
+/// A model that PEFT knows by a path or by its name on the hub, as Build.toml names it.
+fn as_written(base: &str) -> String {
+    let on_hub = !base.starts_with(['.', '~', '/']) && base.matches('/').count() == 1;
+    if on_hub && !std::path::Path::new(base).exists() {
+        format!("hf:{base}")
+    } else {
+        base.to_owned()
+    }
+}
+
+/// How Build.toml names a `file` of the `folder`. On the hub, the revision comes last.
+fn with_file(folder: &str, file: &str) -> String {
+    match folder.split_once('@').filter(|_| folder.starts_with("hf:")) {
+        Some((path, revision)) => format!("{path}/{file}@{revision}"),
+        None => format!("{folder}/{file}"),
+    }
+}
+
+fn add_quantisers_file(reading: &Reading, config: &mut Map<String, Value>) -> Result<()> {
+    let directory = reading.directory;
+    let own_file = quantize_config::FILES.iter().find(|row| directory.paths.contains(row.0));
+    let Some((file, method)) = own_file else { return Ok(()) };
+    quantize_config::merge(config, reading.json(file)?, method)
+        .with_context(|| directory.unusable(file))
 }

@@ -49,8 +49,8 @@ fn run(
 
 fn estimate(planner: &Planner, target: usize) -> Result<Measured> {
     let settings = &planner.file().targets()[target].settings;
-    let options = Options::read(settings)?;
-    let (name, config) = outline::read_config(planner, settings, &options)?;
+    let mut options = Options::read(settings)?;
+    let (name, config) = outline::read_config(planner, settings, &mut options)?;
     let estimate = Estimate::of(settings, &options, &name, &config)?;
     let mut details = vec![match estimate.has_speed() {
         true => "Speeds are estimates, for a full prompt and a full KV cache.".to_owned(),

@@ -6,11 +6,17 @@ use anyhow::{Result, bail};
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use mlkiln_plan::commands::{Host, Project};
-use mlkiln_plan::{Problem, Setting, Type};
+use mlkiln_plan::{Problem, Problems, Setting, Type};
 use serde_json::Value;
 
+use crate::converters::Converter;
 use crate::keys::KEYS;
+use crate::location::Finder;
+use crate::reader::{Opened, Stored};
+use crate::summary::Summary;
 
+/// The `seq_length` that is suggested: enough for a conversation, and little enough for every chip's memory.
+const SEQ_LENGTH: u64 = 2048;
 /// The keys that have a one-letter flag.
 const SHORT: &[(&str, char)] = &[
     ("model", 'm'),
@@ -33,9 +39,10 @@ const CLAMPED: &[&str] = &[
     "audio_length",
 ];
 /// Keys that are refused, but have a hidden flag so that the error can say why.
-const DEPRECATED: &[&str] = &["dynamic_vit", "input_length_list"];
+const DEPRECATED: &[&str] =
+    &["dynamic_vit", "input_length_list", "max_prefill_kv_length", "share_prompt", "qwen_asr"];
 /// mlkiln's own keys that have a flag.
-const OWN: &[&str] = &["allow_unread", "frontend", "trust_remote_code", "runtime"];
+const OWN: &[&str] = &["adapter", "allow_unread", "frontend", "trust_remote_code", "runtime"];
 /// The keys whose flag sets them to false, with that flag and its help.
 const NEGATED: &[(&str, &str, &str)] = &[
     ("link", "no-link", "Compile every piece, instead of linking weights into templates"),
@@ -96,13 +103,9 @@ fn argument(key: &'static Setting) -> Arg {
     } else {
         argument
     };
-    if let Some(&(name, long, help)) = NEGATED.iter().find(|row| row.0 == key.name) {
-        let argument = Arg::new(name).long(long).action(ArgAction::SetTrue);
-        return argument.help(help).help_heading("Not in llm_convert.py");
-    }
     match key.accepts {
         Type::Flag => argument.action(ArgAction::SetTrue),
-        Type::Refused(_) => argument.action(ArgAction::SetTrue).hide(true),
+        Type::Refused(_) => argument.num_args(0..=1).hide(true),
         Type::Integer(..) => argument.value_name("N").value_parser(value_parser!(i64)),
         Type::Choice(choices) => {
             argument.value_name("NAME").value_parser(PossibleValuesParser::new(choices))
@@ -113,12 +116,26 @@ fn argument(key: &'static Setting) -> Arg {
     }
 }
 
+/// The flags of a key. One that is true by default has only the flag that turns it off.
+fn arguments(key: &'static Setting) -> Vec<Arg> {
+    let Some(&(_, long, help)) = NEGATED.iter().find(|row| row.0 == key.name) else {
+        return vec![argument(key)];
+    };
+    let off = Arg::new(long).long(long).action(ArgAction::SetTrue);
+    let off = off.help(help).help_heading("Not in llm_convert.py");
+    match key.accepts {
+        Type::Flag => vec![off],
+        _ => vec![argument(key).conflicts_with(long), off],
+    }
+}
+
 fn value_of(key: &Setting, matches: &ArgMatches) -> Option<Value> {
+    let negated = NEGATED.iter().find(|row| row.0 == key.name);
     Some(match key.accepts {
-        Type::Flag | Type::Refused(_) => {
-            let is_negated = NEGATED.iter().any(|row| row.0 == key.name);
-            matches.get_flag(key.name).then_some(!is_negated)?.into()
-        }
+        _ if negated.is_some_and(|row| matches.get_flag(row.1)) => false.into(),
+        Type::Flag if negated.is_some() => return None,
+        Type::Flag => matches.get_flag(key.name).then_some(true)?.into(),
+        Type::Refused(_) => matches.contains_id(key.name).then_some(true)?.into(),
         Type::Integer(..) => {
             let number = *matches.get_one::<i64>(key.name)?;
             if CLAMPED.contains(&key.name) { number.max(0) } else { number }.into()
@@ -135,7 +152,7 @@ fn value_of(key: &Setting, matches: &ArgMatches) -> Option<Value> {
 
 impl Args for Keys {
     fn augment_args(command: Command) -> Command {
-        command.args(keys().map(argument))
+        command.args(keys().flat_map(arguments))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -166,6 +183,22 @@ impl Keys {
         }
     }
 
+    /// Gives the keys that a build needs the values that fit the model, unless they have one.
+    pub fn complete(&mut self, opened: &Opened, summary: &Summary) {
+        self.set_default(
+            "seq_length",
+            summary.context.map_or(SEQ_LENGTH, |most| most.clamp(1, SEQ_LENGTH)),
+        );
+        self.set_default(
+            "quantize",
+            summary.suggested_mode(matches!(opened.stored, Stored::Gguf(_))),
+        );
+        let has_images = |converter: &&Converter| converter.pixel_multiple > 1;
+        if let Some(converter) = Converter::find(&summary.family).filter(has_images) {
+            self.set_default("max_pixels", converter.nearest_fit(converter.max_pixels).to_vec());
+        }
+    }
+
     /// The keys of both. Where both have a value, that of `self` counts.
     pub fn merged_with(&self, other: &Self) -> Self {
         let given = |key: &'static Setting| {
@@ -189,6 +222,63 @@ impl Keys {
         let lines = self.0.iter().map(|(key, value)| format!("{} = {}\n", key.name, toml(value)));
         host.open(&format!("{}\n{}", header(name), lines.collect::<String>()))
     }
+}
+
+/// `error` for a user who gave flags: it names those instead of keys, and shows no line of a file.
+pub fn in_flags(error: anyhow::Error) -> anyhow::Error {
+    let reword = |problem: &Problem| {
+        problem.reworded(|text| {
+            let named = |text: String, key: &Setting| {
+                text.replace(&format!("`{}`", key.name), &format!("`{}`", flag_of(key)))
+            };
+            keys().fold(with_flags_for_lines(text), named)
+        })
+    };
+    if let Some(Problems(problems)) = error.downcast_ref() {
+        return Problems(problems.iter().map(reword).collect()).into();
+    }
+    if let Some(problem) = error.downcast_ref() {
+        return reword(problem).into();
+    }
+    // Any other error may name keys of the model's own files, so only its advice is reworded.
+    let text = format!("{error:#}");
+    let reworded = with_flags_for_lines(&text);
+    if reworded == text { error } else { anyhow::Error::msg(reworded) }
+}
+
+fn flag_of(key: &Setting) -> String {
+    format!("--{}", if key.name == "model" { "model_path" } else { key.name })
+}
+
+/// `text` with each `KEY = VALUE` as a flag.
+fn with_flags_for_lines(text: &str) -> String {
+    let mut pieces = text.split(" = ");
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    for value in pieces {
+        let start = text.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_').len();
+        let Some(key) = keys().find(|key| key.name == &text[start..]) else {
+            text = format!("{text} = {value}");
+            continue;
+        };
+        text.truncate(start);
+        let negated = NEGATED.iter().find(|row| row.0 == key.name).zip(value.strip_prefix("false"));
+        let list = value.strip_prefix('[').and_then(|value| value.split_once(']'));
+        text += &match (negated, value.strip_prefix("true"), list) {
+            (Some((row, rest)), ..) => format!("--{}{rest}", row.1),
+            (_, Some(rest), _) => format!("{}{rest}", flag_of(key)),
+            (.., Some((items, rest))) => {
+                format!("{} {}{rest}", flag_of(key), items.replace(", ", ","))
+            }
+            _ => format!("{} {value}", flag_of(key)),
+        };
+    }
+    text
+}
+
+/// What finds the model of a project that [`Keys::project`] has made.
+pub fn finder(project: &dyn Project) -> Finder<'_> {
+    let planner = project.planner();
+    Finder { planner, settings: &planner.file().targets()[0].settings }
 }
 
 /// The line that opens the target `name`.

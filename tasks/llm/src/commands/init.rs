@@ -10,16 +10,16 @@ use mlkiln_plan::commands::{Host, ModelCommand};
 use mlkiln_plan::{FILE_NAME, Problem};
 
 use super::flags::{self, Flags, Keys, header, model_name, target_name, toml};
-use crate::converters::Converter;
-use crate::location::Location;
-use crate::options::Options;
+use crate::plan;
+use crate::reader::Opened;
 use crate::route::converter_for;
 use crate::summary::Summary;
 
-pub const COMMAND: ModelCommand = ModelCommand { flags: Arguments::augment_args, run };
+pub const COMMAND: ModelCommand = ModelCommand {
+    flags: Arguments::augment_args,
+    run: |host, given| run(host, given).map_err(flags::in_flags),
+};
 
-/// The default `seq_length`: enough for a conversation, and little enough for every chip's memory.
-const SEQ_LENGTH: u64 = 2048;
 /// The keys that are shown with an example if they were not given.
 const EXAMPLES: &[(&str, &str)] = &[
     ("q_group_size", "64"),
@@ -29,6 +29,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("use_history_kv", "true"),
     ("do_sample", "true"),
     ("embedding_disk", "true"),
+    ("runtime", "\"own\""),
 ];
 
 #[derive(Args)]
@@ -60,25 +61,17 @@ fn run(host: &dyn Host, given: &ArgMatches) -> Result<()> {
 
     // Reading the model takes a project, and a project takes a `seq_length`.
     let mut probe = keys.merged_with(&Keys::default());
-    probe.set_default("seq_length", SEQ_LENGTH);
+    probe.set_default("seq_length", 1);
     let project = probe.project(host, &name)?;
-    let settings = &project.planner().file().targets()[0].settings;
-    let location = Location::find(project.planner(), settings, &model)?;
-    let summary = Summary::read(project.planner(), &location, &model)?;
-    keys.set_default(
-        "seq_length",
-        summary.context.map_or(SEQ_LENGTH, |most| most.clamp(1, SEQ_LENGTH)),
-    );
-    keys.set_default("quantize", summary.suggested_mode(matches!(location, Location::Gguf(_))));
-    let has_images = |converter: &&Converter| converter.pixel_multiple > 1;
-    if let Some(converter) = Converter::find(&summary.family).filter(has_images) {
-        keys.set_default("max_pixels", converter.nearest_fit(converter.max_pixels).to_vec());
-    }
+    let opened = Opened::new(flags::finder(&*project), false)?;
+    let summary = opened.summary()?;
+    keys.complete(&opened, &summary);
 
     // What is written must be what `build` accepts.
     let project = keys.project(host, &name)?;
-    let settings = &project.planner().file().targets()[0].settings;
-    converter_for(settings, &summary.family, Options::read(settings)?.max_pixels)?;
+    let finder = flags::finder(&*project);
+    plan::check(finder, &opened)?;
+    converter_for(finder.settings, &summary.family, finder.settings.pair("max_pixels"))?;
     let text = build_file(&name, &summary, &keys)?;
     if arguments.print || arguments.flags.dry_run {
         host.answer(&text.trim_end());

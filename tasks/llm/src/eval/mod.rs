@@ -28,7 +28,9 @@ use self::reference::Reference;
 pub use self::request::{Request, limits};
 use self::windows::Windows;
 use crate::built::Built;
+use crate::location::Finder;
 use crate::native::FloatModel;
+use crate::reader::open_reference;
 use crate::text::add_tokens;
 
 /// The nodes that measure one target.
@@ -57,7 +59,7 @@ impl Evaluation {
                 .problem("max_input_length", "windows of one token leave nothing to predict")
                 .help("raise `max_input_length` and `seq_length`")
         );
-        let model = match request::open_reference(planner, settings)? {
+        let model = match open_reference(Finder { planner, settings })? {
             Some(reference) => {
                 let model = FloatModel::new(&reference, &built.options, window)?;
                 ensure_same_sizes(

@@ -1,13 +1,9 @@
 //! A target's keys `eval` and `reference`.
 
-use std::sync::Arc;
-
 use anyhow::{Result, bail};
 use mlkiln_plan::figures::Limit;
 use mlkiln_plan::{Planner, Settings};
 
-use crate::checkpoint::Checkpoint;
-use crate::location::Location;
 use crate::text::Text;
 
 /// How many tokens are measured unless a key or a flag says otherwise.
@@ -62,13 +58,4 @@ pub fn limits(settings: &Settings) -> Result<Vec<Limit>> {
         limits.push(Limit { key, bound });
     }
     Ok(limits)
-}
-
-/// The checkpoint that the target's `reference` names, if it has that key.
-pub fn open_reference(planner: &Planner, settings: &Settings) -> Result<Option<Arc<Checkpoint>>> {
-    let Some(written) = settings.text("reference") else { return Ok(None) };
-    match Location::find(planner, settings, written)?.open(planner, written)? {
-        Some(checkpoint) => Ok(Some(checkpoint)),
-        None => bail!(settings.problem("reference", "`reference` cannot be a GGUF file")),
-    }
 }

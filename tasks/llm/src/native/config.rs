@@ -45,6 +45,8 @@ pub struct Config {
     /// `dtype`, or `torch_dtype` before transformers 5.
     pub dtype: Option<String>,
     pub packing: Option<Packing>,
+    /// The packing of the matrices that are moved from a GGUF file.
+    pub moved: Option<Packing>,
     pub layers: u64,
     pub hidden: u64,
     pub ffn: u64,
@@ -93,6 +95,8 @@ impl Config {
         refuse_sliding_window(json, family, layers, seq_length)?;
         let context =
             json.count("max_position_embeddings", u64::MAX)?.unwrap_or(family.default_context);
+        let has_bias =
+            |key| anyhow::Ok(family.bias_keys.contains(&key) && json.flag(key)? == Some(true));
         Ok(Self {
             family,
             dtype: json.text("dtype")?.or(json.text("torch_dtype")?).map(str::to_owned),
@@ -101,6 +105,7 @@ impl Config {
                 .map(|stated| Packing::read(stated.0))
                 .transpose())
             .context("in `quantization_config`")?,
+            moved: None,
             layers,
             hidden,
             ffn: count("intermediate_size", MAX_WIDTH)?,
@@ -112,8 +117,8 @@ impl Config {
             activation: (ACTIVATIONS.iter().find(|row| row.names.contains(&activation)))
                 .ok_or_else(|| anyhow!("hidden_act {activation:?} is not supported"))?,
             tied: json.flag("tie_word_embeddings")?.unwrap_or(false),
-            attention_bias: json.flag("attention_bias")?.unwrap_or(false),
-            mlp_bias: json.flag("mlp_bias")?.unwrap_or(false),
+            attention_bias: has_bias("attention_bias")?,
+            mlp_bias: has_bias("mlp_bias")?,
             rotary: Rotary::read(json, head_dim, context, seq_length)
                 .context("in its rope settings")?,
         })

@@ -1,5 +1,6 @@
 //! The Rust front end's nodes: one module per piece, keyed on the tensors of that piece alone.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
@@ -14,10 +15,10 @@ use crate::checkpoint::{Checkpoint, Dtype, Tensor};
 use crate::contract::{Contract, Sizes};
 use crate::native::config::Config;
 use crate::native::family::Family;
-use crate::native::names;
 use crate::native::nets::{Model, Net};
 use crate::native::pieces::Piece;
 use crate::native::values::{Tables, Values};
+use crate::native::{biases, blocks, names};
 use crate::options::Options;
 use crate::unread::is_copy;
 
@@ -37,8 +38,10 @@ pub fn obstacle(checkpoint: &Checkpoint) -> Option<String> {
         .config
         .get("quantization_config")
         .and_then(|config| config["quant_method"].as_str());
+    let files = &checkpoint.file_names;
+    let has_shards = files.iter().any(|file| file == shards::SINGLE || shards::is_numbered(file));
     let pickled =
-        checkpoint.tensors.is_empty() && !shards::pickles(&checkpoint.file_names).is_empty();
+        checkpoint.tensors.is_empty() && !has_shards && !shards::pickles(files).is_empty();
     match checkpoint.model_type() {
         Some(family) if Family::find(family).is_none() => Some(format!("model_type {family:?}")),
         _ if method == Some("fp8") => Some("fp8 weights".to_owned()),
@@ -54,12 +57,9 @@ pub fn convert(
     options: &Options,
     checkpoint: &Checkpoint,
 ) -> Result<Converted> {
-    let config = Config::read(&checkpoint.config, options.seq_length);
-    let config = config.with_context(|| format!("cannot use {}", checkpoint.config_name()))?;
-    let checkpoint = &*names::standardised(checkpoint, &config);
+    let (mut config, quantize) = read_config(settings, options, checkpoint)?;
+    let checkpoint = &*prepared(checkpoint, &mut config, options, quantize)?;
     let model = Model { checkpoint, config: &config, options };
-    let quantize = model.quantize().map_err(|error| settings.problem("quantize", error))?;
-    options.check_mode(settings, &quantize.to_string())?;
     let pieces = model.pieces(quantize)?;
     for block in pieces.iter().filter(|piece| layer_of(&piece.name).is_some()) {
         check_split(settings, &config, options, block.deploy.quantize)?;
@@ -67,6 +67,9 @@ pub fn convert(
     let half = if quantize.half() == Some(Quantize::Bf16) { Dtype::BF16 } else { Dtype::F16 };
     let embedding = options.embedding_disk.then(|| model.embedding_table()).transpose()?;
     check_all_read(model, &pieces)?;
+    if let Some(note) = blocks::describe_quantised_again(&pieces) {
+        mlkiln_exec::warn(format_args!("{}: {note}", settings.name()));
+    }
     if pieces
         .iter()
         .flat_map(|piece| &piece.net.weights)
@@ -116,6 +119,59 @@ pub fn convert(
     })
 }
 
+/// Fails if [`convert`] would.
+pub fn check(
+    planner: &Planner,
+    settings: &Settings,
+    options: &Options,
+    checkpoint: &Checkpoint,
+) -> Result<()> {
+    convert(planner, settings, options, checkpoint).map(drop)
+}
+
+/// Fails if [`convert`] would before it looks at a tensor.
+pub fn check_settings(
+    settings: &Settings,
+    options: &Options,
+    checkpoint: &Checkpoint,
+) -> Result<()> {
+    read_config(settings, options, checkpoint).map(drop)
+}
+
+/// The model's architecture, and the mode of its blocks.
+fn read_config(
+    settings: &Settings,
+    options: &Options,
+    checkpoint: &Checkpoint,
+) -> Result<(Config, Quantize)> {
+    let config = Config::read(&checkpoint.config, options.seq_length);
+    let config = config.with_context(|| format!("cannot use {}", checkpoint.config_name()))?;
+    let model = Model { checkpoint, config: &config, options };
+    let quantize = model.quantize().map_err(|error| settings.problem("quantize", error))?;
+    options.check_mode(settings, &quantize.to_string())?;
+    Ok((config, quantize))
+}
+
+/// The checkpoint with just the tensors that the nets are to find, under the names that they ask for.
+fn prepared<'a>(
+    stored: &'a Checkpoint,
+    config: &mut Config,
+    options: &Options,
+    mode: Quantize,
+) -> Result<Cow<'a, Checkpoint>> {
+    let mut checkpoint = names::standardised(stored, config.family);
+    let stray = biases::stray_biases(&checkpoint, config.family);
+    options.allow_unread.check(&stored.name, stray.iter().map(String::as_str))?;
+    for bias in stray {
+        checkpoint.to_mut().tensors.remove(&bias);
+    }
+    if stored.is_gguf {
+        config.moved =
+            blocks::move_matrices(checkpoint.to_mut(), config.family, mode, options.chip);
+    }
+    Ok(checkpoint)
+}
+
 /// Each device gets whole bytes of the keys' and values' matrices, and a byte has two 4-bit codes.
 fn check_split(
     settings: &Settings,
@@ -160,7 +216,10 @@ fn add_mlir(graph: &Graph, id: String, net: &mut Net, rotary: Digest) -> NodeRef
         node = node.digest("the rotary table", rotary);
     }
     for (name, tensor) in &net.tensors {
-        node = node.source(format!("tensor {name}"), &tensor.source);
+        node = match tensor.recipe {
+            Some(_) => node.digest(format!("tensor {name}"), tensor.digest()),
+            None => node.source(format!("tensor {name}"), &tensor.source),
+        };
     }
     for name in &net.absent {
         node = node.absent(format!("tensor {name}"));

@@ -23,6 +23,8 @@ pub struct Family {
     pub down: &'static str,
     /// Whether query, key and value have a bias whatever config.json says.
     pub always_biased: bool,
+    /// Which of `attention_bias` and `mlp_bias` the family's class reads.
+    pub bias_keys: &'static [&'static str],
     /// `max_position_embeddings`, if config.json has none.
     pub default_context: u64,
     /// `head_dim`, if config.json has none and it is not a head's share of the hidden state.
@@ -57,6 +59,7 @@ const LLAMA: Family = Family {
     up: "mlp.up_proj",
     down: "mlp.down_proj",
     always_biased: false,
+    bias_keys: &["attention_bias", "mlp_bias"],
     default_context: 2048,
     default_head_dim: None,
     windowed: Windowed::Never,
@@ -67,12 +70,19 @@ const QWEN: Family = Family { default_context: 32_768, windowed: Windowed::IfAsk
 /// Every family of the Rust front end.
 pub const FAMILIES: &[Family] = &[
     LLAMA,
-    Family { model_type: "mistral", default_context: 131_072, windowed: Windowed::Always, ..LLAMA },
-    Family { model_type: "qwen2", always_biased: true, ..QWEN },
+    Family {
+        model_type: "mistral",
+        default_context: 131_072,
+        bias_keys: &[],
+        windowed: Windowed::Always,
+        ..LLAMA
+    },
+    Family { model_type: "qwen2", always_biased: true, bias_keys: &[], ..QWEN },
     Family {
         model_type: "qwen3",
         head_norms: Some(["self_attn.q_norm", "self_attn.k_norm"]),
         default_head_dim: Some(128),
+        bias_keys: &["attention_bias"],
         ..QWEN
     },
 ];

@@ -5,11 +5,12 @@ use mlkiln_cache::{Digest, Store};
 use mlkiln_graph::Node;
 use mlkiln_tpu::{Chip, Weight};
 
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, Dtype};
 use crate::native::config::Config;
-use crate::native::names;
+use crate::native::family::Family;
 use crate::native::nets::{Model, Net, Phase};
 use crate::native::values::Tables;
+use crate::native::{biases, names};
 use crate::options::Options;
 
 /// The nets that take token ids to the scores of the next token.
@@ -55,7 +56,7 @@ impl FloatModel {
             lora_max_rank: 0,
             ..options.clone()
         };
-        let checkpoint = &*names::standardised(checkpoint, &config);
+        let checkpoint = &unrounded(checkpoint, config.family);
         let model = Model { checkpoint, config: &config, options: &options };
         let tables = Tables::new(config.rotary.clone());
         let piece = |Net { name, text, weights, .. }| {
@@ -74,6 +75,18 @@ impl FloatModel {
             vocab: config.vocab as usize,
         })
     }
+}
+
+/// The tensors that transformers uses, with those that are computed left in float32.
+fn unrounded(stored: &Checkpoint, family: &Family) -> Checkpoint {
+    let mut checkpoint = names::standardised(stored, family).into_owned();
+    for bias in biases::stray_biases(&checkpoint, family) {
+        checkpoint.tensors.remove(&bias);
+    }
+    for tensor in checkpoint.tensors.values_mut().filter(|tensor| tensor.recipe.is_some()) {
+        tensor.dtype = Dtype::F32;
+    }
+    checkpoint
 }
 
 impl FloatPiece {

@@ -3,6 +3,8 @@
 //! All that can be checked without compiling is checked while planning: config.json, and the name,
 //! type and shape of every tensor. No tensor's values are read until a piece is compiled or linked.
 
+mod biases;
+mod blocks;
 mod config;
 mod convert;
 mod family;
@@ -19,10 +21,13 @@ mod values;
 use anyhow::Result;
 use mlkiln_plan::{Planned, Planner, Settings};
 
+pub use self::biases::stray_biases;
+pub use self::blocks::GROUP as GGUF_GROUP;
 pub use self::config::Config;
-pub use self::convert::obstacle;
+pub use self::convert::{check, check_settings, obstacle};
 pub use self::family::{FAMILIES, Family};
 pub use self::float_model::{FloatModel, FloatPiece};
+pub use self::names::{standard_name, standardised};
 pub use self::packing::Packing;
 use crate::assemble::{Assembly, main_output};
 use crate::built::Built;

@@ -2,16 +2,16 @@
 
 use std::borrow::Cow;
 
-use crate::checkpoint::Checkpoint;
-use crate::native::config::Config;
+use mlkiln_checkpoint::names::unwrapped;
 
-/// What torch.compile, FSDP and activation checkpointing put anywhere into a name.
-const WRAPPERS: &[&str] = &["_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"];
+use crate::checkpoint::Checkpoint;
+use crate::native::family::Family;
+
 /// What trainers put before a name, or leave out there.
 const PREFIXES: &[&str] = &["module", "base_model", "model"];
 
 /// The checkpoint without its trainer's prefixes, and with a tied matrix under the embedding's name.
-pub fn standardised<'a>(stored: &'a Checkpoint, config: &Config) -> Cow<'a, Checkpoint> {
+pub fn standardised<'a>(stored: &'a Checkpoint, family: &Family) -> Cow<'a, Checkpoint> {
     let mut checkpoint = Cow::Borrowed(stored);
     for (name, tensor) in &stored.tensors {
         // A tensor whose name is taken keeps its own, and is then reported as unread.
@@ -22,10 +22,10 @@ pub fn standardised<'a>(stored: &'a Checkpoint, config: &Config) -> Cow<'a, Chec
             tensors.insert(standard, tensor.clone());
         }
     }
-    let embedding = format!("{}.weight", config.family.embedding);
-    if config.tied
+    let embedding = format!("{}.weight", family.embedding);
+    if stored.config.get("tie_word_embeddings").is_some_and(|tied| tied == true)
         && !checkpoint.tensors.contains_key(&embedding)
-        && let Some(shared) = checkpoint.tensors.get(&format!("{}.weight", config.family.lm_head))
+        && let Some(shared) = checkpoint.tensors.get(&format!("{}.weight", family.lm_head))
     {
         let shared = shared.clone();
         checkpoint.to_mut().tensors.insert(embedding, shared);
@@ -33,9 +33,10 @@ pub fn standardised<'a>(stored: &'a Checkpoint, config: &Config) -> Cow<'a, Chec
     checkpoint
 }
 
-fn standard_name(name: &str) -> Option<String> {
-    let parts = name.split('.').filter(|part| !WRAPPERS.contains(part));
-    let parts: Vec<_> = parts.skip_while(|part| PREFIXES.contains(part)).collect();
+/// The name that a native family's class gives a tensor or a module, if it can be one of its own.
+pub fn standard_name(stored: &str) -> Option<String> {
+    let name = unwrapped(stored);
+    let parts: Vec<_> = name.split('.').skip_while(|part| PREFIXES.contains(part)).collect();
     match *parts.first()? {
         "lm_head" => Some(parts.join(".")),
         "embed_tokens" | "layers" | "norm" => Some(format!("model.{}", parts.join("."))),

@@ -115,7 +115,14 @@ fn label(tensor: &Tensor) -> String {
 }
 
 fn stored(name: &str, tensor: &Tensor) -> Weight {
-    Weight::tensor(name, float_type(tensor), tensor.source.clone()).labelled(label(tensor))
+    let (dtype, computed) = (float_type(tensor), tensor.clone());
+    let weight = match tensor.recipe {
+        None => Weight::tensor(name, dtype, tensor.source.clone()),
+        Some(_) => {
+            Weight::streamed(name, dtype, tensor.digest(), tensor.size(), move || computed.reader())
+        }
+    };
+    weight.labelled(label(tensor))
 }
 
 impl Values {
@@ -183,7 +190,7 @@ impl Packed {
         let Self { packing, arrangement, .. } = self;
         let (outputs, groups) = (self.outputs as usize, packing.groups(self.inputs) as usize);
         let recipe = |part: &str, tensor: &Tensor, order: Option<&Order>| {
-            let sources = (tensor.source.blob(), order.map(|order| order.tensor.source.blob()));
+            let sources = (tensor.digest(), order.map(|order| order.tensor.digest()));
             recipe_digest("unpacked", &(part, packing, arrangement, outputs, sources))
         };
         match self.part {
@@ -199,7 +206,7 @@ impl Packed {
             QuantizedArray::Values(tensor, order) => {
                 let (recipe, label) = (recipe("values", &tensor, order.as_ref()), label(&tensor));
                 let unpack = move || {
-                    let rows = packing.values(tensor.source.read()?, outputs);
+                    let rows = packing.values(tensor.read()?, outputs);
                     Ok(match (&order, arrangement) {
                         (Some(order), _) => packing.reorder(&rows, &order.inputs()?),
                         (None, Arrangement::FusedDown) => {

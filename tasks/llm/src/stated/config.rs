@@ -50,8 +50,8 @@ const ROPE: Table = Table {
     is_unknown_refused: |_| true,
 };
 
-/// Checks config.json. The keys of the rope settings are known only for a native family.
-pub fn check(config: &Map<String, Value>, is_native_family: bool) -> Result<()> {
+/// Checks config.json for up to `seq_length` tokens. The keys of the rope settings are known only for a native family.
+pub fn check(config: &Map<String, Value>, is_native_family: bool, seq_length: u64) -> Result<()> {
     CONFIG.check(config)?;
     let text = config.get("text_config").and_then(Value::as_object);
     if let Some(key) = [config].into_iter().chain(text).find_map(disputed_rope_key) {
@@ -63,6 +63,30 @@ pub fn check(config: &Map<String, Value>, is_native_family: bool) -> Result<()> 
     for key in ["rope_parameters", "rope_scaling"] {
         if is_native_family && let Some(Value::Object(rope)) = config.get(key) {
             ROPE.check(rope).with_context(|| format!("in `{key}`"))?;
+        }
+    }
+    [config].into_iter().chain(text).try_for_each(|level| check_longrope(level, seq_length))
+}
+
+/// transformers turns from longrope's short factors to its long ones when a text outgrows the original
+/// length, and then at every position. A bmodel has one table, and its cached keys stay as they are.
+fn check_longrope(config: &Map<String, Value>, seq_length: u64) -> Result<()> {
+    let ropes = ["rope_parameters", "rope_scaling"].into_iter().filter_map(|key| config.get(key));
+    for rope in ropes.filter(|rope| rope["rope_type"] == "longrope" || rope["type"] == "longrope") {
+        let key = "original_max_position_embeddings";
+        let lengths = [config.get(key), rope.get(key), config.get("max_position_embeddings")];
+        let original = lengths.into_iter().flatten().find_map(Value::as_f64);
+        let [short, long] = ["short_factor", "long_factor"].map(|key| {
+            rope[key].as_array().map(|list| list.iter().map(Value::as_f64).collect::<Vec<_>>())
+        });
+        if let Some(original) =
+            original.filter(|&original| original < seq_length as f64 && short != long)
+        {
+            bail!(
+                "longrope turns from `short_factor` to `long_factor` once a text has more than {original} \
+                 tokens, which a fixed table cannot; use a seq_length of at most {original}, or, to have \
+                 the long factors for short texts too, copy `long_factor` to `short_factor`"
+            );
         }
     }
     Ok(())

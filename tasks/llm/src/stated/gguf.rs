@@ -15,10 +15,13 @@ const METADATA: Table = Table {
             "block_count embedding_length feed_forward_length vocab_size attention.head_count
              attention.head_count_kv attention.key_length attention.value_length
              attention.layer_norm_rms_epsilon attention.sliding_window rope.dimension_count
-             rope.dimension_sections rope.freq_base rope.scale_linear rope.scaling.factor",
+             rope.dimension_sections rope.freq_base rope.scale_linear rope.scaling.factor
+             context_length rope.scaling.original_context_length",
         ),
-        (Harmless, "context_length rope.scaling.finetuned rope.scaling.original_context_length"),
-        (Only(&["none", "linear"]), "rope.scaling.type"),
+        (Harmless, "rope.scaling.finetuned"),
+        (Only(&["none", "linear", "yarn"]), "rope.scaling.type"),
+        (Only(&["32"]), "rope.scaling.yarn_beta_fast"),
+        (Only(&["1"]), "rope.scaling.yarn_beta_slow"),
         (Only(&["10000"]), "rope.freq_base_swa"),
         (Only(&["true"]), "attention.causal"),
         (Only(&["0"]), "attention.max_alibi_bias attention.clamp_kqv attention.scale"),
@@ -32,8 +35,9 @@ const WHOLLY_ROTATED: &[&str] = &["llama", "qwen2", "qwen3"];
 /// The number of key and value heads that upstream takes if the file states none.
 const ASSUMED_KV_HEADS: u64 = 8;
 
-/// Checks the metadata of a model that will run on up to `seq_length` tokens.
-pub fn check(header: &Header, seq_length: u64) -> Result<()> {
+/// Checks the metadata of a model that will run on up to `seq_length` tokens, through the Rust front
+/// end or the bridge.
+pub fn check(header: &Header, seq_length: u64, is_native: bool) -> Result<()> {
     let architecture = header.architecture();
     let own = |(key, values): (&String, &Vec<String>)| {
         let key = key.strip_prefix(architecture)?.strip_prefix('.')?;
@@ -45,7 +49,16 @@ pub fn check(header: &Header, seq_length: u64) -> Result<()> {
     let number = |key: &str| stated.get(key)?.as_str()?.parse::<u64>().ok();
     let heads = number("attention.head_count");
     ensure!(
-        stated.contains_key("attention.head_count_kv")
+        is_native || stated.get("rope.scaling.type").is_none_or(|kind| kind != "yarn"),
+        "`rope.scaling.type` is yarn, which only the Rust front end carries out; use a file that it reads"
+    );
+    ensure!(
+        !WHOLLY_ROTATED.contains(&architecture) || number("expert_count") <= Some(0),
+        "`expert_count` is not supported for the architecture {architecture}; use a model without experts"
+    );
+    ensure!(
+        is_native
+            || stated.contains_key("attention.head_count_kv")
             || heads.is_none_or(|heads| heads == ASSUMED_KV_HEADS),
         "`attention.head_count_kv` is missing; convert the model again with llama.cpp"
     );

@@ -3,6 +3,7 @@
 //! Each source has a table, made from the library that defines it, which says of a key that it is
 //! carried out, harmless or refused. The tables hold for both front ends.
 
+pub mod adapter;
 pub mod config;
 pub mod gguf;
 pub mod quantization;

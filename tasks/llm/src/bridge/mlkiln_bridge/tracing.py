@@ -2,7 +2,9 @@
 
 import contextlib
 import importlib
+import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 
@@ -23,13 +25,16 @@ class Trace:
 
         def open_traced(loader: Any, path: str) -> None:
             open_files(loader, path)
-            self._loader, read = loader, loader.read
+            self._loader, read, is_exist = loader, loader.read, loader.is_exist
+            # A trainer may have stored the tensors under longer names than the converter asks for.
+            stored = json.loads(Path(path, "model.safetensors.index.json").read_bytes())["weight_map"]
 
             def read_traced(name: str) -> Any:
-                self.reads.add(name)
-                return read(name)
+                self.reads.add(stored.get(name, name))
+                return read(stored.get(name, name))
 
             loader.read = read_traced
+            loader.is_exist = lambda name: is_exist(stored.get(name, name))
 
         def map_traced(loader: Any) -> dict[str, Any]:
             self._loader = loader

@@ -6,10 +6,11 @@ use anyhow::Result;
 use mlkiln_plan::commands::Host;
 use mlkiln_plan::{Planner, Settings};
 
-use crate::location::Location;
+use crate::location::Finder;
 use crate::options::Options;
+use crate::plan;
+use crate::reader::Opened;
 use crate::route::converter_for;
-use crate::summary::Summary;
 
 pub fn print(
     host: &dyn Host,
@@ -18,8 +19,10 @@ pub fn print(
     options: &Options,
     out_dir: &Path,
 ) -> Result<()> {
-    let location = Location::find(planner, settings, &options.model)?;
-    let family = Summary::read(planner, &location, &options.model)?.family;
+    let finder = Finder { planner, settings };
+    let opened = Opened::new(finder, false)?;
+    plan::check(finder, &opened)?;
+    let family = opened.summary()?.family;
     let converter = converter_for(settings, &family, options.max_pixels)?;
     let [width, height] = options.max_pixels.unwrap_or(converter.max_pixels);
     let text = |key| settings.text(key).unwrap_or_default().to_owned();

@@ -15,12 +15,15 @@ use mlkiln_plan::commands::{Delivery, Host, ModelCommand, OnFailure};
 use mlkiln_plan::{PROVENANCE, Planner, Problem};
 
 use self::layout::Layout;
-use super::flags::{Flags, model_name, target_name};
+use super::flags::{Flags, in_flags, model_name, target_name};
 use crate::assemble::main_output;
 use crate::options::Options;
 use crate::route::PROVEN_VERSION;
 
-pub const COMMAND: ModelCommand = ModelCommand { flags: Flags::augment_args, run };
+pub const COMMAND: ModelCommand = ModelCommand {
+    flags: Flags::augment_args,
+    run: |host, given| run(host, given).map_err(in_flags),
+};
 
 /// The file that holds what `model_tool --info` says of the bmodel.
 const LOG: &str = "model.log";

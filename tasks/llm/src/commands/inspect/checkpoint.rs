@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use mlkiln_cache::Size;
-use mlkiln_plan::commands::Host;
+use mlkiln_plan::commands::{Host, Project};
+use mlkiln_plan::{Problem, Target};
 use serde_json::{Value, json};
 
-use crate::commands::flags::Keys;
+use crate::commands::flags::{self, Keys};
 use crate::converters::Converter;
-use crate::gguf::Gguf;
-use crate::location::Location;
-use crate::route::obstacle;
+use crate::location::Finder;
+use crate::plan;
+use crate::reader::{Opened, Stored};
 use crate::summary::Summary;
 
 /// The most layers whose blocks are listed. It is far above the deepest real model.
@@ -22,36 +23,59 @@ fn row(host: &dyn Host, label: &str, value: impl Display) {
     host.answer(&format_args!("{label:14}{value}"));
 }
 
-pub fn show(host: &dyn Host, model: &str, json: bool) -> Result<()> {
+/// Shows the model that is written as `model`, and then fails if no settings would build it.
+pub fn show_model(host: &dyn Host, model: &str, json: bool) -> Result<()> {
     let mut keys = Keys::default();
     keys.set_default("model", model);
     keys.set_default("seq_length", 1);
     let project = keys.project(host, "model")?;
-    let planner = project.planner();
-    let location = Location::find(planner, &planner.file().targets()[0].settings, model)?;
-    let summary = Summary::read(planner, &location, model)?;
+    let opened = Opened::new(flags::finder(&*project), false)?;
+    let summary = opened.summary()?;
+    show(host, &opened, &summary, json)?;
+    keys.complete(&opened, &summary);
+    keys.set_default("runtime", "own");
+    // Whole rows fit any matrix that is still to be quantised.
+    let has_blocks = matches!(&opened.stored, Stored::Gguf(gguf) if gguf.is_quantised());
+    if summary.quantisation.is_none() && !has_blocks {
+        keys.set_default("q_group_size", 0);
+    }
+    plan::check(flags::finder(&*keys.project(host, "model")?), &opened)
+}
 
-    // Of a model on the hub, no weights are downloaded.
+/// Shows the model of the target at `index`, and then fails if the target would not be built.
+pub fn show_target(host: &dyn Host, project: &dyn Project, index: usize, json: bool) -> Result<()> {
+    let planner = project.planner();
+    let Target { kind, settings, .. } = &planner.file().targets()[index];
+    if kind.name != "llm" {
+        let problem =
+            Problem::new(format_args!("`{}` is a [{}] target", settings.name(), kind.name));
+        bail!(problem.help("name an [llm] target, or a file"));
+    }
+    let finder = Finder { planner, settings };
+    let opened = Opened::new(finder, false)?;
+    show(host, &opened, &opened.summary()?, json)?;
+    plan::check(finder, &opened)
+}
+
+/// Shows a model. Of one on the hub, no weights have been downloaded.
+fn show(host: &dyn Host, opened: &Opened, summary: &Summary, json: bool) -> Result<()> {
     let mut tensors = BTreeMap::<String, [u64; 2]>::new();
-    let mut why_bridged = summary.obstacle();
     let mut note = |dtype: String, bytes: u64| {
         let [count, size] = tensors.entry(dtype).or_default();
         (*count, *size) = (*count + 1, *size + bytes);
     };
-    if let Location::Gguf(path) = &location {
-        let gguf = Gguf::open(path, planner.files())?;
-        gguf.tensors.into_iter().for_each(|tensor| note(tensor.dtype, tensor.source.size()));
-        why_bridged = obstacle(None);
-    } else if let Location::Folder(_) = location
-        && let Some(checkpoint) = location.open(planner, model)?
-    {
-        checkpoint.tensors.values().for_each(|t| note(t.dtype.to_string(), t.source.size()));
-        why_bridged = obstacle(Some(&checkpoint));
+    match &opened.stored {
+        Stored::Gguf(gguf) => (gguf.header.tensors.iter().zip(&gguf.tensors))
+            .for_each(|(tensor, bytes)| note(tensor.dtype.clone(), bytes.0.size())),
+        Stored::Folder(checkpoint) => {
+            checkpoint.tensors.values().for_each(|t| note(t.dtype.to_string(), t.source.size()));
+        }
     }
 
+    let why_bridged = opened.obstacle();
     let converter = Converter::find(&summary.family);
     let frontend = converter.map(|_| if why_bridged.is_some() { "upstream" } else { "native" });
-    let mode = summary.suggested_mode(matches!(location, Location::Gguf(_)));
+    let mode = summary.suggested_mode(matches!(opened.stored, Stored::Gguf(_)));
     let mut pieces = converter.map_or(Vec::new(), |converter| {
         [converter.towers, &["embedding", "embedding_cache", "lm_head"]].concat()
     });
@@ -63,7 +87,7 @@ pub fn show(host: &dyn Host, model: &str, json: bool) -> Result<()> {
         let types = tensors.iter().map(|(dtype, [count, bytes])| {
             (dtype.clone(), json!({"count": count, "bytes": bytes}))
         });
-        let mut all = serde_json::to_value(&summary)?;
+        let mut all = serde_json::to_value(summary)?;
         all["frontend"] = frontend.into();
         all["converter"] = converter.map(|converter| converter.class).into();
         all["suggested_quantize"] = mode.into();
@@ -96,7 +120,7 @@ pub fn show(host: &dyn Host, model: &str, json: bool) -> Result<()> {
             quantisation.as_deref().unwrap_or("none")
         ),
     );
-    let Summary { hidden, vocab, context, .. } = summary;
+    let Summary { hidden, vocab, context, .. } = *summary;
     for (label, size) in [
         ("layers", summary.layers),
         ("hidden size", hidden),

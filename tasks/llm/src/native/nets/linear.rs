@@ -186,10 +186,11 @@ impl Builder<'_> {
 
     /// A quantised checkpoint may leave some matrices in floats.
     fn packing_of(&mut self, path: &str, outputs: u64, inputs: u64) -> Option<Packing> {
-        let packing = self.model.config.packing?;
+        let packing = self.model.config.packing.or(self.model.config.moved)?;
         let (values, _) = packing.stored_values(outputs, inputs);
-        (self.has(&format!("{path}.{values}")) || !self.has(&format!("{path}.weight")))
-            .then_some(packing)
+        (self.has(&format!("{path}.{values}"))
+            || (self.model.config.moved.is_none() && !self.has(&format!("{path}.weight"))))
+        .then_some(packing)
     }
 
     /// The values, scales and zero points of a pre-quantised matrix, and the order of its inputs.
