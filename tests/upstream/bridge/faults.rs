@@ -187,3 +187,22 @@ torch.save({**torch.load(sys.argv[1]), 'extra': MakesFolder()}, sys.argv[1])";
     project.build(&["m/lm_head:mlir", "--set", "trust_remote_code=true"]);
     assert!(mark.exists());
 }
+
+#[test]
+fn a_float32_checkpoint_with_a_trainers_prefixes_is_the_same_model() {
+    let keys = json!({"quantize": "w4bf16"});
+    let project =
+        project(&[], &(table("plain", "plain", &keys) + &table("m", "trained", &keys) + BRIDGED));
+    let plain = Model { layers: 1, ..Model::tiny("llama") }.checkpoint();
+    plain.write(project.path("plain"));
+    let mut trained = plain.clone();
+    trained.tensors.clear();
+    trained.config["dtype"] = json!("float32");
+    for (name, tensor) in &plain.tensors {
+        let wide = plain.bytes(name).chunks(2).flat_map(|half| [0, 0, half[0], half[1]]).collect();
+        trained.add(&format!("module._orig_mod.{name}"), "F32", &tensor.shape, Fill::Bytes(wide));
+    }
+    trained.write(project.path("trained"));
+    project.build(&[]);
+    upstream::assert_same_model(&bmodel(&project, "m"), &bmodel(&project, "plain"));
+}

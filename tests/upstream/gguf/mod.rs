@@ -30,7 +30,7 @@ fn converted_files_give_llama_cpps_weights_and_tokens() {
     let project = Project::new("").with_env("MLKILN_PYTHON", "/nonexistent");
     let mut checkpoint = Model { layers: 1, vocab: 640, ..Model::tiny("llama") }.checkpoint();
     checkpoint.config["rope_parameters"] = json!({"rope_type": "llama3", "rope_theta": 1e4, "factor": 8.0,
-        "low_freq_factor": 1.0, "high_freq_factor": 1.1, "original_max_position_embeddings": 600});
+        "low_freq_factor": 1.0, "high_freq_factor": 1.1, "original_max_position_embeddings": 8192});
     checkpoint.write(project.path("model"));
     let text = repository().join("docs/llm.md");
     let script = |arguments: &[&str]| {
