@@ -3,7 +3,7 @@
 use std::fs;
 
 use mlkiln_testkit::checkpoint::{Format, Model};
-use mlkiln_testkit::{Project, footprints};
+use mlkiln_testkit::{Project, emulator};
 use serde_json::{Value, json};
 
 /// A project with nothing of its model but the config.json of Qwen2.5-7B.
@@ -66,7 +66,7 @@ fn sizes_and_memory_are_near_what_is_built_and_allocated() {
     );
     Model { tied: true, layers: 4, ..Model::tiny("qwen3") }.write(project.path("tied"));
     Model { format: Format::Gptq { bits: 4 }, ..Model::tiny("qwen2") }.write(project.path("gptq"));
-    footprints::assert_near_the_emulator(&project, 4);
+    emulator::assert_estimates_are_near(&project, 4);
 
     // A build reports the same figures, and finds nothing left to compile.
     project.build(&["m.mixed"]).ran_only(&[]);

@@ -25,6 +25,7 @@ mod credentials;
 mod default_checks;
 mod delivery;
 mod disk;
+mod emulator;
 mod estimate;
 mod failures;
 mod healing;

@@ -4,6 +4,7 @@
 
 mod estimates;
 mod gguf;
+mod emulator;
 mod histories;
 mod installed;
 mod kills;

@@ -4,6 +4,7 @@ pub mod checkpoint;
 mod damage;
 pub mod footprints;
 pub mod gguf;
+pub mod emulator;
 pub mod git;
 pub mod history;
 pub mod http;

@@ -21,11 +21,16 @@ use crate::device::Memory;
 
 const SOURCE: &str = include_str!("serve.c");
 const HEADERS: &str = "cross_toolchains/ppl_compile/deps/runtime/bmlib/include";
+/// The subfolder for the files that nodes have made.
+const OUTPUTS: &str = "outputs";
 const LOG: &str = "log";
 /// How many lines of the log an error shows.
 const LOG_LINES: usize = 12;
 /// The memory that the emulated device gets besides the model's, for what the emulator reserves.
 const SPARE_MEMORY: u64 = 3 << 30;
+
+/// A node, and the path of one of its outputs.
+pub type Output<'a> = (NodeRef, &'a str);
 
 /// A stage of a net, by its number among those of the [`Net`](crate::bmodel::Net).
 #[derive(Clone, Copy, Debug)]
@@ -55,31 +60,28 @@ impl Drop for Folder {
 }
 
 impl Emulator {
-    /// Builds `built`, and loads the bmodel `path` among its outputs. `name` is the target's.
+    /// Builds the `bmodel` of the target `name`, and loads it. A `companion` is built too, and is
+    /// then at [`output`](Self::output).
     pub fn start(
         project: &dyn Project,
         name: &str,
         chip: Chip,
-        built: NodeRef,
-        path: &str,
+        bmodel: Output,
+        companion: Option<Output>,
     ) -> Result<Self> {
-        let libraries = Self::libraries(chip)?;
+        let libraries = libraries(chip)?;
         let planner = project.planner();
         let folder = Folder(planner.store().scratch().fresh_path());
-        let outputs = folder.0.join("outputs");
-        let goal = planner.graph().goal(format!("{name}:emulator"), built, {
-            let outputs = outputs.clone();
-            move |done| {
-                for (path, content) in &done.record(built)?.outputs {
-                    let file = outputs.join(path);
-                    fs_err::create_dir_all(file.parent().unwrap_or(&outputs))?;
-                    done.store().write_file(content, &file)?;
-                }
-                Ok(())
-            }
-        });
-        project.reach(goal)?;
-        let bmodel = Bmodel::open(&outputs.join(path))?;
+        for (node, path) in [bmodel].into_iter().chain(companion) {
+            let (path, file) = (path.to_owned(), folder.0.join(OUTPUTS).join(path));
+            let id = format!("{name}/{path}:emulator");
+            project.reach(planner.graph().goal(id, node, move |done| {
+                fs_err::create_dir_all(file.parent().context("a file lies in a folder")?)?;
+                done.store().write_file(done.content(node, &path)?, &file).map(drop)
+            }))?;
+        }
+        let file = folder.0.join(OUTPUTS).join(bmodel.1);
+        let bmodel = Bmodel::open(&file)?;
 
         let toolchain = mlkiln_toolchain::tpu_mlir(planner)?.tool.root()?;
         symlink(toolchain.join("lib"), folder.0.join("lib"))?;
@@ -89,29 +91,15 @@ impl Emulator {
         compile_server(&folder.0, &toolchain)?;
         let device_memory = (Memory::of(&bmodel).total() + SPARE_MEMORY).next_multiple_of(1 << 30);
         let mut serve = Command::new(folder.0.join("serve"));
-        serve.arg(outputs.join(path)).current_dir(&folder.0).env_clear();
+        serve.arg(&file).current_dir(&folder.0).env_clear();
         serve.env("LD_LIBRARY_PATH", ".:lib:lib/third_party");
         serve.env("CMODEL_GLOBAL_MEM_SIZE", format!("{device_memory:#x}"));
         serve.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(create_log(&folder.0)?);
         let process = mlkiln_exec::spawn(&mut serve)?;
-        let file_size = fs_err::metadata(outputs.join(path))?.len();
+        let file_size = fs_err::metadata(&file)?.len();
         let mut emulator = Self { process, folder, bmodel, file_size, allocated: 0 };
         emulator.exchange("load the bmodel", &[], &mut [])?;
         Ok(emulator)
-    }
-
-    /// The emulator of `chip` and its device library. Fails if libbmrt does not drive that chip.
-    pub fn libraries(chip: Chip) -> Result<[&'static str; 2]> {
-        let usual = "libbmlib_bm1684x.so.0";
-        Ok(match chip {
-            Chip::Bm1684x => ["libcmodel_bm1684x.so", usual],
-            Chip::Bm1688 | Chip::Cv186x => ["libcmodel_bm1688.so", usual],
-            Chip::Bm1684x2 => ["libcmodel_bm1684x2.so", "libbmlib_bm1684x2.so.0"],
-            Chip::Bm1690 | Chip::Bm1690e => bail!(
-                "{chip} has a runtime of its own, which `--emulator` does not drive; \
-                 `mlkiln verify` runs its pieces on the emulator"
-            ),
-        })
     }
 
     /// The tables of the loaded bmodel.
@@ -124,9 +112,9 @@ impl Emulator {
         self.file_size
     }
 
-    /// Where the file `path` among the outputs of the built node lies.
+    /// Where the companion with this `path` lies.
     pub fn output(&self, path: &str) -> PathBuf {
-        self.folder.0.join("outputs").join(path)
+        self.folder.0.join(OUTPUTS).join(path)
     }
 
     /// The most device memory that the runtime has held so far, in bytes.
@@ -175,6 +163,20 @@ impl Emulator {
         self.allocated = u64::from_ne_bytes(allocated);
         Ok(())
     }
+}
+
+/// The emulator of `chip` and its device library. Fails if libbmrt does not drive that chip.
+fn libraries(chip: Chip) -> Result<[&'static str; 2]> {
+    let usual = "libbmlib_bm1684x.so.0";
+    Ok(match chip {
+        Chip::Bm1684x => ["libcmodel_bm1684x.so", usual],
+        Chip::Bm1688 | Chip::Cv186x => ["libcmodel_bm1688.so", usual],
+        Chip::Bm1684x2 => ["libcmodel_bm1684x2.so", "libbmlib_bm1684x2.so.0"],
+        Chip::Bm1690 | Chip::Bm1690e => bail!(
+            "{chip} has a runtime of its own, which `--emulator` does not drive; \
+                 `mlkiln verify` runs its pieces on the emulator"
+        ),
+    })
 }
 
 fn compile_server(folder: &Path, toolchain: &Path) -> Result<()> {

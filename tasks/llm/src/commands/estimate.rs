@@ -67,7 +67,7 @@ fn estimate(planner: &Planner, target: usize) -> Result<Measured> {
 
 /// The size and memory of the built model, with the speeds of its estimate if it has one.
 fn measure(project: &mut dyn Project, target: usize) -> Result<Measured> {
-    let (_, emulator) = runtime::start_emulator(project, target)?;
+    let emulator = runtime::load_on_emulator(project, target)?;
     let estimated = estimate(project.planner(), target).ok();
     let mut measured = estimated.unwrap_or(Measured { target, ..Measured::default() });
     let figures = [("bmodel_bytes", emulator.file_size()), ("device_bytes", emulator.allocated())];

@@ -18,6 +18,7 @@ use super::runnable;
 use crate::built::Built;
 use crate::eval::BuiltPieces;
 use crate::options::Options;
+use crate::runtime::generate_on_emulator;
 use crate::text::{Tokenizer, TokenizerFiles};
 
 pub const COMMAND: TargetCommand = TargetCommand { flags: Arguments::augment_args, run };
@@ -33,6 +34,9 @@ struct Arguments {
     /// Continue the prompt as it is, without the chat template
     #[arg(long)]
     raw: bool,
+    /// Run the bmodel through Sophgo's runtime on its chip's emulator, which is slow
+    #[arg(long)]
+    emulator: bool,
     /// Print the answer's text and tokens as JSON, once it is whole
     #[arg(long)]
     json: bool,
@@ -57,9 +61,13 @@ fn run(
     let end_tokens = tokenizer.end_tokens()?;
 
     let mut answer = Answer::new(&tokenizer, &end_tokens, !arguments.json);
-    let nets = load(project, target, &built)?;
-    let generated =
-        generate(nets, &prompt, &end_tokens, max_tokens, &mut |token| answer.add(token));
+    let emit = &mut |token| answer.add(token);
+    let generated = if arguments.emulator {
+        let model = (&project.planner().file().targets()[target].settings, &*built);
+        generate_on_emulator(project, model, &prompt, &end_tokens, max_tokens, emit)
+    } else {
+        generate(load(project, target, &built)?, &prompt, &end_tokens, max_tokens, emit)
+    };
     let text = answer.finish();
     match generated.as_ref().map_err(|error| error.downcast_ref().map(io::Error::kind)) {
         // A reader such as `head` has all that it wants.

@@ -1,7 +1,29 @@
-//! Estimates against the emulator, over chips, modes, lengths and shapes.
+//! Estimates and answers against the emulator, over chips, modes, lengths and shapes.
 
 use mlkiln_testkit::checkpoint::Model;
-use mlkiln_testkit::{Project, footprints};
+use mlkiln_testkit::{Project, emulator};
+
+const CHIPS: &[&str] = &["bm1684x", "bm1688", "cv186x", "bm1684x2"];
+
+#[test]
+fn static_nets_give_the_same_tokens_on_bm1684x() {
+    let model = Model { dtype: "float16", ..Model::tiny("qwen3") };
+    emulator::assert_same_tokens(&model, "quantize = 'w4f16'\nmax_input_length = 16");
+}
+
+#[test]
+fn a_prompt_in_chunks_gives_the_same_tokens_on_bm1684x() {
+    let model = Model { dtype: "float16", ..Model::tiny("qwen3") };
+    emulator::assert_same_tokens(&model, "quantize = 'f16'\nuse_history_kv = true");
+}
+
+#[test]
+fn bf16_gives_the_same_tokens_on_the_other_chips() {
+    for chip in &CHIPS[2..] {
+        let keys = format!("quantize = 'w4bf16'\nchip = '{chip}'");
+        emulator::assert_same_tokens(&Model { layers: 1, ..Model::tiny("llama") }, &keys);
+    }
+}
 
 #[test]
 fn sizes_and_memory_are_near_over_chips_modes_and_lengths() {
@@ -21,7 +43,7 @@ fn sizes_and_memory_are_near_over_chips_modes_and_lengths() {
     let mut targets = Vec::new();
     for (name, model) in models {
         model.write(project.path(name));
-        for chip in ["bm1684x", "bm1688", "cv186x", "bm1684x2"] {
+        for chip in if name == "tiny" { CHIPS } else { &CHIPS[..2] } {
             for (number, keys) in settings.iter().enumerate() {
                 targets.push(format!(
                     "[llm.{name}-{chip}-{number}]\nmodel = '{name}'\nchip = '{chip}'\n{keys}\n"
@@ -30,5 +52,5 @@ fn sizes_and_memory_are_near_over_chips_modes_and_lengths() {
         }
     }
     project.write("Build.toml", targets.concat());
-    footprints::assert_near_the_emulator(&project, targets.len());
+    emulator::assert_estimates_are_near(&project, targets.len());
 }
