@@ -21,7 +21,7 @@ pub struct Arguments {
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let Project { planner, .. } = Project::open(global)?;
     let repository = |name: &String| {
-        let spec = Spec::parse(&format!("hf:{}", name.trim_start_matches("hf:")));
+        let spec = Spec::parse(name).or_else(|| Spec::parse(&format!("hf:{name}")));
         spec.and_then(Result::ok).map_or(name.clone(), |spec| spec.repo().to_owned())
     };
     let names: Vec<_> = arguments.names.iter().map(repository).collect();

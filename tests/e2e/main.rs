@@ -46,6 +46,7 @@ mod llm_refusals;
 mod llm_settings;
 mod llm_trained;
 mod model_folders;
+mod modelscope;
 mod output;
 mod outside_reads;
 mod piece_modes;

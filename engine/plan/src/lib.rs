@@ -49,6 +49,7 @@ pub use planned::{PASSED_VARIABLE, PROVENANCE, Planned};
 pub use planner::Planner;
 pub use problem::{Problem, Problems, nearest};
 pub use provenance::{Ingredients, VisitsByTarget, by_target};
+pub use rooting::{HUB_PREFIXES, is_on_hub, strip_hub_prefix};
 pub use rooting::{from_root, program_from_root};
 pub use schema::json_schema;
 pub use setting::{Fallback, Setting, Type};

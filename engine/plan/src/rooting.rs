@@ -12,12 +12,25 @@ use crate::problem::Problem;
 use crate::setting::{Setting, Type};
 use crate::value::{Data, Entry, Value};
 
+/// What the name of a model or file starts with on Hugging Face, and on ModelScope.
+pub const HUB_PREFIXES: [&str; 2] = ["hf:", "ms:"];
+
+/// What follows the prefix, if `written` names something on a model hub.
+pub fn strip_hub_prefix(written: &str) -> Option<&str> {
+    HUB_PREFIXES.iter().find_map(|prefix| written.strip_prefix(prefix))
+}
+
+/// Whether `written` names something on a model hub, and so is no path.
+pub fn is_on_hub(written: &str) -> bool {
+    strip_hub_prefix(written).is_some()
+}
+
 /// The path `written` in the Build.toml of `folder`, as seen from the project's root.
 pub fn from_root<'a>(folder: &str, written: &'a str) -> Cow<'a, str> {
     if let Some(below_root) = written.strip_prefix("//") {
         return unambiguous(below_root.trim_start_matches('/').to_owned()).into();
     }
-    if folder.is_empty() || written.starts_with("hf:") {
+    if folder.is_empty() || is_on_hub(written) {
         return written.into();
     }
     if matches!(written.split('/').next(), Some("" | "~")) {
@@ -48,7 +61,7 @@ pub fn program_from_root<'a>(folder: &str, written: &'a str) -> Cow<'a, str> {
 fn unambiguous(path: String) -> String {
     match path.as_str() {
         "" => ".".to_owned(),
-        _ if path.starts_with('~') || path.starts_with("hf:") => format!("./{path}"),
+        _ if path.starts_with('~') || is_on_hub(&path) => format!("./{path}"),
         _ => path,
     }
 }

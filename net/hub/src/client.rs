@@ -14,7 +14,9 @@ use ureq::http::{HeaderMap, Response};
 
 use crate::checksum::Checksum;
 use crate::environment::Environment;
+use crate::hub::Hub;
 use crate::listing::{ListedFile, MAX_FILES};
+use crate::modelscope::listing as modelscope;
 use crate::retry::{Retries, Unreachable, asked_wait};
 use crate::spec::is_hex;
 
@@ -33,8 +35,30 @@ impl Client {
         Client { env, http: OnceLock::new(), token_is_refused: AtomicBool::new(false) }
     }
 
-    /// The commit that `revision` names today.
-    pub fn resolve(&self, repo: &str, revision: &str) -> Result<String> {
+    /// The commit that `revision` names today, and its files.
+    pub fn revision(&self, repo: &str, revision: &str) -> Result<(String, Vec<ListedFile>)> {
+        match self.env.hub {
+            Hub::HuggingFace => {
+                let commit = self.resolve(repo, revision)?;
+                self.list(repo, &commit).map(|files| (commit, files))
+            }
+            Hub::ModelScope => {
+                let url = modelscope::listing_url(&self.env.endpoint, repo, revision);
+                self.json::<modelscope::Listing>(repo, &url)?.0.read(repo, revision)
+            }
+        }
+    }
+
+    /// The files at `commit`.
+    pub fn files(&self, repo: &str, commit: &str) -> Result<Vec<ListedFile>> {
+        match self.env.hub {
+            Hub::HuggingFace => self.list(repo, commit),
+            Hub::ModelScope => Ok(self.revision(repo, commit)?.1),
+        }
+    }
+
+    /// The commit that `revision` names on Hugging Face.
+    fn resolve(&self, repo: &str, revision: &str) -> Result<String> {
         #[derive(Deserialize)]
         struct Info {
             sha: String,
@@ -45,8 +69,8 @@ impl Client {
         Ok(info.sha)
     }
 
-    /// The files at `commit`.
-    pub fn list(&self, repo: &str, commit: &str) -> Result<Vec<ListedFile>> {
+    /// The files at `commit` on Hugging Face.
+    fn list(&self, repo: &str, commit: &str) -> Result<Vec<ListedFile>> {
         #[derive(Deserialize)]
         struct Item {
             r#type: String,
@@ -96,7 +120,11 @@ impl Client {
         name: &str,
         offset: u64,
     ) -> Result<(u64, impl Read + use<>)> {
-        let url = format!("{}/{repo}/resolve/{commit}/{}", self.env.endpoint, escape_path(name));
+        let endpoint = &self.env.endpoint;
+        let url = match self.env.hub {
+            Hub::HuggingFace => format!("{endpoint}/{repo}/resolve/{commit}/{}", escape_path(name)),
+            Hub::ModelScope => modelscope::file_url(endpoint, repo, commit, name),
+        };
         let response = self.get(repo, &url, offset)?;
         let start = if response.status() == 206 { offset } else { 0 };
         Ok((start, response.into_body().into_reader()))
@@ -175,6 +203,9 @@ impl Client {
         headers.insert("accept-encoding", "identity".parse()?);
         if let Some(token) = token {
             headers.insert("authorization", format!("Bearer {token}").parse()?);
+            if self.env.hub == Hub::ModelScope {
+                headers.insert("cookie", format!("m_session_id={token}").parse()?);
+            }
         }
         if offset > 0 {
             headers.insert("range", format!("bytes={offset}-").parse()?);
@@ -184,9 +215,9 @@ impl Client {
 
     fn refused_token(&self) -> String {
         format!(
-            "{} refuses your token, which has expired or was revoked: set HF_TOKEN to a new one, or \
-             run `hf auth login`",
-            self.name()
+            "{} refuses your token, which has expired or was revoked: set {} to a new one",
+            self.name(),
+            self.env.hub.words().token_variable
         )
     }
 
@@ -201,7 +232,11 @@ impl Client {
     fn access(&self, repo: &str) -> String {
         let unset =
             if self.env.sends_token { "" } else { ", without HF_HUB_DISABLE_IMPLICIT_TOKEN" };
-        format!("ask for access at {}/{repo} and set HF_TOKEN to your token{unset}", self.name())
+        let variable = self.env.hub.words().token_variable;
+        format!(
+            "ask for access to {repo} at {} and set {variable} to your token{unset}",
+            self.name()
+        )
     }
 
     fn name(&self) -> String {

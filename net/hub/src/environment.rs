@@ -1,23 +1,54 @@
-//! The variables that the hub's own client reads, with the same meanings and defaults.
+//! The variables that a hub's own client reads, with the same meanings and defaults.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::hub::Hub;
+
+/// How long a request may make no progress, unless the user says otherwise.
+const TIMEOUT_SECONDS: u64 = 15;
+
 /// Where the hub and the user's cache of it are.
 pub(crate) struct Environment {
+    pub hub: Hub,
     pub endpoint: String,
     pub cache: PathBuf,
     pub offline: bool,
     /// Whether the user lets their token be sent at all.
     pub sends_token: bool,
     pub timeout: Duration,
-    token_file: PathBuf,
+    token_file: Option<PathBuf>,
 }
 
 impl Environment {
-    pub fn read() -> Result<Environment> {
+    pub fn read(hub: Hub) -> Result<Environment> {
+        match hub {
+            Hub::HuggingFace => Self::of_hugging_face(),
+            Hub::ModelScope => Self::of_model_scope(),
+        }
+    }
+
+    fn of_model_scope() -> Result<Environment> {
+        let cache = path("MODELSCOPE_CACHE")
+            .or_else(|| Some(std::env::home_dir()?.join(".cache/modelscope")))
+            .context("there is no home folder to keep models in; set MODELSCOPE_CACHE")?;
+        let named = text("MODELSCOPE_ENDPOINT").or_else(|| text("MODELSCOPE_DOMAIN"));
+        let endpoint = named.as_deref().unwrap_or("modelscope.cn").trim().trim_end_matches('/');
+        let scheme = if endpoint.contains("://") { "" } else { "https://" };
+        Ok(Environment {
+            hub: Hub::ModelScope,
+            endpoint: format!("{scheme}{endpoint}"),
+            cache: std::path::absolute(cache)?,
+            offline: false,
+            sends_token: true,
+            timeout: Duration::from_secs(TIMEOUT_SECONDS),
+            token_file: None,
+        })
+    }
+
+    fn of_hugging_face() -> Result<Environment> {
         let home = path("HF_HOME")
             .or_else(|| Some(path("XDG_CACHE_HOME")?.join("huggingface")))
             .or_else(|| Some(std::env::home_dir()?.join(".cache/huggingface")))
@@ -31,12 +62,13 @@ impl Environment {
         let offline = text("HF_HUB_OFFLINE").or_else(|| text("TRANSFORMERS_OFFLINE"));
         let seconds = text("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
         Ok(Environment {
+            hub: Hub::HuggingFace,
             endpoint: endpoint.trim_end_matches('/').to_owned(),
             cache: std::path::absolute(cache.unwrap_or_else(|| home.join("hub")))?,
             offline: offline.is_some_and(is_true),
             sends_token: !text("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some_and(is_true),
-            timeout: Duration::from_secs(seconds.unwrap_or(15).clamp(1, 3600)),
-            token_file: path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token")),
+            timeout: Duration::from_secs(seconds.unwrap_or(TIMEOUT_SECONDS).clamp(1, 3600)),
+            token_file: Some(path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token"))),
         })
     }
 
@@ -45,15 +77,20 @@ impl Environment {
         if !self.sends_token {
             return Ok(None);
         }
-        let token = text("HF_TOKEN")
-            .or_else(|| text("HUGGING_FACE_HUB_TOKEN"))
-            .or_else(|| std::fs::read_to_string(&self.token_file).ok())
+        let variable = self.hub.words().token_variable;
+        let older = || text("HUGGING_FACE_HUB_TOKEN").filter(|_| self.hub == Hub::HuggingFace);
+        let token = text(variable)
+            .or_else(older)
+            .or_else(|| std::fs::read_to_string(self.token_file.as_ref()?).ok())
             .map(|token| token.trim().to_owned())
             .filter(|token| !token.is_empty());
         ensure!(
             token.iter().flat_map(|token| token.bytes()).all(|byte| byte.is_ascii_graphic()),
-            "the token in HF_TOKEN or {} holds characters that no token has",
-            self.token_file.display()
+            "the token in {variable}{} holds characters that no token has",
+            self.token_file
+                .iter()
+                .map(|file| format!(" or {}", file.display()))
+                .collect::<String>()
         );
         Ok(token)
     }

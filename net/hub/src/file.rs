@@ -48,7 +48,7 @@ impl HubFile {
         self.entry.checksum.to_string()
     }
 
-    /// The file's path in the Hugging Face cache, once the file there is known to match [`id`](Self::id).
+    /// The file's path in the hub's cache, once the file there is known to match [`id`](Self::id).
     /// Only the first call does any work, even if that fails.
     pub fn fetch(&self) -> Result<PathBuf> {
         let Origin { repository, commit, .. } = &*self.origin;
@@ -86,10 +86,8 @@ impl HubFile {
     }
 
     fn check(&self, path: &Path) -> Result<()> {
-        let mut hasher = self.entry.checksum.hasher(self.size);
-        hasher.read(fs::File::open(path)?)?;
         ensure!(
-            hasher.finish() == self.entry.checksum,
+            self.entry.is_at(path)?,
             "{} is not the file that {} has at its pinned commit: it was edited or damaged\n\
              delete {} to download it again; or, to build with the edit, set `model` to its folder",
             path.display(),

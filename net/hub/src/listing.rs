@@ -1,5 +1,7 @@
 //! The files of one commit, and how Build.lock spells them.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
 
 use crate::checksum::Checksum;
@@ -30,6 +32,14 @@ impl ListedFile {
         };
         let (checksum, size) = parse().with_context(|| format!("{name} has no hash and size"))?;
         ListedFile::new(name.to_owned(), size, checksum)
+    }
+
+    /// Whether the file at `path` has these bytes.
+    pub fn is_at(&self, path: &Path) -> Result<bool> {
+        let file = fs_err::File::open(path)?;
+        let mut hasher = self.checksum.hasher(self.size);
+        Ok(file.metadata()?.len() == self.size
+            && hasher.read(file).map(|_| hasher.finish() == self.checksum)?)
     }
 
     /// The file's hash and size, as Build.lock holds them.

@@ -7,32 +7,39 @@
 //! models--ORG--NAME/refs/BRANCH
 //! .locks/models--ORG--NAME/HASH.lock
 //! ```
+//!
+//! ModelScope's cache has snapshots alone, which [`Folders`] fills.
 
-use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use fs_err as fs;
-use mlkiln_exec::Meter;
 
 use crate::checksum::{Checksum, Hasher};
 use crate::client::Client;
+use crate::download::download;
+use crate::environment::Environment;
+use crate::hub::Hub;
 use crate::listing::ListedFile;
-use crate::retry::Retries;
-use crate::spec::is_hex;
+use crate::modelscope::cache::Folders;
+use crate::spec::{Spec, is_hex};
 
 pub(crate) struct Repository {
     repo: String,
     dir: PathBuf,
     locks: PathBuf,
+    model_scope: Option<Folders>,
 }
 
 impl Repository {
-    pub fn new(cache: &Path, repo: &str) -> Repository {
+    pub fn new(env: &Environment, spec: &Spec) -> Repository {
+        let repo = spec.repo();
         let name = format!("models--{}", repo.replace('/', "--"));
-        let locks = cache.join(".locks").join(&name);
-        Repository { repo: repo.to_owned(), dir: cache.join(name), locks }
+        let locks = env.cache.join(".locks").join(&name);
+        let model_scope =
+            (env.hub == Hub::ModelScope).then(|| Folders::new(&env.cache, repo, spec.revision()));
+        let dir = model_scope.as_ref().map_or_else(|| env.cache.join(name), Folders::model);
+        Repository { repo: repo.to_owned(), dir, locks, model_scope }
     }
 
     pub fn snapshot(&self, commit: &str) -> PathBuf {
@@ -54,6 +61,9 @@ impl Repository {
     /// every file that is already here from another commit, since a build that finds its results
     /// cached fetches none of them.
     pub fn move_ref(&self, revision: &str, commit: &str, files: &[ListedFile]) -> Result<()> {
+        if self.model_scope.is_some() {
+            return Ok(());
+        }
         fs::create_dir_all(self.snapshot(commit))?;
         for file in files.iter().filter(|file| self.blob(file).exists()) {
             // A link that is there already stays.
@@ -108,6 +118,10 @@ impl Repository {
         if path.exists() {
             return Ok(false);
         }
+        let download_to = |path: &Path| download(client, &self.repo, commit, entry, path);
+        if let Some(folders) = &self.model_scope {
+            return folders.ensure(commit, entry, download_to);
+        }
         let hex = entry.checksum.hex();
         let holder = format!("another download of {}", entry.name);
         let _lock = mlkiln_exec::lock_file(&self.locks.join(format!("{hex}.lock")), &holder)?;
@@ -117,7 +131,8 @@ impl Repository {
         let blob = self.blob(entry);
         let downloaded = !blob.exists();
         if downloaded {
-            self.download(client, commit, entry, &blob)?;
+            fs::create_dir_all(self.dir.join("blobs"))?;
+            download_to(&blob)?;
         }
         if path.is_symlink() && !path.exists() {
             fs::remove_file(&path)?;
@@ -127,85 +142,5 @@ impl Repository {
             fs::rename(&blob, &path)?;
         }
         Ok(downloaded)
-    }
-
-    fn download(
-        &self,
-        client: &Client,
-        commit: &str,
-        entry: &ListedFile,
-        blob: &Path,
-    ) -> Result<()> {
-        fs::create_dir_all(self.dir.join("blobs"))?;
-        let partial = blob.with_extension("incomplete");
-        let mut file =
-            fs::OpenOptions::new().read(true).append(true).create(true).open(&partial)?;
-        let label = format!("{} of {}", entry.name, self.repo);
-        mlkiln_exec::status("Downloading", &label);
-        let meter = Meter::new(&label, Some(entry.size));
-        meter.advance(file.metadata()?.len());
-        let mut retries = Retries::default();
-        let mut furthest = file.metadata()?.len();
-        loop {
-            let had = file.metadata()?.len();
-            match self.transfer(client, commit, entry, &mut file, &meter) {
-                Ok(checksum) if checksum == entry.checksum => break,
-                // What an earlier attempt left may be the bad part.
-                Ok(_) if had > 0 => file.set_len(0)?,
-                Ok(checksum) => {
-                    fs::remove_file(&partial)?;
-                    bail!(
-                        "the download hashes to {checksum}, not to {}; try again, and check any \
-                         mirror in HF_ENDPOINT",
-                        entry.checksum
-                    );
-                }
-                Err(error) => {
-                    // A long download may break often; it is given up only once it stands still.
-                    if file.metadata()?.len() > furthest {
-                        furthest = file.metadata()?.len();
-                        retries = Retries::default();
-                    }
-                    retries.pause_after(error)?;
-                }
-            }
-        }
-        // With a time in the past, an edit shows in the file's stamp however soon it comes.
-        file.file().set_modified(SystemTime::now() - Duration::from_secs(10))?;
-        file.sync_data()?;
-        Ok(fs::rename(partial, blob)?)
-    }
-
-    /// Completes `file`, and returns the hash of all of it.
-    fn transfer(
-        &self,
-        client: &Client,
-        commit: &str,
-        entry: &ListedFile,
-        file: &mut fs::File,
-        meter: &Meter,
-    ) -> Result<Checksum> {
-        let mut hasher = entry.checksum.hasher(entry.size);
-        file.rewind()?;
-        let mut done = hasher.read(&mut *file)?;
-        if done >= entry.size {
-            return Ok(hasher.finish());
-        }
-        let (start, mut body) = client.open(&self.repo, commit, &entry.name, done)?;
-        if start != done {
-            file.set_len(0)?;
-            (hasher, done) = (entry.checksum.hasher(entry.size), 0);
-        }
-        let mut buffer = vec![0; 1 << 18];
-        while done < entry.size {
-            mlkiln_exec::check_interrupt()?;
-            let count = body.read(&mut buffer).map_err(|error| client.unreachable(error))?;
-            ensure!(count > 0, client.unreachable("the download was cut short"));
-            hasher.update(&buffer[..count]);
-            file.write_all(&buffer[..count])?;
-            done += count as u64;
-            meter.advance(count as u64);
-        }
-        Ok(hasher.finish())
     }
 }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::client::Client;
 use crate::environment::Environment;
 use crate::file::{HubFile, Origin};
+use crate::hub::Hub;
 use crate::listing::ListedFile;
 use crate::repository::Repository;
 use crate::retry::Unreachable;
@@ -61,7 +62,7 @@ impl Snapshot {
 /// The commit joins the provenance of the target that is being planned.
 pub fn snapshot(planner: &Planner, spec: &Spec) -> Result<Arc<Snapshot>> {
     planner.shared(&pin_name(spec), || {
-        let client = planner.shared("hub", || Ok(Client::new(Environment::read()?)))?;
+        let client = client(planner, spec)?;
         let snapshot = open(&spec.without_path(), planner.lock(), planner.store(), client)?;
         planner.note(&["revisions", &pin_name(spec)], &*snapshot.commit);
         Ok(snapshot)
@@ -70,7 +71,7 @@ pub fn snapshot(planner: &Planner, spec: &Spec) -> Result<Arc<Snapshot>> {
 
 fn open(spec: &Spec, lock: &Lock, store: &Store, client: Arc<Client>) -> Result<Snapshot> {
     let (name, repo) = (pin_name(spec), spec.repo());
-    let repository = Repository::new(&client.env.cache, repo);
+    let repository = Repository::new(&client.env, spec);
     let mut asked = false;
     let pin = lock.pin(SECTION, &name, || {
         asked = true;
@@ -93,7 +94,7 @@ fn open(spec: &Spec, lock: &Lock, store: &Store, client: Arc<Client>) -> Result<
         })?
     } else {
         let entries =
-            client.list(repo, &pin.commit).with_context(|| format!("cannot list {spec}"))?;
+            client.files(repo, &pin.commit).with_context(|| format!("cannot list {spec}"))?;
         // Under --locked the commit is pin enough.
         lock.set(SECTION, &name, &Pin::new(pin.commit.clone(), &entries)).ok();
         entries
@@ -133,15 +134,12 @@ fn resolve_or_recall(spec: &Spec, client: &Client, repository: &Repository) -> R
     Ok(Pin::new(commit, &[]))
 }
 
-/// The commit that `spec` names today, and its files.
-fn ask(spec: &Spec, client: &Client) -> Result<(String, Vec<ListedFile>)> {
-    let commit = client.resolve(spec.repo(), spec.revision())?;
-    let entries = client.list(spec.repo(), &commit)?;
-    Ok((commit, entries))
+fn client(planner: &Planner, spec: &Spec) -> Result<Arc<Client>> {
+    planner.shared(spec.prefix(), || Ok(Client::new(Environment::read(spec.hub)?)))
 }
 
 fn resolve(spec: &Spec, client: &Client, repository: &Repository) -> Result<Pin> {
-    let (commit, entries) = ask(spec, client)?;
+    let (commit, entries) = client.revision(spec.repo(), spec.revision())?;
     // A cache that can only be read still serves this build.
     if let Err(error) = repository.move_ref(spec.revision(), &commit, &entries)
         && repository.cached_commit(spec.revision()).is_some_and(|old| old != commit)
@@ -159,7 +157,7 @@ pub fn update(
     chosen: impl Fn(&str) -> bool,
     dry_run: bool,
 ) -> Result<Vec<String>> {
-    let (lock, client) = (planner.lock(), Client::new(Environment::read()?));
+    let lock = planner.lock();
     let mut specs = BTreeSet::new();
     for target in planner.file().targets() {
         for (key, written) in target.settings.paths() {
@@ -173,10 +171,13 @@ pub fn update(
         }
     }
     for spec in specs.iter().filter(|spec| chosen(spec.repo())) {
+        let client = client(planner, spec)?;
         anyhow::ensure!(!client.env.offline, "cannot update {spec}: HF_HUB_OFFLINE is set");
-        let repository = Repository::new(&client.env.cache, spec.repo());
+        let repository = Repository::new(&client.env, spec);
         let pin = match dry_run {
-            true => ask(spec, &client).map(|(commit, entries)| Pin::new(commit, &entries)),
+            true => client
+                .revision(spec.repo(), spec.revision())
+                .map(|(commit, entries)| Pin::new(commit, &entries)),
             false => resolve(spec, &client, &repository),
         };
         let pin = pin.with_context(|| format!("cannot update {spec}"))?;
@@ -194,8 +195,9 @@ pub fn update(
     }
     let used: Vec<_> = specs.iter().map(pin_name).collect();
     for name in lock.names(SECTION).into_iter().filter(|name| !used.contains(name)) {
-        if chosen(name.split('@').next().unwrap_or_default()) {
-            mlkiln_exec::status("Removing", format_args!("hf:{name}"));
+        let repo = name.split('@').next().unwrap_or_default();
+        if chosen(mlkiln_plan::strip_hub_prefix(repo).unwrap_or(repo)) {
+            mlkiln_exec::status("Removing", &name);
             lock.remove(SECTION, &name)?;
         }
     }
@@ -211,6 +213,8 @@ impl Pin {
     }
 }
 
+/// The name of a pin in Build.lock. One without a prefix is of Hugging Face.
 fn pin_name(spec: &Spec) -> String {
-    format!("{}@{}", spec.repo(), spec.revision())
+    let prefix = if spec.hub == Hub::HuggingFace { "" } else { spec.prefix() };
+    format!("{prefix}{}@{}", spec.repo(), spec.revision())
 }

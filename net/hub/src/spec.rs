@@ -4,21 +4,26 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 
-/// `hf:ORG/NAME[/PATH][@REV]`. Every part is safe as a relative path.
+use crate::hub::Hub;
+
+/// `hf:ORG/NAME[/PATH][@REV]`, or the same with `ms:`. Every part is safe as a relative path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Spec {
+    pub(crate) hub: Hub,
     repo: String,
     path: Option<String>,
     revision: Option<String>,
 }
 
 impl Spec {
-    /// Parses `text`, or returns `None` if it does not start with `hf:` and so names a path.
+    /// Parses `text`, or returns `None` if it has no hub's prefix and so names a path.
     pub fn parse(text: &str) -> Option<Result<Spec>> {
-        text.strip_prefix("hf:").map(Self::parse_name)
+        let named = |hub: Hub| Some(Self::parse_name(hub, text.strip_prefix(hub.words().prefix)?));
+        Hub::ALL.into_iter().find_map(named)
     }
 
-    fn parse_name(text: &str) -> Result<Spec> {
+    fn parse_name(hub: Hub, text: &str) -> Result<Spec> {
+        let prefix = hub.words().prefix;
         let (name, revision) = match text.split_once('@') {
             Some((name, revision)) => (name, Some(revision)),
             None => (text, None),
@@ -37,7 +42,7 @@ impl Spec {
         };
         ensure!(
             repo.split('/').all(is_word),
-            "`{repo}` is not the name of a model on the hub; write `hf:ORG/NAME` or `hf:ORG/NAME@REVISION`"
+            "`{repo}` is not the name of a model on the hub; write `{prefix}ORG/NAME` or `{prefix}ORG/NAME@REVISION`"
         );
         if let Some(revision) = revision {
             ensure!(
@@ -49,7 +54,7 @@ impl Spec {
             ensure!(is_relative_path(path), "`{path}` is not a path inside {repo}");
         }
         let path = path.map(str::to_owned);
-        Ok(Spec { repo: repo.to_owned(), path, revision: revision.map(str::to_owned) })
+        Ok(Spec { hub, repo: repo.to_owned(), path, revision: revision.map(str::to_owned) })
     }
 
     /// The file or folder inside the repository, if one is named.
@@ -62,20 +67,25 @@ impl Spec {
         Spec { path: None, ..self.clone() }
     }
 
+    /// `hf:` or `ms:`.
+    pub fn prefix(&self) -> &'static str {
+        self.hub.words().prefix
+    }
+
     /// `ORG/NAME`.
     pub fn repo(&self) -> &str {
         &self.repo
     }
 
-    /// The branch, tag or commit that was asked for; `main` if none was.
+    /// The branch, tag or commit that was asked for; the hub's default branch if none was.
     pub fn revision(&self) -> &str {
-        self.revision.as_deref().unwrap_or("main")
+        self.revision.as_deref().unwrap_or(self.hub.words().default_branch)
     }
 }
 
 impl fmt::Display for Spec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "hf:{}", self.repo)?;
+        write!(f, "{}{}", self.prefix(), self.repo)?;
         self.path.iter().try_for_each(|path| write!(f, "/{path}"))?;
         self.revision.iter().try_for_each(|revision| write!(f, "@{revision}"))
     }

@@ -38,7 +38,7 @@ pub(crate) fn find(
     let snapshot = mlkiln_hub::snapshot(planner, &spec)?;
     let revision = written.find('@').map_or("", |at| &written[at..]);
     // A command that names the repository expects the spelling of Build.toml.
-    let repository = format!("hf:{}/", spec.repo());
+    let repository = format!("{}{}/", spec.prefix(), spec.repo());
     let is_spelt_out = settings.texts("run").iter().any(|word| word.contains(&repository));
     let mut inputs = Vec::new();
     for file in snapshot.files.iter().filter(|file| pattern.matches(&file.name)) {
