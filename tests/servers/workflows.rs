@@ -1,4 +1,4 @@
-//! The CI examples in the docs.
+//! The CI examples in the docs, and the workflow of a release.
 
 use std::process::Command;
 
@@ -19,7 +19,8 @@ fn examples() -> Vec<String> {
 #[test]
 fn the_github_workflows_pass_actionlint() {
     let project = Project::new("");
-    for example in [&examples()[0], &examples()[2]] {
+    let release = project.read(repository().join(".github/workflows/release.yml"));
+    for example in [&examples()[0], &examples()[2], &release] {
         project.write("build.yml", example);
         let mut actionlint = Command::new(installed("bin/actionlint"));
         let output = actionlint.arg(project.path("build.yml")).output().unwrap();

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use mlkiln_testkit::upstream::succeed;
+use mlkiln_testkit::upstream::{self, succeed};
 use mlkiln_testkit::{Project, Running, dev_dir, repository};
 
 /// Cargo, with one build folder for both installs so that other crates are compiled once.
@@ -39,20 +39,48 @@ fn from_a_git_url() {
     let url = format!("file://{}", repository().display());
     let head = succeed(Command::new("git").args(["rev-parse", "HEAD"]).current_dir(repository()));
     succeed(
-        cargo(&[
-            "install",
-            "--debug",
-            "--locked",
-            "--git",
-            &url,
-            "--rev",
-            head.trim(),
-            "mlkiln",
-            "--root",
-        ])
-        .arg(project.outside("prefix")),
+        cargo(&["install", "--debug", "--locked", "--git", &url, "--rev", head.trim(), "--root"])
+            .arg(project.outside("prefix")),
     );
     does_the_main_job(&project, &project.outside("prefix"));
+}
+
+/// The newest glibc whose symbols the program may use: Ubuntu 22.04's.
+const NEWEST_GLIBC: u32 = 35;
+
+#[test]
+fn from_a_wheel_on_a_machine_with_only_pip() {
+    let project = Project::new("");
+    let prefix = project.outside("prefix");
+    succeed(Command::new("python3").args(["-m", "venv"]).arg(&prefix));
+    let pip = || {
+        let mut pip = Command::new(prefix.join("bin/pip"));
+        pip.env("CARGO_TARGET_DIR", dev_dir().join("install-target"));
+        pip
+    };
+    let wheels = project.outside("wheels");
+    succeed(pip().arg("wheel").arg(repository()).arg("--wheel-dir").arg(&wheels));
+    succeed(pip().args(["install", "--no-index", "mlkiln", "--find-links"]).arg(&wheels));
+    let program = prefix.join("bin/mlkiln");
+    let needs = succeed(Command::new("readelf").args(["--version-info", "--wide"]).arg(&program));
+    let minor = |rest: &str| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok();
+    assert!(needs.split("GLIBC_2.").skip(1).filter_map(minor).max().unwrap() <= NEWEST_GLIBC);
+    does_the_main_job(&project, &prefix);
+
+    // A bridged model, with no Python 3.10, no conda client and no toolchain to start from.
+    let model = upstream::tiny("phi3_tied");
+    project.write(
+        "Build.toml",
+        format!("[llm.m]\nmodel = {model:?}\nseq_length = 128\nquantize = 'bf16'"),
+    );
+    let mut build = Command::new(program);
+    build.arg("build").current_dir(&project.root).env("MLKILN_CACHE_DIR", &project.cache);
+    build
+        .env("PATH", format!("{}/bin:/usr/bin:/bin", prefix.display()))
+        .env_remove("MLKILN_PYTHON");
+    build.env("MLKILN_TOOLCHAIN_DIR", project.outside("toolchains"));
+    Running::start(build, None).finish().ok().says("from conda-forge");
+    assert!(project.path("out/m/m.bmodel").exists());
 }
 
 #[test]
