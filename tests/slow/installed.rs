@@ -67,12 +67,16 @@ fn from_a_wheel_on_a_machine_with_only_pip() {
     assert!(needs.split("GLIBC_2.").skip(1).filter_map(minor).max().unwrap() <= NEWEST_GLIBC);
     does_the_main_job(&project, &prefix);
 
-    // A bridged model, with no Python 3.10, no conda client and no toolchain to start from.
+    // A bridged model and a CNN, with no Python 3.10, no conda client and no toolchain to start from.
     let model = upstream::tiny("phi3_tied");
-    project.write(
-        "Build.toml",
-        format!("[llm.m]\nmodel = {model:?}\nseq_length = 128\nquantize = 'bf16'"),
+    let example = repository().join("examples/cnn");
+    let toml = format!(
+        "[llm.m]\nmodel = {model:?}\nseq_length = 128\nquantize = 'bf16'\n\
+         [cnn.c]\nmodel = {:?}\nquantize = 'int8'\ndataset = {:?}\nscale = [0.004, 0.004, 0.004]",
+        example.join("classifier.onnx"),
+        example.join("images")
     );
+    project.write("Build.toml", toml);
     let mut build = Command::new(program);
     build.arg("build").current_dir(&project.root).env("MLKILN_CACHE_DIR", &project.cache);
     build
@@ -80,7 +84,7 @@ fn from_a_wheel_on_a_machine_with_only_pip() {
         .env_remove("MLKILN_PYTHON");
     build.env("MLKILN_TOOLCHAIN_DIR", project.outside("toolchains"));
     Running::start(build, None).finish().ok().says("from conda-forge");
-    assert!(project.path("out/m/m.bmodel").exists());
+    assert!(project.path("out/m/m.bmodel").exists() && project.path("out/c/c.bmodel").exists());
 }
 
 #[test]

@@ -26,18 +26,25 @@ pub struct Base {
     pub version: &'static str,
     /// Every package as `NAME=VERSION=BUILD`, a line each.
     pub pins: &'static str,
+    /// A line of Python that runs whenever the interpreter starts. It may be empty.
+    pub startup: &'static str,
 }
 
 /// Python 3.10 and pip.
 pub static PYTHON_3_10: Base =
-    Base { version: "3.10", pins: include_str!("pins/python3.10.conda.txt") };
+    Base { version: "3.10", pins: include_str!("pins/python3.10.conda.txt"), startup: "" };
 
 /// Python 3.11 and pip.
 pub static PYTHON_3_11: Base =
-    Base { version: "3.11", pins: include_str!("pins/python3.11.conda.txt") };
+    Base { version: "3.11", pins: include_str!("pins/python3.11.conda.txt"), startup: "" };
 
 /// Python 3.10, pip, and CPU builds of torch and torchvision. PyPI's builds need 3 GB of CUDA.
-pub static TORCH: Base = Base { version: "3.10", pins: include_str!("pins/torch.conda.txt") };
+pub static TORCH: Base = Base {
+    version: "3.10",
+    pins: include_str!("pins/torch.conda.txt"),
+    // The first C++ library that is loaded serves all, and tpu_mlir's is too old for this torch.
+    startup: "import ctypes, sys; ctypes.CDLL(sys.base_prefix + '/lib/libstdc++.so.6')\n",
+};
 
 impl Base {
     /// Makes the environment in `root`, which must not exist. All else is written to `scratch`.
@@ -56,7 +63,13 @@ impl Base {
         pip::run(&mut create, &scratch.join("conda.log"), &|| {}).with_context(|| {
             format!("{} cannot get Python {} from conda-forge", client.display(), self.version)
         })?;
+        fs::write(root.join(self.site_packages()).join("mlkiln.pth"), self.startup)?;
         Ok(fs::remove_dir_all(packages)?)
+    }
+
+    /// The folder of its Python packages, relative to its root.
+    pub(crate) fn site_packages(&self) -> String {
+        format!("lib/python{}/site-packages", self.version)
     }
 }
 

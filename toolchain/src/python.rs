@@ -36,9 +36,10 @@ impl Environment {
     /// The environment as mlkiln installs it.
     pub fn managed(&'static self, installs: &Installs) -> Python {
         let version = pinned_version(self.requirements, self.packages[0]).unwrap_or("0").to_owned();
-        let origin = origin(self.name, &version, &[self.python.pins, self.requirements], self.omit);
+        let texts = [&[self.python.pins, self.python.startup].concat(), self.requirements];
+        let origin = origin(self.name, &version, &texts, self.omit);
         let digest = Digest::of_value("python environment", &origin);
-        let site_packages = format!("lib/python{}/site-packages", self.python.version);
+        let site_packages = self.python.site_packages();
         let root = lazy({
             let installs = installs.clone();
             let site = site_packages.clone();
