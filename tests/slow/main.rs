@@ -2,9 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
-mod estimates;
-mod gguf;
 mod emulator;
+mod gguf;
 mod histories;
 mod installed;
 mod kills;

@@ -2,9 +2,8 @@
 
 pub mod checkpoint;
 mod damage;
-pub mod footprints;
-pub mod gguf;
 pub mod emulator;
+pub mod gguf;
 pub mod git;
 pub mod history;
 pub mod http;
