@@ -17,7 +17,6 @@ use mlkiln_plan::commands::Project;
 
 use crate::bmodel::Bmodel;
 use crate::chip::Chip;
-use crate::device::Memory;
 
 const SOURCE: &str = include_str!("serve.c");
 const HEADERS: &str = "cross_toolchains/ppl_compile/deps/runtime/bmlib/include";
@@ -26,8 +25,6 @@ const OUTPUTS: &str = "outputs";
 const LOG: &str = "log";
 /// How many lines of the log an error shows.
 const LOG_LINES: usize = 12;
-/// The memory that the emulated device gets besides the model's, for what the emulator reserves.
-const SPARE_MEMORY: u64 = 3 << 30;
 
 /// A node, and the path of one of its outputs.
 pub type Output<'a> = (NodeRef, &'a str);
@@ -89,11 +86,9 @@ impl Emulator {
             symlink(Path::new("lib").join(library), folder.0.join(name))?;
         }
         compile_server(&folder.0, &toolchain)?;
-        let device_memory = (Memory::of(&bmodel).total() + SPARE_MEMORY).next_multiple_of(1 << 30);
         let mut serve = Command::new(folder.0.join("serve"));
         serve.arg(&file).current_dir(&folder.0).env_clear();
         serve.env("LD_LIBRARY_PATH", ".:lib:lib/third_party");
-        serve.env("CMODEL_GLOBAL_MEM_SIZE", format!("{device_memory:#x}"));
         serve.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(create_log(&folder.0)?);
         let process = mlkiln_exec::spawn(&mut serve)?;
         let file_size = fs_err::metadata(&file)?.len();
