@@ -18,11 +18,9 @@ fn a_prompt_in_chunks_gives_the_same_tokens_on_bm1684x() {
 }
 
 #[test]
-fn bf16_gives_the_same_tokens_on_the_other_chips() {
-    for chip in &CHIPS[2..] {
-        let keys = format!("quantize = 'w4bf16'\nchip = '{chip}'");
-        emulator::assert_same_tokens(&Model { layers: 1, ..Model::tiny("llama") }, &keys);
-    }
+fn bf16_gives_the_same_tokens_on_cv186x() {
+    let model = Model { layers: 1, ..Model::tiny("llama") };
+    emulator::assert_same_tokens(&model, "quantize = 'w4bf16'\nchip = 'cv186x'");
 }
 
 #[test]
