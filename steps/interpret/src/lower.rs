@@ -293,7 +293,8 @@ impl Lowering {
         let operands = self.values(rope)?;
         let [width, sines, cosines] = operands.map(|value| self.program.width(value));
         let head = last_axis(rope);
-        let fits = [sines, cosines] == [head; 2] && head % 2 == 0 && width % head == 0;
+        let fits =
+            [sines, cosines] == [head; 2] && head.is_multiple_of(2) && width.is_multiple_of(head);
         ensure!(fits, "its tables do not fit its heads");
         Ok(Bound::Value(self.push(rope, Op::Rope, &operands, width)))
     }
@@ -306,7 +307,10 @@ impl Lowering {
         let kv_heads: usize = attention.need("kv_head")?;
         let widths = operands.map(|value| self.program.width(value));
         let expected = [heads, kv_heads, kv_heads].map(|count| count.saturating_mul(head_dim));
-        ensure!(widths == expected && heads % kv_heads == 0, "its heads do not fit its operands");
+        ensure!(
+            widths == expected && heads.is_multiple_of(kv_heads),
+            "its heads do not fit its operands"
+        );
         let op = Op::Attention { head_dim, scale: attention.need("scale")? };
         Ok(Bound::Value(self.push(attention, op, &operands, widths[0])))
     }

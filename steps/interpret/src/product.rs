@@ -10,7 +10,7 @@ use crate::simd::dot;
 
 /// A tile of a product has at most so many tokens and outputs. Its weights become float32 once for
 /// all its tokens.
-const TILE: [usize; 2] = [512, 192];
+const TILE: [usize; 2] = [1024, 96];
 /// Below so many tokens a product waits for memory, so the weights are used row by row as they come.
 const FEW_TOKENS: usize = 4;
 /// How many outputs a thread takes at a time in a product with few tokens.

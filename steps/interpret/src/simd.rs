@@ -38,7 +38,7 @@ vectorised! {
                 sums[lane] += a[lane] * b[lane];
             }
         }
-        total(sums) + a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum::<f32>()
+        total(&sums) + a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum::<f32>()
     }
 }
 
@@ -68,12 +68,13 @@ vectorised! {
                 sums[lane] += chunk[lane];
             }
         }
-        total(sums) + rest.iter().sum::<f32>()
+        total(&sums) + rest.iter().sum::<f32>()
     }
 }
 
-#[inline(always)]
-fn total(sums: [f32; LANES]) -> f32 {
+/// Inlined, its order of additions would make the compiler shuffle the lanes in the caller's loop.
+#[inline(never)]
+fn total(sums: &[f32; LANES]) -> f32 {
     let eight: [f32; 8] =
         std::array::from_fn(|i| (sums[i] + sums[i + 16]) + (sums[i + 8] + sums[i + 24]));
     eight.iter().sum()

@@ -16,8 +16,8 @@ pub const STATES: &str = "states.bin";
 const FEWEST_TOKENS: usize = 32;
 /// A batch is as many whole windows as fit into so many tokens, and at least one.
 const BATCH_TOKENS: usize = 2048;
-/// How many tokens are scored at a time. With 150,000 in the vocabulary, their scores take 150 MB.
-const SCORED_TOKENS: usize = 256;
+/// How many tokens are scored at a time. With 150,000 in the vocabulary, their scores take 300 MB.
+const SCORED_TOKENS: usize = 512;
 /// The time for one weight and one token, as measured on two cores with AVX2.
 const SECONDS_PER_PRODUCT: f32 = 2e-11;
 
