@@ -44,6 +44,8 @@ pub struct Matrix {
 enum Data {
     Elements(Element, Vec<u8>),
     Codes(Codes),
+    /// The rows of one matrix, and then those of another.
+    Stacked(Box<[Matrix; 2]>),
 }
 
 impl Element {
@@ -90,6 +92,13 @@ impl Matrix {
         Ok(Self { rows, columns, data: Data::Codes(codes) })
     }
 
+    /// The matrix with the rows of this one, and then those of `below`.
+    pub fn above(self, below: Self) -> Result<Self> {
+        ensure!(self.columns == below.columns, "the rows of two matrices differ in length");
+        let (rows, columns) = (self.rows + below.rows, self.columns);
+        Ok(Self { rows, columns, data: Data::Stacked(Box::new([self, below])) })
+    }
+
     /// The numbers of rows and of columns.
     pub fn size(&self) -> [usize; 2] {
         [self.rows, self.columns]
@@ -111,6 +120,13 @@ impl Matrix {
             }
             Data::Codes(codes) => {
                 dequantize(codes, self.rows * self.columns / codes.scales.len(), start, values)
+            }
+            Data::Stacked(parts) => {
+                let [upper, lower] = &**parts;
+                let in_upper = upper.rows.saturating_sub(first) * self.columns;
+                let (first_values, last_values) = values.split_at_mut(in_upper.min(values.len()));
+                upper.read_rows(first.min(upper.rows), first_values);
+                lower.read_rows(first.saturating_sub(upper.rows), last_values);
             }
         }
     }

@@ -101,8 +101,13 @@ fn a_run_can_stop_to_replace_a_matrix() {
 fn codes_are_read_with_the_scale_and_zero_of_their_group() {
     let codes = vec![0x21, 0xF0, 0x88, 0x79];
     let codes = Codes { bits: 4, codes, scales: vec![1.0, 0.5], zeros: vec![0.0, 8.0] };
-    let values = Matrix::quantized([2, 4], codes).unwrap().to_floats();
-    assert_eq!(values, [1.0, 2.0, 0.0, 15.0, 0.0, 0.0, 0.5, -0.5]);
+    let matrix = Matrix::quantized([2, 4], codes).unwrap();
+    assert_eq!(matrix.to_floats(), [1.0, 2.0, 0.0, 15.0, 0.0, 0.0, 0.5, -0.5]);
+
+    let stacked = matrix.above(Matrix::of_floats([1, 4], &[9.0; 4]).unwrap()).unwrap();
+    let mut values = [0.0; 8];
+    stacked.read_rows(1, &mut values);
+    assert_eq!(values, [0.0, 0.0, 0.5, -0.5, 9.0, 9.0, 9.0, 9.0]);
 }
 
 #[test]

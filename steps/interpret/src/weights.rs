@@ -14,6 +14,13 @@ pub struct Stored {
     pub transposed: bool,
 }
 
+impl Stored {
+    /// The matrix whose rows are the declared columns if `transposed`, and else the declared rows.
+    pub fn oriented(self, transposed: bool) -> Result<Matrix> {
+        if self.transposed == transposed { Ok(self.matrix) } else { self.matrix.transposed() }
+    }
+}
+
 /// Gives the values of a weight.
 pub(crate) type Read<'a> = &'a mut dyn FnMut(&WeightRef) -> Result<Stored>;
 
@@ -58,11 +65,7 @@ fn declared(weight: &WeightRef, read: Read) -> Result<Matrix> {
 /// A weight whose rows are, if `transposed`, the columns that the module declares.
 fn oriented(weight: &WeightRef, transposed: bool, read: Read) -> Result<Matrix> {
     let unusable = || format!("cannot use the weight {}", weight.name);
-    let stored = read(weight)?;
-    let matrix = match stored.transposed == transposed {
-        true => stored.matrix,
-        false => stored.matrix.transposed().with_context(unusable)?,
-    };
+    let matrix = read(weight)?.oriented(transposed).with_context(unusable)?;
     let [rows, columns] = weight.size;
     let expected = if transposed { [columns, rows] } else { [rows, columns] };
     ensure!(matrix.size() == expected, "{}: its size is {:?}", unusable(), matrix.size());

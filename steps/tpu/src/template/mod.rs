@@ -5,6 +5,7 @@ mod compiled;
 mod probe;
 mod proof;
 mod shape;
+pub(crate) mod split;
 mod weightless;
 
 use anyhow::{Result, ensure};

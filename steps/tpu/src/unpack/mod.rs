@@ -9,7 +9,7 @@ mod slots;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use mlkiln_cache::{Content, Store, Tree, TreePath};
 use mlkiln_graph::{Finished, Graph, Input, Node, NodeRef};
 use mlkiln_interpret::{Matrix, Net, Op, Stored, ValueId, WeightRef, parse};
@@ -21,7 +21,8 @@ use crate::module::Module;
 use crate::pack::layout::Layout;
 use crate::paths::{BMODEL, LAYOUT};
 use crate::piece::Piece;
-use crate::template::Verdict;
+use crate::template::split::{self, MULTIPLE, Split};
+use crate::template::{Shape, Verdict};
 use crate::tensor::Tensor;
 use crate::weight::{Order, Weight};
 
@@ -58,14 +59,8 @@ fn given(store: &Store, tensor: &Tensor) -> Result<Stored> {
 pub struct Readback {
     piece: Arc<Piece>,
     bmodel: NodeRef,
-    template: NodeRef,
-}
-
-impl Subject {
-    /// The piece's module.
-    pub fn mlir(&self) -> &Input {
-        &self.piece.mlir
-    }
+    /// The node whose output is the [`LAYOUT`].
+    layout: NodeRef,
 }
 
 impl Compiler {
@@ -80,7 +75,21 @@ impl Compiler {
             target += "/one-device";
             bmodel = self.add(graph, &target, Piece::clone(&piece))?;
         }
-        Ok(Readback { template: self.linker.add_layout(graph, &target, &piece), piece, bmodel })
+        Ok(Readback { layout: self.add_layout(graph, target, piece.clone()), piece, bmodel })
+    }
+
+    /// The template of `piece`, or else a node that looks for matrices which the compiler has split.
+    fn add_layout(&self, graph: &Graph, target: String, piece: Arc<Piece>) -> NodeRef {
+        let template = self.linker.add_layout(graph, &target, &piece);
+        let id = format!("{target}/{}:layout", piece.name);
+        let after = piece.producers().into_iter().chain([template]);
+        let backend = self.backend.clone();
+        graph.then(id.clone(), after, move |graph, finished| {
+            let Verdict::Declined(reason) = finished.facts(template)? else { return Ok(template) };
+            let shape = Shape::of(&piece.load(finished)?)?;
+            let compile = backend.compile(&target, &piece.deploy, piece.io_config.is_some())?;
+            split::add(graph, id.clone(), shape, compile, reason)
+        })
     }
 }
 
@@ -92,33 +101,27 @@ impl Readback {
             .logic("mlkiln's interpreter", crate::logic::UNPACK)
             .input("MLIR", &self.piece.mlir)
             .input(format!("the bmodel of {}", self.piece.name), &bmodel)
-            .needs(self.template))
+            .needs(self.layout))
     }
 
     /// Adds the view `id`, whose outputs are [`files`](Self::files).
     pub fn add_view(&self, graph: &Graph, id: String) -> NodeRef {
-        let others = self.piece.producers().into_iter().chain([self.template]);
+        let others = self.piece.producers().into_iter().chain([self.layout]);
         let readback = self.clone();
         graph.view(id, self.bmodel, others, move |finished| readback.files(finished))
     }
 
     /// The module, the bmodel and its layout.
     pub fn files(&self, finished: &Finished) -> Result<Tree> {
-        if let Verdict::Declined(reason) = finished.facts(self.template)? {
-            bail!(
-                "cannot read the weights of {} back out of its bmodel: {reason}",
-                self.piece.name
-            );
-        }
         let mlir = match &self.piece.mlir {
             Input::Output(node, path) => finished.content(*node, path.as_str())?.clone(),
             Input::Source(source) => finished.store().put_source(source)?.into(),
         };
-        Ok(Tree::from([
-            (TreePath::new(MLIR)?, mlir),
-            (TreePath::new(BMODEL)?, finished.content(self.bmodel, BMODEL)?.clone()),
-            (TreePath::new(LAYOUT)?, finished.content(self.template, LAYOUT)?.clone()),
-        ]))
+        let mut files = finished.record(self.layout)?.outputs.clone();
+        files.retain(|path, _| [LAYOUT, MULTIPLE].contains(&path.as_str()));
+        files.insert(TreePath::new(MLIR)?, mlir);
+        files.insert(TreePath::new(BMODEL)?, finished.content(self.bmodel, BMODEL)?.clone());
+        Ok(files)
     }
 
     /// The piece's net, from its [`files`](Self::files).
@@ -130,9 +133,14 @@ impl Readback {
         let program = parse(&module.text)?;
         let tensors = Tensor::bind(&module, &self.piece.weights)?;
         let layout: Layout = serde_json::from_slice(&store.read_content(file(files, LAYOUT)?)?)?;
+        let multiple = match files.get(MULTIPLE) {
+            Some(multiple) => serde_json::from_slice(&store.read_content(multiple)?)?,
+            None => 1,
+        };
+        let split = Split::of(&module.weights, multiple);
         let unpack = || {
             let section = Section::open(store, file(files, BMODEL)?, &layout)?;
-            Unpacked::read(section, &layout, &module.weights)
+            Unpacked::read(section, &layout, &split.weights)
         };
         let name = &self.piece.name;
         let mut unpacked =
@@ -142,8 +150,15 @@ impl Readback {
             if !tensors[index].declared.is_probed() {
                 return given(store, &tensors[index]);
             }
-            let stored = unpacked.take(index, &module.weights[index])?;
-            stored.with_context(|| format!("the bmodel of {name} does not hold {}", weight.name))
+            let mut take = |index: usize| {
+                let stored = unpacked.take(index, &split.weights[index])?;
+                stored
+                    .with_context(|| format!("the bmodel of {name} does not hold {}", weight.name))
+            };
+            let stored = take(index)?;
+            let Some(rest) = split.rest_of(index) else { return Ok(stored) };
+            let matrix = stored.oriented(true)?.above(take(rest)?.oriented(true)?)?;
+            Ok(Stored { matrix, transposed: true })
         })
     }
 
