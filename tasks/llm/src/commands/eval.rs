@@ -12,6 +12,7 @@ use mlkiln_plan::{Problem, Settings};
 
 use super::runnable;
 use crate::built::Built;
+use crate::checkpoint::Checkpoint;
 use crate::eval::{Evaluation, Measurement, Request, limits};
 use crate::keys::MAX_EVAL_TOKENS;
 use crate::text::{Text, TokenCount};
@@ -134,11 +135,11 @@ fn given_text(project: &mut dyn Project, target: usize, path: &Path) -> Result<T
 
 fn caveats(settings: &Settings, built: &Built) -> Vec<String> {
     let mut caveats = Vec::new();
-    let is_quantized =
-        built.checkpoint.config.get("quantization_config").is_some_and(|it| !it.is_null());
-    if is_quantized && !settings.has("reference") {
+    let Checkpoint { config, is_gguf, .. } = &built.checkpoint;
+    let is_quantized = config.get("quantization_config").is_some_and(|stated| !stated.is_null());
+    if (is_quantized || *is_gguf) && !settings.has("reference") {
         caveats.push(
-            "the checkpoint is quantised already, and is its own reference; \
+            "the model is its own reference; if it was quantised before, \
              set `reference` to the float checkpoint to see what that cost"
                 .to_owned(),
         );

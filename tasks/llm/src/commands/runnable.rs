@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use mlkiln_graph::Input;
 use mlkiln_plan::Problem;
 use mlkiln_plan::commands::Project;
-use mlkiln_tpu::Compiler;
 
+use crate::assemble::MLIR;
 use crate::built::Built;
+
+/// The pieces that show what a family computes.
+const SAMPLED_PIECES: [&str; 5] = ["block_0", "block_1", "embedding", "lm_head", "vit"];
 
 /// Plans `target`, and gives what the Rust front end made of it. For a model of upstream's converters,
 /// the error names the first operation that cannot be interpreted.
@@ -23,8 +25,6 @@ pub fn plan(project: &mut dyn Project, target: usize) -> Result<Arc<Built>> {
     if let Some(built) = Built::of(planner, name) {
         return Ok(built);
     }
-    // Upstream's converter has its pieces added only as they are compiled.
-    project.reach(plan.root)?;
     let cause = first_unknown_operation(project, name)?;
     let cause =
         cause.unwrap_or_else(|| "its modules are written by upstream's converter".to_owned());
@@ -34,18 +34,20 @@ pub fn plan(project: &mut dyn Project, target: usize) -> Result<Arc<Built>> {
     ))
 }
 
-/// Says which piece of `target` has an operation that cannot be interpreted, blocks first.
+/// Says which piece of `target` has an operation that cannot be interpreted. Nothing is compiled.
 fn first_unknown_operation(project: &dyn Project, target: &str) -> Result<Option<String>> {
     let planner = project.planner();
-    let mut subjects = Compiler::of(planner)?.subjects(target);
-    subjects.sort_by_key(|subject| !subject.name().starts_with("block_"));
-    for subject in subjects.iter().filter(|subject| subject.name() != "sample_head") {
-        let Input::Output(node, path) = subject.mlir() else { continue };
+    let nodes = planner.graph().ids();
+    for piece in SAMPLED_PIECES {
+        let id = format!("{target}/{piece}:mlir");
+        let Some((_, node)) = nodes.iter().find(|(known, _)| known.to_string() == id) else {
+            continue;
+        };
         let record = project.reach(*node)?;
-        let Some(module) = record.outputs.get(path) else { continue };
+        let Some(module) = record.outputs.get(MLIR) else { continue };
         let text = String::from_utf8(planner.store().read_content(module)?)?;
         if let Some(operation) = mlkiln_interpret::first_unknown_operation(&text) {
-            return Ok(Some(format!("its {} has the op {operation}", subject.name())));
+            return Ok(Some(format!("its {piece} has the op {operation}")));
         }
     }
     Ok(None)
