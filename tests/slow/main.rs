@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod emulator;
+mod eval;
 mod gguf;
 mod histories;
 mod installed;

@@ -3,7 +3,8 @@
 
 use half::f16;
 use mlkiln_testkit::checkpoint::{Checkpoint, Fill, Format, Model};
-use mlkiln_testkit::{Project, upstream};
+use mlkiln_testkit::judge::manual;
+use mlkiln_testkit::{Project, tokenizer, upstream};
 use serde_json::json;
 
 const GROUP: usize = 64;
@@ -81,6 +82,12 @@ fn act_order_gptq_computes_what_its_weights_mean() {
     packed.write(project.path("packed"));
     in_floats(&packed).write(project.path("floats"));
     project.build(&[]).says("act-order");
+
+    tokenizer::write(project.path("packed"));
+    project.write("text.txt", manual());
+    let measure = ["eval", "m.packed", "--text", "text.txt", "--set", "reference=floats", "--json"];
+    let figures = project.run(&measure).ok().json();
+    assert!(figures["targets"]["m.packed"]["kl"].as_f64().unwrap() < 1e-5, "{figures}");
 
     // Importing the package sets the variables that a new process needs to load the emulator.
     let launch =

@@ -6,6 +6,7 @@ mod act_order;
 mod bridge;
 mod cnn;
 mod convert;
+mod eval;
 mod gguf;
 mod llm;
 mod meaning;

@@ -7,6 +7,7 @@ pub mod gguf;
 pub mod git;
 pub mod history;
 pub mod http;
+pub mod judge;
 pub mod llama_cpp;
 mod observe;
 pub mod onnx;
