@@ -45,8 +45,9 @@ def _decomposition(mode: str, takes_lists: bool) -> Callable[..., Any]:
         # Sizes that are known only at run time are left to torch-mlir.
         if not all(isinstance(length, int) for length in (*x.shape[2:], *(sizes or ()))):
             return NotImplemented
-        aligns_corners, *scales = (False, *rest) if "nearest" in mode else rest
-        factors = [*((scales[0] or ()) if takes_lists else scales), None, None, None]
+        aligns_corners = "nearest" not in mode and rest[0]
+        scales: Any = rest if "nearest" in mode else rest[1:]
+        factors: list[Any] = [*((scales[0] or ()) if takes_lists else scales), None, None, None]
         for axis in range(x.dim() - 2):
             count = sizes[axis] if sizes else int(x.shape[2 + axis] * factors[axis])
             x = _along(x, 2 + axis, count, factors[axis], mode, aligns_corners)

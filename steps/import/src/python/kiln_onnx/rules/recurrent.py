@@ -18,7 +18,8 @@ PARAMETERS: dict[str, dict[str, float | None]] = {
     "LeakyRelu": {"alpha": 0.01},
     "ScaledTanh": {"alpha": None, "beta": None},
     "ThresholdedRelu": {"alpha": 1.0},
-} | {name: {} for name in ("Relu", "Sigmoid", "Softplus", "Softsign", "Tanh")}
+    **{name: {} for name in ("Relu", "Sigmoid", "Softplus", "Softsign", "Tanh")},
+}
 """What each activation takes from `activation_alpha` and `activation_beta`, with its defaults."""
 
 
