@@ -6,8 +6,10 @@ use std::fmt;
 use anyhow::{Result, bail};
 use mlkiln_cache::{Size, TreePath};
 use mlkiln_graph::{Graph, Input, Node, NodeRef};
-use mlkiln_plan::{Setting, Settings, Type};
+use mlkiln_plan::figures::ESTIMATE;
+use mlkiln_plan::{PROVENANCE, Setting, Settings, Type};
 use serde::Serialize;
+use serde_json::json;
 
 use crate::bmodel::{self, Bmodel, Span, Table};
 use crate::paths::BMODEL;
@@ -75,6 +77,22 @@ impl fmt::Display for MemoryLimit {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         Size(self.0).fmt(f)
     }
+}
+
+/// Adds the node `id`, whose facts have the `figures` of `estimate` for the output `file` of `built`,
+/// also as provenance. Of a file other than [`BMODEL`], only the size is known.
+pub fn footprint(graph: &Graph, id: String, built: NodeRef, file: &str) -> Result<NodeRef> {
+    let file = TreePath::new(file)?;
+    let node = Node::new(id, "footprint", crate::logic::ALL);
+    Ok(graph.add(node.input(file.to_string(), &Input::Output(built, file.clone())), move |run| {
+        let content = run.finished().content(built, file.as_str())?;
+        let mut figures = json!({ "bmodel_bytes": content.size() });
+        if file.as_str() == BMODEL {
+            figures["device_bytes"] =
+                Memory::of(&bmodel::load(run.store(), content)?).total().into();
+        }
+        run.set_facts(&json!({ "figures": figures, PROVENANCE: { ESTIMATE: figures } }))
+    }))
 }
 
 /// What Sophgo's runtime allocates on one device when it loads a bmodel, in bytes.
