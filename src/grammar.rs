@@ -8,7 +8,7 @@ pub const GRAMMAR: Grammar = Grammar {
         mlkiln_llm::KIND,
         mlkiln_lower::KIND,
         mlkiln_c::KIND,
-        mlkiln_cnn::KIND,
+        mlkiln_cnn::KIND, mlkiln_combine::KIND,
         mlkiln_command::KIND,
     ],
     sections: &[

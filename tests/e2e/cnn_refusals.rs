@@ -50,6 +50,29 @@ fn settings_that_cannot_work_are_refused_with_the_reason() {
         ("deploy_args = ['--layer_group_config x.json']", "in no cache key"),
         ("deploy_args = ['--fazzy_match']", "passes whatever"),
         ("calibration_args = ['-otable']", "mlkiln sets it"),
+        ("mean = [1, 2, 3, 4]", "each of 3 channels"),
+        (
+            "output_names = ['relu']",
+            "no tensor `relu`; did you mean `relu1`? its outputs are `scores`",
+        ),
+        ("output_names = ['nothing']", "its other tensors `conv1`, `relu1`, `conv2`"),
+        ("input_shapes = [[1, 1, 32, 32]]", "`image` [batch, 3, 32, 32] cannot have 1 channel"),
+        (
+            "pixel_format = 'gray'\ndataset = 'images'",
+            "has 3 channels, but images in the `pixel_format` gray",
+        ),
+        ("channel_format = 'nhwc'\ntest_input = 'test.png'", "its channels come first"),
+        (
+            "quantize = 'int8'\ndataset = 'images'\nmixed_precision = true",
+            "needs a limit in `eval`",
+        ),
+        ("eval = { min_top1 = 0.9 }", "has no samples to be measured on"),
+        ("eval = { dataset = 'images', min_top1 = 98 }", "write 98% as 0.98"),
+        ("eval = { dataset = 'images', min_accuracy = 0.9 }", "needs `labels`"),
+        (
+            "chip = 'cv181x'\nquantize = 'bf16'\nmax_device_memory = '1GB'",
+            "of a cvimodel is not known",
+        ),
     ];
     let project = project();
     plan(&project, "quantize = 'int8'\ndataset = 'images'\ndeploy_args = ['--opt', '1']").ok();
@@ -64,10 +87,10 @@ fn a_calibration_folder_without_usable_samples_is_named() {
     let calibrate = || plan(&project, "quantize = 'int8'\ndataset = 'cali'").exits(2);
     calibrate().says("`cali` does not exist");
     fs::create_dir(project.path("cali")).expect("a folder");
-    calibrate().says("the calibration folder `cali` is empty");
+    calibrate().says("the dataset `cali` is empty");
     project.write("cali/notes.txt", "no sample");
     project.write("cali/.hidden.png", "nor this");
-    calibrate().says("the calibration folder `cali` is empty");
+    calibrate().says("the dataset `cali` is empty");
     project.write("cali/a.png", "");
     calibrate().says("`a.png` in `cali` is an empty file");
     project.write("cali/a.png", "x");
@@ -85,4 +108,61 @@ fn a_damaged_or_cut_short_model_is_named() {
         let run = plan(&project, "").says("cannot read the ONNX model `classifier.onnx`");
         assert_ne!(run.says(cause).status, 0);
     }
+}
+
+#[test]
+fn a_model_of_another_format_is_told_how_to_become_onnx() {
+    let project = project();
+    for (file, tool) in
+        [("m.tflite", "tf2onnx"), ("m.caffemodel", "caffe2onnx"), ("m.PROTOTXT", "caffe2onnx")]
+    {
+        project.write(file, "weights");
+        project.write("Build.toml", format!("[cnn.c]\nmodel = '{file}'"));
+        project.run(&["plan"]).exits(2).says("model, not ONNX").says(tool);
+    }
+}
+
+#[test]
+fn a_setting_without_effect_is_named_unless_a_variant_uses_it() {
+    let project = project();
+    project.write("arrays/0.npy", "x");
+    for (keys, message) in [
+        ("asymmetric = true", "`asymmetric` has no effect unless `quantize` is int8"),
+        ("mixed_precision = true", "`mixed_precision` has no effect unless"),
+        ("pad_value = 114", "`pad_value` has no effect without `keep_aspect_ratio`"),
+        ("compare_all = true", "`compare_all` has no effect without a `test_input`"),
+        ("deploy_args = ['--q_group_size 32']", "`--q_group_size` has no effect"),
+        (
+            "quantize = 'int8'\ncalibration_table = 'test.png'\ntune_num = 1",
+            "`tune_num` has no effect with",
+        ),
+        ("dataset = 'arrays'\nmean = 127", "`mean` has no effect on .npy and .npz samples"),
+    ] {
+        plan(&project, keys).ok().says(message);
+    }
+    let matrix =
+        "asymmetric = true\ndataset = 'images'\n[cnn.c.matrix]\nquantize = ['f16', 'int8']";
+    let said = plan(&project, matrix).ok().stderr;
+    assert!(!said.contains("no effect"), "{said}");
+}
+
+#[test]
+fn a_list_or_labels_that_name_a_missing_file_are_refused_with_the_line() {
+    let project = project();
+    let keys = "quantize = 'int8'\ndataset = 'images/list.txt'\n\
+                eval = { dataset = 'images', labels = 'labels.txt', min_top1 = 0.9 }";
+    project.write("labels.txt", "0.png 3\r\n");
+    // Paths start from the list's folder, or from the project's.
+    project.write("images/list.txt", "0.png\r\n\r\n./test.png\r\n");
+    plan(&project, keys).ok();
+    project.write("labels.txt", "0.png 3\ngone.png 1");
+    plan(&project, keys).exits(2).says("line 2 of `labels.txt` labels `gone.png`, which is not");
+    project.write("images/list.txt", "0.png\n1.png");
+    plan(&project, keys).exits(2).says("line 2 of `images/list.txt` names `1.png`, which does not");
+    project.write("images/list.txt", "0.png");
+    project.write("0.png", "another");
+    plan(&project, keys)
+        .exits(2)
+        .says("is one file beside the list, and another beside Build.toml");
+    plan(&project, "quantize = 'int8'\ndataset = 'test.png'").exits(2).says("is a single sample");
 }

@@ -12,6 +12,7 @@ mod large;
 mod large_blob;
 mod logic;
 mod onnx_node_tests;
+mod pp_ocr;
 mod reproducible;
 mod resnet_bmodels;
 mod sequences;

@@ -5,6 +5,7 @@
 mod act_order;
 mod bridge;
 mod cnn;
+mod cnn_quality;
 mod convert;
 mod eval;
 mod gguf;

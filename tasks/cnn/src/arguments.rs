@@ -14,17 +14,18 @@ use crate::keys::KEYS;
 const REFUSED: &[(&[&str], &str)] = &[
     (&["mlir", "model_def", "test_result", "test_reference", "processor", "o"], "mlkiln sets it"),
     (
-        &["model_data", "model_extern", "pruning", "path_yaml", "data_list", "tune_list",
+        &["model_data", "model_extern", "pruning", "path_yaml", "tune_list",
           "post_process", "pre_qtable", "layer_group_config", "use_io_alone_config", "lghash_dir"],
         "it names a file that would be in no cache key",
     ),
+    (&["data_list"], "name the list as `dataset`"),
     (&["ip", "pwd", "cuda", "debug_cmd", "cache_skip"], "its effect depends on the machine"),
     (&["not_gen_bmodel", "not_inference", "help", "h", "version", "V"], "an output would be missing"),
     (&["fazzy_match"], "the comparison passes whatever the result is"),
     (
         &["we", "bc", "sq", "smc", "search"],
-        "it writes more than a table; run that once by hand, and name the results as \
-         `calibration_table` and `quantize_table`",
+        "it writes more than a table; set `mixed_precision`, or run that once by hand and name \
+         the results as `calibration_table` and `quantize_table`",
     ),
 ];
 
@@ -44,16 +45,13 @@ impl Arguments {
         arguments.copy(settings, &["pixel_format", "channel_format", "resize_dims"])?;
         arguments.copy(settings, &["keep_aspect_ratio", "keep_ratio_mode"])?;
         arguments.copy(settings, &["pad_value", "pad_type"])?;
-        let channels = match settings.text("pixel_format") {
-            Some("gray") => 1,
-            Some("rgba") => 4,
-            _ => 3,
-        };
+        let channels = channels(settings);
         for (key, neutral) in [("mean", 0.0), ("scale", 1.0)] {
             let values = match numbers(settings, key)?[..] {
                 [] => vec![neutral; channels],
                 [all] => vec![all; channels],
-                ref values if values.len() >= channels => values.to_vec(),
+                // tpu_mlir's own examples give three numbers for gray, and it takes the first.
+                ref values if values.len() == channels || channels == 1 => values.to_vec(),
                 _ => bail!(settings.problem(
                     key,
                     format_args!(
@@ -89,6 +87,12 @@ impl Arguments {
         if settings.text("quantize") == Some("int8") {
             arguments.copy(settings, &["asymmetric"])?;
         }
+        Ok(arguments)
+    }
+
+    /// The arguments with which `model_deploy.py` compares its stages on `test_input`.
+    pub fn comparison(settings: &Settings) -> Result<Self> {
+        let mut arguments = Self::default();
         for key in ["tolerance", "correctness"] {
             let Some(limits) = limits(settings, key)? else { continue };
             if settings.has("test_input") {
@@ -109,12 +113,10 @@ impl Arguments {
         let node = self.flags.iter().fold(node, |node, (name, value)| {
             node.setting(*name, value.as_deref().unwrap_or("true"))
         });
-        node.setting("further arguments", self.passed.join(" "))
-    }
-
-    /// The value of the flag `name`.
-    pub fn value(&self, name: &str) -> Option<&str> {
-        self.flags.iter().find(|flag| flag.0 == name)?.1.as_deref()
+        match self.passed.is_empty() {
+            true => node,
+            false => node.setting("further arguments", self.passed.join(" ")),
+        }
     }
 
     /// The words of the command line. A value is attached, since it may start with a minus.
@@ -165,6 +167,15 @@ impl Arguments {
     }
 }
 
+/// How many channels an image has in the target's `pixel_format`.
+pub fn channels(settings: &Settings) -> usize {
+    match settings.text("pixel_format") {
+        Some("gray") => 1,
+        Some("rgba") => 4,
+        _ => 3,
+    }
+}
+
 /// Why `word` cannot stand in the list `key`, if it cannot.
 fn refusal(key: &str, word: &str) -> Option<String> {
     let name = word.split('=').next()?;
@@ -190,7 +201,7 @@ fn check_plain(settings: &Settings, key: &str, text: &str) -> Result<(), Problem
 }
 
 /// The name that is written, or else the model file's. It becomes a part of file names.
-fn model_name(settings: &Settings) -> Result<String> {
+pub fn model_name(settings: &Settings) -> Result<String> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
     let is_valid = |name: &str| {
         name.chars().all(is_plain) && (1..=64).contains(&name.len()) && !name.starts_with('-')

@@ -51,6 +51,15 @@ pub const CHIP_NAMES: [&str; CHIPS.len()] = {
 };
 
 impl Chip {
+    /// The formats that single layers of an int8 model can be raised to, the most exact first.
+    pub fn raised_formats(&self) -> &'static [&'static str] {
+        match (self.formats.contains(&"f16"), self.formats.contains(&"bf16")) {
+            (true, _) => &["F16", "BF16"],
+            (false, true) => &["BF16"],
+            (false, false) => &["F32"],
+        }
+    }
+
     /// The target's chip, unless it cannot do what the other settings ask.
     pub fn read(settings: &Settings) -> Result<&'static Self> {
         let found = CHIPS.iter().find(|chip| Some(chip.name) == settings.text("chip"));
@@ -71,6 +80,10 @@ impl Chip {
                 format!("a {} for {name} cannot hold several batch sizes", chip.extension);
             let problem = settings.problem("batch_sizes", message);
             bail!(problem.help("make a target of each, with `matrix`"));
+        }
+        if chip.extension != BMODEL && settings.has("max_device_memory") {
+            let message = format!("the device memory of a {} is not known", chip.extension);
+            bail!(settings.problem("max_device_memory", message).help("remove the key"));
         }
         if *formats == NO_IEEE && quantize == "int8" && settings.flag("asymmetric") {
             bail!(settings.problem("asymmetric", format_args!("{name} has only symmetric int8")));

@@ -8,62 +8,106 @@ use crate::arguments::Arguments;
 use crate::chip::{BMODEL, Chip};
 use crate::layers::ensure_known;
 use crate::scripts::{Script, Scripts, estimate};
-use crate::transformed::{CALIBRATION_TABLE, REFERENCE, TEST_INPUTS, TOP, TestInput, Transformed};
-
-const QUANTIZE_TABLE: &str = "quantize_table.txt";
+use crate::transformed::{
+    CALIBRATION_TABLE, QUANTIZE_TABLE, REFERENCE, TEST_INPUTS, TOP, TestInput, Transformed,
+};
 
 const DEPLOY: Script = Script {
     file: "model_deploy.py",
+    modules: &[],
     key: "deploy_args",
-    inaccurate: "the accuracy comparison on `test_input` failed; keep sensitive layers in a float \
-                 format with `quantize_table`, calibrate on better samples, or lower `tolerance`",
+    inaccurate: "the accuracy comparison on `test_input` failed; for int8, set `mixed_precision` \
+                 or calibrate on better samples; else use a finer format, or lower `tolerance`",
+    is_quiet: false,
 };
 
-/// What a deploy node needs besides the transformed model and its calibration.
-pub struct Deployment {
+/// All that decides the arithmetic of a compiled model.
+#[derive(Clone)]
+pub struct Recipe {
     pub chip: &'static Chip,
+    pub model: Transformed,
     pub arguments: Arguments,
+    pub calibration: Option<Input>,
     pub quantize_table: Option<Input>,
-    pub test: Option<TestInput>,
+}
+
+/// How the toolchain compares each of its stages with the one before.
+#[derive(Clone)]
+pub struct Comparison {
+    pub test: TestInput,
+    pub arguments: Arguments,
     /// Whether the compiled model takes the test input as it is, rather than preprocessed.
     pub takes_raw_images: bool,
 }
 
 /// A file that the script gets as `--FLAG=NAME`.
-struct FileArgument {
+pub struct FileArgument {
     flag: &'static str,
-    name: String,
-    input: Input,
+    pub name: String,
+    pub input: Input,
 }
 
-impl Deployment {
-    /// The name of the node's output: `model.bmodel` or `model.cvimodel`.
+impl FileArgument {
+    fn new(flag: &'static str, name: &str, input: Input) -> Self {
+        Self { flag, name: name.to_owned(), input }
+    }
+
+    fn word(&self) -> String {
+        format!("--{}={}", self.flag, self.name)
+    }
+}
+
+impl Recipe {
+    /// The name of a deploy node's output: `model.bmodel` or `model.cvimodel`.
     pub fn output(&self) -> String {
         format!("model.{}", self.chip.extension)
     }
 
+    /// The tables that the script reads.
+    pub fn tables(&self) -> Vec<FileArgument> {
+        let tables = [
+            ("calibration_table", CALIBRATION_TABLE, &self.calibration),
+            ("quantize_table", QUANTIZE_TABLE, &self.quantize_table),
+        ];
+        let given = |(flag, name, table): (_, _, &Option<Input>)| {
+            Some(FileArgument::new(flag, name, table.clone()?))
+        };
+        tables.into_iter().filter_map(given).collect()
+    }
+
+    /// The arguments of `model_deploy.py`.
+    pub fn words(&self) -> Vec<String> {
+        let mut words = vec![format!("--mlir={TOP}"), format!("--model={}", self.output())];
+        words.extend(self.tables().iter().map(FileArgument::word));
+        words.extend(self.arguments.words());
+        words
+    }
+
     /// Adds the node `id`.
-    pub fn add(
+    pub fn deploy(
         &self,
         graph: &Graph,
         scripts: &Scripts,
         id: String,
-        model: Transformed,
-        calibration: Option<&Input>,
+        comparison: Option<&Comparison>,
     ) -> Result<NodeRef> {
-        let files = self.files(model, calibration)?;
+        let Self { chip, model, quantize_table, .. } = self.clone();
+        let mut files = self.tables();
+        let mut words = self.words();
+        let mut node = Node::new(id, "cnn deploy", crate::logic::DEPLOY).estimate(estimate(20.0));
+        if let Some(comparison) = comparison {
+            let test_files = comparison.files(model)?;
+            words.extend(test_files.iter().map(FileArgument::word));
+            words.extend(comparison.arguments.words());
+            files.extend(test_files);
+            node = comparison.arguments.declare(node);
+        }
         let compiled = self.output();
-        let mut words = vec![format!("--mlir={TOP}"), format!("--model={compiled}")];
-        words.extend(files.iter().map(|file| format!("--{}={}", file.flag, file.name)));
-        words.extend(self.arguments.words());
-        let mut job = scripts.job(&DEPLOY, words);
+        let mut job = scripts.job(&DEPLOY, words)?;
         job.output(&compiled)?;
 
-        let node = Node::new(id, "cnn deploy", crate::logic::DEPLOY).estimate(estimate(20.0));
         let node = self.arguments.declare(model.declare(scripts.declare(node, &job))?);
         let node = files.iter().fold(node, |node, file| node.input(file.name.clone(), &file.input));
-        let chip = self.chip;
-        let quantize_table = self.quantize_table.clone();
         Ok(graph.add(node, move |run| {
             let mut job = job.clone();
             model.stage(run, &mut job)?;
@@ -86,26 +130,15 @@ impl Deployment {
             }
         }))
     }
+}
 
-    fn files(&self, model: Transformed, calibration: Option<&Input>) -> Result<Vec<FileArgument>> {
-        let mut files = Vec::new();
-        let mut add = |flag, name: &str, input: &Input| {
-            files.push(FileArgument { flag, name: name.to_owned(), input: input.clone() });
+impl Comparison {
+    fn files(&self, model: Transformed) -> Result<[FileArgument; 2]> {
+        let input = match self.takes_raw_images {
+            true => FileArgument::new("test_input", &self.test.name, self.test.input.clone()),
+            false => FileArgument::new("test_input", TEST_INPUTS, model.output(TEST_INPUTS)?),
         };
-        if let Some(table) = calibration {
-            add("calibration_table", CALIBRATION_TABLE, table);
-        }
-        if let Some(table) = &self.quantize_table {
-            add("quantize_table", QUANTIZE_TABLE, table);
-        }
-        if let Some(test) = &self.test {
-            add("test_reference", REFERENCE, &model.output(REFERENCE)?);
-            match self.takes_raw_images {
-                true => add("test_input", &test.name, &test.input),
-                false => add("test_input", TEST_INPUTS, &model.output(TEST_INPUTS)?),
-            }
-        }
-        Ok(files)
+        Ok([FileArgument::new("test_reference", REFERENCE, model.output(REFERENCE)?), input])
     }
 }
 

@@ -3,6 +3,8 @@
 use mlkiln_import::INPUT_SHAPES;
 use mlkiln_plan::Fallback::{Integer, Text, True};
 use mlkiln_plan::{Setting, Type};
+use mlkiln_samples::EVAL;
+use mlkiln_tpu::device::MAX_DEVICE_MEMORY;
 
 use crate::chip::CHIP_NAMES;
 
@@ -33,6 +35,7 @@ pub const KEYS: &[Setting] = &[
     Setting::new("chip", Type::Choice(&CHIP_NAMES), "The processor.").or(Text("bm1684x")),
     Setting::new("quantize", Type::Choice(&["f32", "f16", "bf16", "int8"]), "The number format.").or(Text("f32")),
     Setting::new("quantize_table", Type::Path, "A file that gives single layers another format."),
+    Setting::new("mixed_precision", Type::Flag, "For int8: raise as few layers to 16 bits as the limits in `eval` need."),
     Setting::new("num_core", Type::Integer(1, 8), "How many of the chip's cores to use.").or(Integer(1)),
     Setting::new("asymmetric", Type::Flag, "Give int8 activations a zero point."),
     Setting::new("quant_input", Type::Flag, "Take inputs in the model's own format, not float32."),
@@ -40,7 +43,7 @@ pub const KEYS: &[Setting] = &[
     Setting::new("fuse_preprocess", Type::Flag, "Let the bmodel take raw images and preprocess them itself."),
     Setting::new("customization_format", Type::Text, "The format of the raw images of `fuse_preprocess`, such as RGB_PACKED."),
 
-    Setting::new("dataset", Type::Path, "For int8: the folder of images, .npy or .npz files to calibrate on."),
+    Setting::new("dataset", Type::Path, "For int8: a folder of images, .npy or .npz files to calibrate on, or a text file that lists them."),
     Setting::new("calibration", Type::Path, "Another name for `dataset`."),
     Setting::new("input_num", COUNT, "How many samples of `dataset` to use; 0 for all.").or(Integer(0)),
     Setting::new("tune_num", COUNT, "How many samples to tune the thresholds on.").or(Integer(5)),
@@ -54,12 +57,16 @@ pub const KEYS: &[Setting] = &[
     Setting::new("excepts", TEXTS, "Tensors that are not compared."),
     Setting::new("compare_all", Type::Flag, "Compare every layer of the quantised model, not only its outputs."),
     Setting::new("skip_validation", Type::Flag, "Do not compare the emulated bmodel with the quantised model."),
+    EVAL,
+    MAX_DEVICE_MEMORY,
 
     Setting::new("transform_args", TEXTS, "Further arguments for model_transform.py."),
     Setting::new("calibration_args", TEXTS, "Further arguments for run_calibration.py."),
     Setting::new("deploy_args", TEXTS, "Further arguments for model_deploy.py."),
 
     Setting::new("model_def", Type::Refused("write `model`"), ""),
+    Setting::new("model_data", Type::Refused("convert the Caffe model to ONNX with caffe2onnx, and name that as `model`"), ""),
+    Setting::new("data_list", Type::Refused("name the list as `dataset`"), ""),
     Setting::new("processor", Type::Refused("write `chip`"), ""),
     Setting::new("test_reference", Type::Refused("the reference is computed from `test_input`"), ""),
     Setting::new("test_result", Type::Refused("the reference is computed from `test_input`"), ""),

@@ -1,6 +1,7 @@
-//! Holds a quantize table against the model. The compiler passes over unknown layers in silence.
+//! The layers of a model, as a quantize table names them. The compiler passes over unknown ones in
+//! silence.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, bail};
 
@@ -10,9 +11,7 @@ const SHOWN: usize = 8;
 /// Refuses a `table` that names a layer which `module`, in the `top` dialect, lacks.
 pub fn ensure_known(table: &str, module: &str) -> Result<()> {
     let layers = layers(module);
-    let named = table.lines().filter_map(|line| line.split_whitespace().next());
-    let mut unknown =
-        named.filter(|name| !name.starts_with('#') && !layers.contains(&*escaped(name)));
+    let mut unknown = named_in(table).filter(|name| !layers.contains(&*escaped(name)));
     let Some(first) = unknown.next() else { return Ok(()) };
     let others = match unknown.count() {
         0 => String::new(),
@@ -28,6 +27,33 @@ pub fn ensure_known(table: &str, module: &str) -> Result<()> {
         first.escape_debug(),
         nearest.join("`, `")
     )
+}
+
+/// The layers that `table` gives a format.
+pub fn named_in(table: &str) -> impl Iterator<Item = &str> {
+    let first_words = table.lines().filter_map(|line| line.split_whitespace().next());
+    first_words.filter(|word| !word.starts_with('#'))
+}
+
+/// The layers of `module` that a table can give a format, in order. One with several results has
+/// the name of its first.
+pub fn computing_layers(module: &str) -> Vec<String> {
+    let definitions: HashMap<_, _> =
+        module.lines().filter_map(|line| line.split_once(" = loc(")).collect();
+    let name_of = |line: &str| {
+        let definition = definitions.get(line.rsplit_once(" loc(")?.1.strip_suffix(')')?)?;
+        let definition = match definition.strip_prefix("fused[") {
+            Some(aliases) => definitions.get(aliases.split([',', ']']).next()?)?,
+            None => definition,
+        };
+        unescaped(definition.strip_prefix('"')?.strip_suffix("\")")?)
+    };
+    let computes = |line: &&str| {
+        let op = line.split_once("\"top.").and_then(|(_, rest)| rest.split('"').next());
+        op.is_some_and(|op| !["Weight", "Input", "None", "Yield"].contains(&op))
+    };
+    let names = module.lines().filter(computes).filter_map(name_of);
+    names.filter(|name| named_in(name).eq([name.as_str()])).collect()
 }
 
 /// The names of the ops that are no weights. An op ends in `loc(#loc7)`, and a line
@@ -53,6 +79,23 @@ fn escaped(name: &str) -> String {
     name.bytes().map(escape).collect()
 }
 
+/// The name that MLIR prints as `text`.
+fn unescaped(text: &str) -> Option<String> {
+    let mut bytes = Vec::new();
+    let mut rest = text;
+    while let Some((plain, escape)) = rest.split_once('\\') {
+        bytes.extend(plain.bytes());
+        let (byte, length) = match escape.starts_with('\\') {
+            true => (b'\\', 1),
+            false => (u8::from_str_radix(escape.get(..2)?, 16).ok()?, 2),
+        };
+        bytes.push(byte);
+        rest = &escape[length..];
+    }
+    bytes.extend(rest.bytes());
+    String::from_utf8(bytes).ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -63,6 +106,17 @@ mod tests {
 #loc1 = loc("w")
 #loc2 = loc("y_Conv")
 #loc3 = loc("\C3\A9_Relu")"#;
+
+    #[test]
+    fn the_layers_that_compute_are_listed_as_a_table_names_them() {
+        let more = r#"
+%4:2 = "top.TopK"(%3) : () -> () loc(#loc4)
+%5 = "top.Abs"(%3) : () -> () loc(#loc5)
+#loc4 = loc(fused[#loc6, #loc5])
+#loc5 = loc("has space")
+#loc6 = loc("a\\b")"#;
+        assert_eq!(computing_layers(&format!("{MODULE}{more}")), ["y_Conv", "é_Relu", "a\\b"]);
+    }
 
     #[test]
     fn only_layers_may_be_named() {

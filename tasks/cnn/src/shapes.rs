@@ -1,15 +1,19 @@
-//! The shapes that a model's inputs are compiled for.
+//! The shapes that a model's inputs are compiled for, and the tensors that it can give.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use mlkiln_import::{InputShapes, Shape, describe_inputs};
 use mlkiln_onnx::{Dimension, Summary, Value};
+use mlkiln_plan::nearest;
 
-/// The shapes as `--input_shapes` takes them. `batch` replaces the first dimension of each.
-pub fn shapes_argument(
+/// How many of the model's tensors a message lists.
+const SHOWN: usize = 40;
+
+/// The shape of each input. `batch` replaces the first dimension of each.
+pub fn input_shapes(
     shapes: &InputShapes,
     model: &Summary,
     batch: Option<u64>,
-) -> Result<String> {
+) -> Result<Vec<Shape>> {
     let mut resolved = Vec::new();
     for (input, written) in model.inputs.iter().zip(shapes.of_each(&model.inputs)?) {
         let mut shape = written.map_or_else(|| own_shape(input), Ok)?;
@@ -24,7 +28,34 @@ pub fn shapes_argument(
         }
         resolved.push(shape);
     }
-    Ok(serde_json::to_string(&resolved)?)
+    Ok(resolved)
+}
+
+/// Refuses a name in `output_names` that no node of the model gives.
+pub fn ensure_outputs_exist(names: &[String], model: &Summary) -> Result<()> {
+    let outputs = || model.outputs.iter().map(|output| output.name.as_str());
+    let tensors = || model.tensors.iter().map(String::as_str);
+    let names = names.iter().flat_map(|name| name.split(','));
+    let Some(wrong) =
+        names.into_iter().find(|name| !tensors().chain(outputs()).any(|known| known == *name))
+    else {
+        return Ok(());
+    };
+    let near = nearest(wrong, tensors()).map(|near| format!("did you mean `{near}`? "));
+    let inner: Vec<_> = tensors().filter(|name| !outputs().any(|output| output == *name)).collect();
+    let last = &inner[inner.len().saturating_sub(SHOWN)..];
+    let before = match last {
+        [] => String::new(),
+        _ if last.len() < inner.len() => {
+            format!(", and the last tensors before them `{}`", last.join("`, `"))
+        }
+        _ => format!(", and its other tensors `{}`", last.join("`, `")),
+    };
+    bail!(
+        "the model has no tensor `{wrong}`; {}its outputs are `{}`{before}",
+        near.unwrap_or_default(),
+        outputs().collect::<Vec<_>>().join("`, `")
+    )
 }
 
 /// The shape in the file. A dynamic batch is 1, and the compiler takes a scalar as one element.
@@ -65,8 +96,8 @@ mod tests {
             InputShapes::InOrder(vec![vec![1], vec![3], vec![8]]),
         ];
         for written in spellings {
-            assert_eq!(shapes_argument(&written, &model, None).unwrap(), "[[1,3,8]]");
-            assert_eq!(shapes_argument(&written, &model, Some(4)).unwrap(), "[[4,3,8]]");
+            assert_eq!(input_shapes(&written, &model, None).unwrap(), [[1, 3, 8]]);
+            assert_eq!(input_shapes(&written, &model, Some(4)).unwrap(), [[4, 3, 8]]);
         }
     }
 
@@ -81,7 +112,7 @@ mod tests {
             InputShapes::InOrder(vec![vec![1, 3, 8]; 2]),
         ];
         for written in wrong {
-            let error = shapes_argument(&written, &model, None).unwrap_err().to_string();
+            let error = input_shapes(&written, &model, None).unwrap_err().to_string();
             assert!(error.contains("`x` [n, 3, h]"), "{error}");
         }
     }

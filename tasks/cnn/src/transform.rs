@@ -3,20 +3,25 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use mlkiln_cache::TreePath;
 use mlkiln_graph::{Graph, Node, NodeRef};
 use mlkiln_import::{InputShapes, OnnxFiles, OnnxModel};
+use mlkiln_samples::script;
+use serde_json::json;
 
 use crate::arguments::Arguments;
-use crate::scripts::{Script, Scripts, estimate};
-use crate::shapes::shapes_argument;
+use crate::scripts::{Script, Scripts, estimate, modules};
+use crate::shapes::{ensure_outputs_exist, input_shapes};
 use crate::transformed::{REFERENCE, TEST_INPUTS, TOP, TestInput, Transformed, WEIGHTS};
 
 const TRANSFORM: Script = Script {
     file: "model_transform.py",
+    modules: modules!["transform", "opsets"],
     key: "transform_args",
     inaccurate: "the imported model disagrees with onnxruntime on `test_input`; if the tensors \
                  below do not matter, name them in `excepts`",
+    is_quiet: false,
 };
 
 /// What a target's transforms have in common. They differ in the batch size alone.
@@ -24,6 +29,9 @@ const TRANSFORM: Script = Script {
 pub struct Transform {
     pub model: OnnxModel,
     pub shapes: InputShapes,
+    /// The net's name in the bmodel.
+    pub name: String,
+    pub output_names: Vec<String>,
     pub arguments: Arguments,
     pub test: Option<TestInput>,
 }
@@ -53,43 +61,45 @@ impl Transform {
         batch: Option<u64>,
         files: Arc<OnnxFiles>,
     ) -> Result<NodeRef> {
-        let shapes = shapes_argument(&self.shapes, &files.summary, batch)?;
+        let shapes = input_shapes(&self.shapes, &files.summary, batch)?;
+        ensure_outputs_exist(&self.output_names, &files.summary)?;
+        let test = self.test.clone();
+        let test_name = test.as_ref().map(|test| &test.name);
+        let settings =
+            json!({"onnx": OnnxFiles::STAGED, "shapes": shapes, "test_input": test_name});
         let mut words = vec![
             format!("--model_def={}", OnnxFiles::STAGED),
-            format!("--input_shapes={shapes}"),
+            format!("--input_shapes={}", settings["shapes"]),
             format!("--mlir={TOP}"),
         ];
         let node = Node::new(id, "cnn transform", crate::logic::TRANSFORM).estimate(estimate(10.0));
-        let mut node = self.arguments.declare(files.declare(node)).setting("input_shapes", shapes);
-        // The script names these two files after the model.
-        let name = self.arguments.value("model_name").context("the model has no name")?;
-        let weights = format!("{name}_top_f32_all_weight.npz");
-        let inputs = format!("{name}_in_f32.npz");
-        if let Some(test) = &self.test {
+        let mut node = self
+            .arguments
+            .declare(files.declare(node))
+            .setting("input_shapes", &settings["shapes"]);
+        // The script names this file after the model.
+        let inputs = format!("{}_in_f32.npz", self.name);
+        let mut outputs = vec![TOP, WEIGHTS];
+        if let Some(test) = &test {
             node = node.input(test.name.clone(), &test.input);
-            words.push(format!("--test_input={}", test.name));
             words.push(format!("--test_result={REFERENCE}"));
+            outputs.extend([REFERENCE, &inputs]);
         }
         words.extend(self.arguments.words());
-        let mut job = scripts.job(&TRANSFORM, words);
-        job.output(TOP)?.output(&weights)?;
-        if self.test.is_some() {
-            job.output(REFERENCE)?.output(&inputs)?;
-        }
+        let mut job = scripts.job(&TRANSFORM, words)?;
+        job.optional_outputs = outputs.into_iter().map(TreePath::new).collect::<Result<_>>()?;
 
-        let test = self.test.clone();
         Ok(graph.add(scripts.declare(node, &job), move |run| {
             let mut job = job.clone();
             files.stage(run, &mut job)?;
+            script::stage(run, &mut job, &settings, &[])?;
             if let Some(test) = &test {
                 job.input(&test.name, run.stage(&test.input)?)?;
             }
             let workspace = TRANSFORM.run(run, &job)?;
-
-            let text = fs_err::read_to_string(workspace.path(TOP))?;
-            let text = text.replace(&format!("\"{weights}\""), &format!("\"{WEIGHTS}\""));
-            run.output_bytes(TOP, text)?;
-            run.output(WEIGHTS, run.store().put_file(&workspace.path(&weights))?)?;
+            script::answer::<()>(&workspace, &[])?;
+            run.keep(&workspace, TOP)?;
+            run.keep(&workspace, WEIGHTS)?;
             if test.is_some() {
                 run.output(TEST_INPUTS, run.store().put_file(&workspace.path(&inputs))?)?;
                 run.keep(&workspace, REFERENCE)?;

@@ -15,6 +15,8 @@ pub const TEST_INPUTS: &str = "inputs.npz";
 pub const REFERENCE: &str = "reference.npz";
 /// The range of each tensor, as a calibration finds it.
 pub const CALIBRATION_TABLE: &str = "calibration_table.txt";
+/// The layers that have another format than the rest of the model.
+pub const QUANTIZE_TABLE: &str = "quantize_table.txt";
 
 /// A file on which each stage is compared with the one before.
 #[derive(Clone)]

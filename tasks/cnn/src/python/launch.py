@@ -1,6 +1,6 @@
-"""Runs one of tpu_mlir's scripts, or our check.py, and turns what it would pass over in silence into failures.
+"""Runs a script, and turns what tpu_mlir would pass over in silence into failures.
 
-Usage: launch.py SCRIPT ARGUMENT...
+Usage: launch.py SCRIPT ARGUMENT..., where SCRIPT is a file of tpu_mlir's or a module of ours.
 Exit status: 2 for a wrong argument, 3 for a failed comparison, 1 for anything else.
 """
 
@@ -11,6 +11,8 @@ import runpy
 import sys
 from pathlib import Path
 from typing import Any
+
+from kiln_cnn import run_tool
 
 INACCURATE = 3
 # A kernel was built, or does not fit at one tile size, after which the compiler tries a smaller.
@@ -44,27 +46,6 @@ def keep_locks_private() -> None:
     setattr(filelock, "FileLock", private)  # noqa: B010
 
 
-def widen_test_input() -> None:
-    """Only an .npz is repeated to fill a batch, so a lone .npy becomes one."""
-    flag = "--test_input=test_input.npy"
-    if flag in sys.argv:
-        numpy = importlib.import_module("numpy")
-        numpy.savez("test_input.npz", numpy.load("test_input.npy"))
-        sys.argv[sys.argv.index(flag)] = "--test_input=test_input.npz"
-
-
-def name_unreadable_input() -> None:
-    """Exits with the name of the first sample or test input that cannot be read, if any."""
-    for path in sorted([*Path().glob("samples/*"), *Path().glob("test_input.*")]):
-        try:
-            if path.suffix in (".npy", ".npz"):
-                importlib.import_module("numpy").load(path)
-            elif path.suffix != ".yuv":
-                importlib.import_module("PIL.Image").open(path).load()
-        except Exception as error:  # noqa: BLE001
-            sys.exit(f"cannot read {path.name.split('-', 1)[-1]}: {error}; replace or remove it")
-
-
 def check_the_compiler_was_sound() -> None:
     index = Path("kernels/flag.txt")
     for line in index.read_text().splitlines() if index.exists() else []:
@@ -73,19 +54,17 @@ def check_the_compiler_was_sound() -> None:
 
 
 def main() -> None:
-    script = sys.argv[1]
-    if not Path(script).exists():
-        script = f"{os.environ['TPUC_ROOT']}/python/tools/{script}"
-    sys.argv = [script, *sys.argv[2:]]
+    script = sys.argv.pop(1)
     make_arguments_strict()
     keep_locks_private()
     try:
-        widen_test_input()
-        runpy.run_path(script, run_name="__main__")
+        if script.endswith(".py"):
+            run_tool(script, sys.argv[1:])
+        else:
+            runpy.run_module(script, run_name="__main__")
     except Exception as error:
         if "npz_tool.py compare" in str(error):
             sys.exit(INACCURATE)
-        name_unreadable_input()
         if str(error).startswith("[!Error]"):
             # A program failed and has said why. A traceback would push that out of sight.
             sys.exit(1)

@@ -1,0 +1,1 @@
+"""Reads samples, and scores what a built model makes of them."""
