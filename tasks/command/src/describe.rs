@@ -46,7 +46,8 @@ pub(crate) fn describe(planner: &Planner, settings: &Settings) -> Result<Describ
     let command = Command::new(arguments[0]).args(arguments[1..].iter().copied());
     job.commands.push(Command { folder: folder.clone(), ..command });
     task.variables.assign(&mut job);
-    programs.assign(&mut job);
+    programs.assign(&mut job)?;
+    let toolchain = job.tools.clone();
     inputs.in_place.prepare(&mut job);
 
     // The job's digest covers the command, outputs and variables. They are declared once more so
@@ -56,7 +57,7 @@ pub(crate) fn describe(planner: &Planner, settings: &Settings) -> Result<Describ
         .setting("run", &task.shown)
         .setting("outputs", task.outputs.shown())
         .estimate(Estimate { seconds: UNTRIED_SECONDS, ..Estimate::default() });
-    node = inputs.declare(job.programs.iter().fold(node, Node::tool));
+    node = inputs.declare(job.programs.iter().chain(&toolchain).fold(node, Node::tool));
     node = task.variables.declare(node);
     Ok(Described { node, job, inputs, outputs: task.outputs })
 }

@@ -20,10 +20,10 @@ mod products;
 mod program;
 mod shell;
 mod task;
+mod toolchain;
 mod variables;
 
 use anyhow::Result;
-use mlkiln_exec::Job;
 use mlkiln_plan::{Kind, Planned, Planner, Settings};
 
 use crate::describe::{Described, describe};
@@ -54,7 +54,8 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     };
     let node = planner.graph().add(node, move |run| {
         let staged = inputs.stage(run, outputs.folder.as_ref(), &machine.files)?;
-        let job = Job { inputs: staged, ..job.clone() };
+        let mut job = job.clone();
+        job.inputs.extend(staged);
         let ran = observed::execute(run, &job, &machine);
         ran.and_then(|workspace| outputs.keep(run, &job, &workspace)).map_err(failure::explain)
     });

@@ -11,6 +11,7 @@ use mlkiln_plan::{Place, Planner, Problem, Settings, program_from_root};
 
 use crate::finder::{Finder, Written};
 use crate::task::Task;
+use crate::toolchain::{ToolchainPrograms, is_toolchain_program};
 
 /// What goes on a task's PATH.
 #[derive(Default)]
@@ -22,6 +23,7 @@ pub(crate) struct Programs {
     folders: Vec<Text>,
     /// Whether `env` leads to a program that a farm's worker need not have.
     needs_this_machine: bool,
+    toolchain: ToolchainPrograms,
 }
 
 impl Programs {
@@ -72,6 +74,11 @@ impl Programs {
                 inputs.add(written)?;
             } else if written.key == "run" && is_among_tools() {
                 continue;
+            } else if own_path.is_none()
+                && is_toolchain_program(text)
+                && find_program(text).is_none()
+            {
+                programs.toolchain.add(planner, text)?;
             } else if let Some(path) = own_path {
                 let folders = outside_folders.iter().copied().chain(path.split(':'));
                 programs.add_from(folders, planner, settings, written, inputs)?;
@@ -92,13 +99,15 @@ impl Programs {
     }
 
     /// Puts them on the PATH of `job`, which has its variables already.
-    pub(crate) fn assign(self, job: &mut Job<'_>) {
+    pub(crate) fn assign(mut self, job: &mut Job<'_>) -> Result<()> {
+        self.folders.extend(self.toolchain.assign(job)?);
         job.programs = self.tools;
         job.local_only |= self.needs_this_machine;
         match job.env.get_mut("PATH") {
             Some(path) => *path = Text::search_path(self.folders.into_iter().chain([path.clone()])),
             None => job.path = self.folders,
         }
+        Ok(())
     }
 
     /// Adds the first program of this name in `folders`, which are those of a PATH in `env`.
@@ -130,6 +139,9 @@ impl Programs {
             } else if is_program(&path) {
                 return inputs.add_program(written, &spelt);
             }
+        }
+        if is_toolchain_program(written.text) {
+            return self.toolchain.add(planner, written.text);
         }
         if may_be_built {
             return Ok(());
