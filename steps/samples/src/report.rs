@@ -65,7 +65,7 @@ impl Report {
         let line = |(name, score): &(&String, &Score)| {
             let classes = match (score.class, score.reference_class) {
                 (Some(ours), Some(theirs)) if ours != theirs => {
-                    format!(", class {ours} for {theirs}")
+                    format!(", class {ours} instead of {theirs}")
                 }
                 _ => String::new(),
             };
@@ -146,7 +146,7 @@ mod tests {
         report.add_labels("l", &[label(1), label(1), None, None], &scores).unwrap();
         assert_eq!(report.summary(), "top-1 50.0%, cosine 0.62500, accuracy 50.0%");
         assert_eq!(report.figures["reference_accuracy"], 1.0);
-        assert!(report.details[0].contains("c (0.00000), b (0.50000, class 2 for 1)"));
+        assert!(report.details[0].contains("c (0.00000), b (0.50000, class 2 instead of 1)"));
         assert!(report.details[1].contains("leave out 2 samples"));
         let error = report.add_labels("l", &[label(3)], &scores).unwrap_err().to_string();
         assert!(error.contains("line 7 of `l` has the class 3"), "{error}");
