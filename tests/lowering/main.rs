@@ -1,6 +1,7 @@
 //! `[lower]`, and `[c]` from ONNX and PyTorch, with the real torch-mlir, onnx and onnxruntime.
 
 mod default_checks;
+mod eval;
 mod exports;
 mod failures;
 mod inputs;

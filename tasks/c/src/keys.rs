@@ -58,6 +58,7 @@ pub const KEYS: &[Setting] = &[
         Type::Either(&[Type::Flag, Type::Table(CHECK_KEYS)]),
         "What the compiled model is held against. ONNX and .pt2 models are checked unless it is false.",
     ),
+    mlkiln_samples::EVAL,
 ];
 
 const CHECK_KEYS: &[Setting] = &[

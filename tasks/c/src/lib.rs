@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! StableHLO -> :source -+-> :object --+-> :library, :shared or :elf
-//!                       +-> :weights -+-> :program -> :check
+//!                       +-> :weights -+-> :program -> :check, :scores
 //! ```
 //!
 //! `mlkiln-import` gives the StableHLO, and `mlkiln-codegen` writes the C. This crate compiles,
@@ -19,6 +19,7 @@ pub mod npy;
 mod objects;
 mod plan;
 mod runner;
+mod scores;
 mod source;
 mod symbols;
 mod target;

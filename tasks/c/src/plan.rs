@@ -5,13 +5,13 @@ use mlkiln_codegen::{Options, Profile, TensorNames};
 use mlkiln_graph::{Graph, Input, NodeRef};
 use mlkiln_import::lowering::to_stablehlo;
 use mlkiln_plan::{Planned, Planner, Settings};
+use mlkiln_samples::Evaluation;
 
-use crate::check::Check;
 use crate::compiler::Compiler;
 use crate::objects::{ELF, LIBRARY, OBJECT, Objects, REPORT, SHARED};
 use crate::runner::Runner;
-use crate::source;
 use crate::target::{Product, Target};
+use crate::{scores, source};
 
 pub fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     let name = settings.name();
@@ -45,18 +45,58 @@ pub fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
             planned.add(&format!("{name}.{REPORT}"), elf, REPORT)?
         }
     };
-    let Some(check) = target.check.take() else { return Ok(planned) };
-    let (program, runner) = if is_checked_on_host(planner, settings, &target, &check)? {
+    let limits = mlkiln_samples::limits(settings)?;
+    let check = target.check.take();
+    if check.is_none() && limits.is_empty() {
+        return Ok(planned);
+    }
+    let is_default = check.as_ref().is_none_or(|check| check.is_default);
+    let (program, runner) = add_runnable(planner, settings, &target, source, objects, is_default)?;
+    let mut planned = planned;
+    if !limits.is_empty() {
+        let model = scores::reference(settings, &target.model)?;
+        let evaluation = Evaluation::read(planner, settings, None)?;
+        let measured =
+            scores::evaluate(planner, name, model, (program, runner.clone()), &evaluation)?;
+        let advice = "look at the `flags` and at these samples, or lower the limit";
+        planned = planned.after(mlkiln_samples::gate(graph, name, measured, limits, advice));
+    }
+    match check {
+        Some(check) => {
+            Ok(planned.after(check.add(planner, name, runner, &target.model, program)?))
+        }
+        None => Ok(planned),
+    }
+}
+
+/// Adds the nodes up to `NAME:eval`, which measures the program that the target's check runs.
+pub fn measure(planner: &Planner, settings: &Settings, evaluation: Evaluation) -> Result<NodeRef> {
+    let target = Target::read(planner, settings)?;
+    let model = scores::reference(settings, &target.model)?;
+    let source = add_source(planner, settings, &target)?;
+    let is_default = target.check.as_ref().is_none_or(|check| check.is_default);
+    let runnable = add_runnable(planner, settings, &target, source, None, is_default)?;
+    scores::evaluate(planner, settings.name(), model, runnable, &evaluation)
+}
+
+/// Adds a program that this machine can run, by itself or through the runner that is returned.
+/// `is_default` is false if the target asks for a check.
+fn add_runnable(
+    planner: &Planner,
+    settings: &Settings,
+    target: &Target,
+    source: NodeRef,
+    objects: Option<Objects>,
+    is_default: bool,
+) -> Result<(NodeRef, Option<Runner>)> {
+    if is_checked_on_host(planner, settings, target, is_default)? {
         let compiler = Compiler::of_host(target.options.profile)?;
-        let objects =
-            Objects::add(planner, format!("{name}/host"), &target.options, compiler, source)?;
-        (objects.program_on_host(planner)?, None)
-    } else {
-        let objects =
-            objects.map_or_else(|| add_objects(planner, settings, &target, source), Ok)?;
-        (objects.program(planner)?, Runner::of(planner, settings, target.options.profile)?)
-    };
-    Ok(planned.after(check.add(planner, name, runner, &target.model, program)?))
+        let name = format!("{}/host", settings.name());
+        let objects = Objects::add(planner, name, &target.options, compiler, source)?;
+        return Ok((objects.program_on_host(planner)?, None));
+    }
+    let objects = objects.map_or_else(|| add_objects(planner, settings, target, source), Ok)?;
+    Ok((objects.program(planner)?, Runner::of(planner, settings, target.options.profile)?))
 }
 
 /// Whether the check compiles the C once more, since this machine may be unable to run the target's
@@ -65,17 +105,17 @@ fn is_checked_on_host(
     planner: &Planner,
     settings: &Settings,
     target: &Target,
-    check: &Check,
+    is_default: bool,
 ) -> Result<bool> {
     if !settings.texts("runner").is_empty() {
         return Ok(false);
     }
     if target.options.profile == Profile::Coral {
-        return Ok(check.is_default);
+        return Ok(is_default);
     }
     let is_for_a_machine = |flag: &String| flag.starts_with("-m") || flag.starts_with("-nostd");
     let compiler = find_compiler(planner, settings, target);
-    if check.is_default && (compiler.is_err() || target.flags.iter().any(is_for_a_machine)) {
+    if is_default && (compiler.is_err() || target.flags.iter().any(is_for_a_machine)) {
         return Ok(true);
     }
     let is_plain_cc = !settings.has("compiler") && target.flags.is_empty();

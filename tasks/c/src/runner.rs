@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use mlkiln_cache::Source;
 use mlkiln_codegen::Profile;
 use mlkiln_exec::{Command, Job, Tool, find_program};
 use mlkiln_graph::Node;
@@ -72,15 +73,25 @@ impl Runner {
 
     /// The start of a command in `job`, and `node` keyed on the files that it reads.
     pub fn in_job(&self, planner: &Planner, job: &mut Job, node: Node) -> Result<(Command, Node)> {
+        let (command, files) = self.prepare(planner, job)?;
+        Ok((command, Self::declare(job.tools.iter().fold(node, Node::tool), &files)))
+    }
+
+    /// The start of a command in `job`, and the files that it reads besides the job's tools.
+    pub fn prepare(&self, planner: &Planner, job: &mut Job) -> Result<(Command, Vec<Source>)> {
         let tool = Tool::program(KEY, &self.program, planner.files())?;
         let command = Command::new(tool.path("")).args(&self.arguments);
-        let mut node = node.tool(&tool);
-        for (number, file) in self.files.iter().enumerate() {
-            node = node.source(format!("the runner's file {number}"), &planner.files().file(file)?);
-        }
         job.tools.push(tool);
         job.env.extend(self.variable().map(|[name, value]| (name.to_owned(), value.into())));
-        Ok((command, node))
+        let files = self.files.iter().map(|file| planner.files().file(file));
+        Ok((command, files.collect::<Result<_>>()?))
+    }
+
+    /// Keys `node` on the `files` that a runner reads.
+    pub fn declare(node: Node, files: &[Source]) -> Node {
+        let add =
+            |node: Node, (number, file)| node.source(format!("the runner's file {number}"), file);
+        files.iter().enumerate().fold(node, add)
     }
 
     /// The command that runs `program` outside the graph.

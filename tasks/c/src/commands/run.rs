@@ -21,7 +21,7 @@ const PRINTED_VALUES: usize = 16;
 
 #[derive(Args)]
 struct Arguments {
-    /// A .npy file for each input, in order
+    /// A .npy file for each input, in order; for a [cnn] target also an image or an .npz file
     #[arg(short, long, value_name = "FILE")]
     input: Vec<PathBuf>,
     /// A .npy file to write for each output, in order; the others are printed

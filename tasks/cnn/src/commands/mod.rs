@@ -14,7 +14,8 @@ pub const COMMANDS: Commands = Commands {
     run: Some(run::COMMAND),
     eval: Some(EVAL),
     estimate: Some(ESTIMATE),
-    model_file: Some(crate::model_file::COMMANDS), ..Commands::NONE
+    model_file: Some(crate::model_file::COMMANDS),
+    ..Commands::NONE
 };
 
 const EVAL: MeasureCommand = MeasureCommand {
