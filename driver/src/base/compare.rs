@@ -113,7 +113,7 @@ impl Base {
             [] => file.in_scope().collect(),
             _ => Request::targets(project, words)?,
         };
-        let head = describe(&mut project.planner, &project.history, &chosen)?;
+        let head = describe(&project.planner, &project.history, &chosen)?;
         let file = project.planner.file();
         let is_gone_and_chosen = |name: &str, folder: &str| {
             let is_chosen = words.iter().any(|word| is_named_by(name, word));

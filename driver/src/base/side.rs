@@ -60,7 +60,6 @@ pub(super) fn describe(
     targets: &[usize],
 ) -> Result<BTreeMap<String, Described>> {
     let mut errors: HashMap<_, _> = planner.plan(targets)?.into_iter().collect();
-    let planner = &*planner;
     let all = planner.file().targets();
     let mut side = BTreeMap::new();
     for (index, target) in all.iter().enumerate() {

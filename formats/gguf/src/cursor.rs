@@ -68,8 +68,8 @@ impl<'a> Cursor<'a> {
         Ok(String::from_utf8_lossy(self.take(length)?).into())
     }
 
-    /// A value of the metadata, as text. An array of more than `most` items gives none.
-    pub fn values(&mut self, most: u64) -> Result<Vec<String>> {
+    /// A value of the metadata, as text. An array of more than `most` items is skipped.
+    pub fn values(&mut self, most: u64) -> Result<Option<Vec<String>>> {
         let (kind, count) = match self.number(4)? {
             ARRAY => (self.number(4)?, self.number(8)?),
             kind => (kind, 1),
@@ -90,22 +90,22 @@ impl<'a> Cursor<'a> {
             _ => bail!("its metadata has a value of the unknown type {kind}"),
         };
         if count <= most {
-            return (0..count).map(|_| Ok(show(self.number(width)?))).collect();
+            return (0..count).map(|_| Ok(Some(show(self.number(width)?)))).collect();
         }
         self.take(count.saturating_mul(width))?;
-        Ok(Vec::new())
+        Ok(None)
     }
 
-    fn texts(&mut self, count: u64, most: u64) -> Result<Vec<String>> {
+    fn texts(&mut self, count: u64, most: u64) -> Result<Option<Vec<String>>> {
         self.strings = self.strings.saturating_add(count);
         ensure!(self.strings <= MAX_STRINGS, "its header is damaged: it claims {count} strings");
         if count <= most {
-            return (0..count).map(|_| self.text()).collect();
+            return (0..count).map(|_| self.text().map(Some)).collect();
         }
         for _ in 0..count {
             let length = self.number(8)?;
             self.take(length)?;
         }
-        Ok(Vec::new())
+        Ok(None)
     }
 }

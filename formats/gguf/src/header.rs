@@ -84,7 +84,8 @@ pub(crate) fn whole_metadata(header: &[u8]) -> Result<Metadata> {
     Ok(read_start(&mut Cursor::new(&read, header.len() as u64), MAX_VOCABULARY)?.1)
 }
 
-/// The number of tensors, and the metadata with a vocabulary of at most `most_tokens`.
+/// The number of tensors, and the metadata with a vocabulary of at most `most_tokens`. With 0, the
+/// vocabulary is skipped.
 fn read_start(cursor: &mut Cursor, most_tokens: u64) -> Result<(u64, Metadata)> {
     let magic = cursor.take(4)?;
     ensure!(magic != b"vers", "it is a Git LFS pointer; run `git lfs pull` in its folder");
@@ -96,8 +97,13 @@ fn read_start(cursor: &mut Cursor, most_tokens: u64) -> Result<(u64, Metadata)> 
     for _ in 0..cursor.count(8, MAX_ENTRIES, "keys")? {
         let key = cursor.text()?;
         ensure!(!metadata.contains_key(&key), "its header has `{key}` twice");
-        let most = if VOCABULARY.contains(&key.as_str()) { most_tokens } else { MAX_KEPT_ITEMS };
-        metadata.insert(key, cursor.values(most)?);
+        let is_of_vocabulary = VOCABULARY.contains(&key.as_str());
+        let values = cursor.values(if is_of_vocabulary { most_tokens } else { MAX_KEPT_ITEMS })?;
+        ensure!(
+            values.is_some() || !is_of_vocabulary || most_tokens == 0,
+            "`{key}` has more than {most_tokens} items"
+        );
+        metadata.insert(key, values.unwrap_or_default());
     }
     Ok((tensor_count, metadata))
 }
@@ -243,6 +249,15 @@ mod tests {
             let error = parse(&bytes, TERABYTE).unwrap_err().to_string();
             assert!(error.contains(expected), "{error}");
         }
+    }
+
+    #[test]
+    fn a_vocabulary_past_the_limit_is_refused_and_not_cut() {
+        let count = MAX_VOCABULARY + 1;
+        let array =
+            [vec![9, 0, 0, 0, 0, 0, 0, 0], count.to_le_bytes().into(), vec![1; count as usize]];
+        let bytes = [start(1, 1), text("tokenizer.ggml.token_type"), array.concat()].concat();
+        assert!(whole_metadata(&bytes).unwrap_err().to_string().contains("more than 2000000"));
     }
 
     #[test]

@@ -139,6 +139,10 @@ pub fn config(header: &Header, divisors: Option<&[f32]>) -> Result<Map<String, V
 
 fn rope_scaling(stated: &Stated, context: u64, divisors: Option<&[f32]>) -> Result<Value> {
     let kind = stated.get::<String>("rope.scaling.type")?.unwrap_or_else(|| "linear".to_owned());
+    ensure!(
+        ["none", "linear", "yarn"].contains(&&*kind),
+        "`rope.scaling.type` is {kind}, which is not supported"
+    );
     let factor = stated.get::<f64>("rope.scaling.factor")?.or(stated.get("rope.scale_linear")?);
     let factor = factor.filter(|&factor| factor != 0.0 && kind != "none").unwrap_or(1.0);
     ensure!(factor.is_finite() && factor > 0.0, "`rope.scaling.factor` is {factor}");

@@ -110,6 +110,16 @@ impl Adapter {
                  config.json",
                 base.name
             );
+            let has =
+                |module, role| self.modules.get(module).is_some_and(|own| own.contains_key(&role));
+            let is_of_head_alone = |role| has(family.lm_head, role) && !has(family.embedding, role);
+            ensure!(
+                !self.settings.keeps_tie
+                    || ![Role::A, Role::Weight].into_iter().any(is_of_head_alone),
+                "{} changes lm_head and not the embedding, which `ensure_weight_tying` contradicts; \
+                 set that to false",
+                self.directory.name
+            );
             // A matrix that was saved as it lay in the model is the one that both share.
             let shared = [family.lm_head, family.embedding].into_iter().find_map(|module| {
                 self.modules
@@ -200,7 +210,7 @@ impl Adapter {
         }
         let merge = self.merge(base.clone(), name, module, name == family.embedding)?;
         base.file = format!("{} with {}", base.file, self.directory.name).into();
-        base.recipe = Some(Recipe::Merged(merge).into());
+        base.recipe = Some(Recipe::Merged(merge.into()).into());
         Ok(changed + 1)
     }
 

@@ -17,16 +17,16 @@ import torch
 import transformers
 
 WINDOW = 32
-SIZES = dict(
-    hidden_size=128,
-    intermediate_size=128,
-    num_hidden_layers=2,
-    num_attention_heads=2,
-    num_key_value_heads=1,
-    head_dim=64,
-    vocab_size=512,
-    max_position_embeddings=128,
-)
+SIZES = {
+    "hidden_size": 128,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 64,
+    "vocab_size": 512,
+    "max_position_embeddings": 128,
+}
 PREFIXES = ["", "", "_orig_mod.", "module."]
 
 

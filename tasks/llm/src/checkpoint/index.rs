@@ -11,11 +11,14 @@ use serde::{Deserialize, Serialize};
 use super::directory::{Directory, Reading, Slice, Slices};
 use super::tensor::Tensor;
 
+/// A tensor's name, type, shape and bytes.
+type Listed = (String, Dtype, Vec<u64>, Slice);
+
 /// The tensors of some safetensors files, and the files for the runtime beside them.
 #[derive(Serialize, Deserialize)]
 pub struct Index {
-    /// For each file: the name, type, shape and bytes of its tensors.
-    shards: BTreeMap<String, Vec<(String, Dtype, Vec<u64>, Slice)>>,
+    /// The tensors of each file.
+    shards: BTreeMap<String, Vec<Listed>>,
     config_files: BTreeMap<TreePath, Slice>,
     /// What the runtime needs and the folder lacks, such as "tokenizer".
     pub missing_for_runtime: Vec<String>,

@@ -42,7 +42,7 @@ pub enum Recipe {
     /// From a GGUF file's blocks.
     Blocks(Blocks, BlockPart),
     /// From another tensor and an adapter, in float32 and then rounded once.
-    Merged(Merge),
+    Merged(Box<Merge>),
 }
 
 /// The stored form of a tensor that is read in blocks. A float is a block of one value.
@@ -88,7 +88,8 @@ impl Tensor {
             Some(Recipe::Blocks(blocks, part)) => {
                 Digest::of_value("blocks", &(logic, blocks, part, self.source.digest()))
             }
-            Some(Recipe::Merged(Merge { base, a, b, magnitudes, scale, is_transposed })) => {
+            Some(Recipe::Merged(merge)) => {
+                let Merge { base, a, b, magnitudes, scale, is_transposed } = &**merge;
                 let tensors = [base, a, b].into_iter().chain(magnitudes);
                 let tensors: Vec<_> = tensors.map(|t| (t.dtype, &t.shape, t.digest())).collect();
                 Digest::of_value("merged", &(logic, self.dtype, tensors, scale, is_transposed))
