@@ -96,6 +96,7 @@ fn an_answer_ends_at_its_limit_or_at_an_end_token(project: &Project) {
         run(project, "run m --prompt Hi --json").ok().json()["tokens"],
         json!(tokens[..=end])
     );
+    fs::remove_file(project.path("model/generation_config.json")).unwrap();
 }
 
 fn a_gate_stops_the_delivery_of_a_model_that_misses_it(project: &Project) {
