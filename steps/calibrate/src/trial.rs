@@ -1,0 +1,106 @@
+//! Rounds some weights of a row onto many grids at once, each weight making up for the errors of
+//! those before it, and keeps the grid that ends with the least error.
+
+use crate::grid::{Ends, Grid, TRIALS};
+
+type Lanes = [f32; TRIALS];
+
+/// The weights of one row that are rounded together, from the last to the first.
+pub(crate) struct Trial<'a> {
+    /// The values that would be best, given all that has been rounded before.
+    pub targets: &'a [f32],
+    /// A row for each weight: how much of each later weight's error it makes up for.
+    pub feedback: &'a [f32],
+    /// What an error in each weight costs once the rest of the row has made up for it.
+    pub costs: &'a [f32],
+    pub grids: &'a [Grid; TRIALS],
+    pub ends: Ends,
+}
+
+/// The memory that trials use, kept from one to the next.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    errors: Vec<Lanes>,
+    levels: Vec<Lanes>,
+}
+
+impl Trial<'_> {
+    /// Gives the best grid, and sets the `levels` on it.
+    pub fn run(&self, scratch: &mut Scratch, levels: &mut [f32]) -> Grid {
+        scratch.errors.resize(self.targets.len(), [0.0; TRIALS]);
+        scratch.levels.resize(self.targets.len(), [0.0; TRIALS]);
+        let losses = self.losses(scratch);
+        let best = (0..TRIALS).min_by(|&a, &b| losses[a].total_cmp(&losses[b])).unwrap_or(0);
+        levels.iter_mut().zip(&scratch.levels).for_each(|(level, all)| *level = all[best]);
+        self.grids[best]
+    }
+
+    /// The error on each grid, with the widest vectors that the processor has.
+    fn losses(&self, scratch: &mut Scratch) -> Lanes {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") {
+            #[target_feature(enable = "avx2")]
+            fn avx2(trial: &Trial, scratch: &mut Scratch) -> Lanes {
+                trial.round(scratch)
+            }
+            // SAFETY: the processor has the feature that the function is compiled for.
+            return unsafe { avx2(self, scratch) };
+        }
+        self.round(scratch)
+    }
+
+    #[inline(always)]
+    fn round(&self, Scratch { errors, levels }: &mut Scratch) -> Lanes {
+        let count = self.targets.len();
+        let scales = self.grids.map(|grid| grid.scale);
+        let inverses = scales.map(f32::recip);
+        let (lowest, highest) = (self.grids.map(|g| g.lowest), self.grids.map(|g| g.highest));
+        let (mut least, mut greatest) = (highest, lowest);
+        let mut losses = [0.0; TRIALS];
+        for at in (0..count).rev() {
+            let target = self.targets[at];
+            let mut wanted = [target; TRIALS];
+            for (error, share) in errors[at + 1..].iter().zip(&self.feedback[at * count + at + 1..])
+            {
+                for lane in 0..TRIALS {
+                    wanted[lane] += share * error[lane];
+                }
+            }
+            let mut level = [0.0; TRIALS];
+            for lane in 0..TRIALS {
+                let nearest = (wanted[lane] * inverses[lane]).round_ties_even();
+                level[lane] = lesser(greater(nearest, lowest[lane]), highest[lane]);
+            }
+            for (place, end, reached) in
+                [(self.ends.lowest, &lowest, &least), (self.ends.highest, &highest, &greatest)]
+            {
+                if place == Some(at) {
+                    let missed = (0..TRIALS).filter(|&lane| reached[lane] != end[lane]);
+                    missed.for_each(|lane| level[lane] = end[lane]);
+                }
+            }
+            let (cost, mut error) = (self.costs[at], [0.0; TRIALS]);
+            for lane in 0..TRIALS {
+                let value = level[lane] * scales[lane];
+                error[lane] = target - value;
+                losses[lane] += cost * (wanted[lane] - value) * (wanted[lane] - value);
+                least[lane] = lesser(least[lane], level[lane]);
+                greatest[lane] = greater(greatest[lane], level[lane]);
+            }
+            (errors[at], levels[at]) = (error, level);
+        }
+        losses
+    }
+}
+
+/// Like `f32::min`, but one instruction, as it makes no promise about NaN.
+#[inline(always)]
+fn lesser(a: f32, b: f32) -> f32 {
+    if a < b { a } else { b }
+}
+
+/// Like `f32::max`, but one instruction, as it makes no promise about NaN.
+#[inline(always)]
+fn greater(a: f32, b: f32) -> f32 {
+    if a > b { a } else { b }
+}
