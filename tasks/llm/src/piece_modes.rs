@@ -10,8 +10,6 @@ use globset::{Glob, GlobMatcher};
 use mlkiln_plan::{Problem, Settings};
 use mlkiln_tpu::Quantize;
 
-use crate::assemble::layer_of;
-
 const KEY: &str = "quantize_pieces";
 const LM_HEAD: &str = "lm_head";
 
@@ -101,7 +99,8 @@ impl Rule {
     fn matches_nothing(&self, layers: u64) -> Problem {
         let name = self.name();
         let problem = self.problem(format_args!("`{name}` in `{KEY}` matches no piece"));
-        match layer_of(name).filter(|&layer| layer < layers) {
+        let number = name.split('_').find_map(|word| word.parse::<u64>().ok());
+        match number.filter(|&layer| layer < layers) {
             Some(layer) => problem
                 .help(format_args!("write `block_{layer}`, which covers all nets of a layer")),
             None if name.starts_with("embedding") => {
