@@ -1,5 +1,7 @@
 //! Sums over the calibration tokens: all that is kept of a matrix's inputs and of what it should give.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 use crate::matrix::{View, add_product, add_scaled};
@@ -61,7 +63,7 @@ impl Moments {
     pub fn add_inputs(&mut self, inputs: &[f32], reference: &[f32]) {
         assert_eq!((self.goal, inputs.len()), (Goal::Outputs, reference.len()));
         let drift: Vec<_> =
-            reference.iter().zip(inputs).map(|(wanted, got)| wanted - got).collect();
+            reference.par_iter().zip(inputs).map(|(wanted, got)| wanted - got).collect();
         self.add(inputs, &drift);
     }
 
@@ -79,15 +81,13 @@ impl Moments {
             .map(|square| if square > 0.0 { square.sqrt().recip() } else { 0.0 })
             .collect();
 
-        let mut lacking = stream.reference.to_vec();
-        add_scaled(&mut lacking, -1.0, stream.before);
-        lacking.chunks_mut(outputs).for_each(|row| add_scaled(row, -1.0, stream.bias));
-        let mut inputs = inputs.to_vec();
-        for (values, width) in [(&mut inputs, self.width), (&mut lacking, outputs)] {
-            for (row, weight) in values.chunks_mut(width).zip(&weights) {
-                row.iter_mut().for_each(|value| *value *= weight);
-            }
-        }
+        let lacking = weighted(&weights, outputs, |row, places| {
+            row.copy_from_slice(&stream.reference[places.clone()]);
+            add_scaled(row, -1.0, &stream.before[places]);
+            add_scaled(row, -1.0, stream.bias);
+        });
+        let inputs =
+            weighted(&weights, self.width, |row, places| row.copy_from_slice(&inputs[places]));
         self.add(&inputs, &lacking);
     }
 
@@ -139,4 +139,18 @@ impl Moments {
         add_product(&mut misses, width, -1.0, weights, View::new(&self.hessian, width));
         misses
     }
+}
+
+/// A row of this `width` for each of `weights`, times that weight. `fill` is given a row and its places.
+fn weighted(
+    weights: &[f32],
+    width: usize,
+    fill: impl Fn(&mut [f32], Range<usize>) + Sync,
+) -> Vec<f32> {
+    let mut rows = vec![0.0; weights.len() * width];
+    rows.par_chunks_mut(width).zip(weights).enumerate().for_each(|(token, (row, weight))| {
+        fill(row, token * width..(token + 1) * width);
+        row.iter_mut().for_each(|value| *value *= weight);
+    });
+    rows
 }

@@ -1,6 +1,8 @@
 //! Rounds some weights of a row onto many grids at once, each weight making up for the errors of
 //! those before it, and keeps the grid that ends with the least error.
 
+use std::hint::black_box;
+
 use crate::grid::{Ends, Grid, TRIALS};
 
 type Lanes = [f32; TRIALS];
@@ -57,17 +59,21 @@ impl Trial<'_> {
         let (lowest, highest) = (self.grids.map(|g| g.lowest), self.grids.map(|g| g.highest));
         let (mut least, mut greatest) = (highest, lowest);
         let mut losses = [0.0; TRIALS];
+        // Without this and the other `black_box`, the compiler unrolls the loops over the lanes into
+        // single numbers, which takes three times as long.
+        let lanes = black_box(TRIALS).min(TRIALS);
         for at in (0..count).rev() {
-            let target = self.targets[at];
-            let mut wanted = [target; TRIALS];
+            let (target, cost) = (self.targets[at], self.costs[at]);
+            let mut sum = [target; TRIALS];
             for (error, share) in errors[at + 1..].iter().zip(&self.feedback[at * count + at + 1..])
             {
                 for lane in 0..TRIALS {
-                    wanted[lane] += share * error[lane];
+                    sum[lane] += share * error[lane];
                 }
             }
-            let mut level = [0.0; TRIALS];
-            for lane in 0..TRIALS {
+            let wanted = black_box(sum);
+            let (level, error) = (&mut levels[at], &mut errors[at]);
+            for lane in 0..lanes {
                 let nearest = (wanted[lane] * inverses[lane]).round_ties_even();
                 level[lane] = lesser(greater(nearest, lowest[lane]), highest[lane]);
             }
@@ -79,15 +85,13 @@ impl Trial<'_> {
                     missed.for_each(|lane| level[lane] = end[lane]);
                 }
             }
-            let (cost, mut error) = (self.costs[at], [0.0; TRIALS]);
-            for lane in 0..TRIALS {
+            for lane in 0..lanes {
                 let value = level[lane] * scales[lane];
                 error[lane] = target - value;
                 losses[lane] += cost * (wanted[lane] - value) * (wanted[lane] - value);
                 least[lane] = lesser(least[lane], level[lane]);
                 greatest[lane] = greater(greatest[lane], level[lane]);
             }
-            (errors[at], levels[at]) = (error, level);
         }
         losses
     }
