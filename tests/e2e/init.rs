@@ -47,6 +47,8 @@ fn init_writes_a_file_that_plans_and_never_overwrites_one() {
         written.lines().map(|line| line.strip_prefix("# ").filter(is_example).unwrap_or(line));
     let edited = lines.collect::<Vec<_>>().join("\n");
     project.write("Build.toml", &edited);
+    project.write("samples.txt", "A text to calibrate on.");
+    project.run(&["list", "--nodes"]).ok().says("qwen3--0-6b/lm_head:calibrate");
     project.run(&["list", "--nodes"]).ok().says(".edge/block_kv_1:bmodel");
 
     project.run(&["init", "Qwen3 \"0.6B\""]).exits(2).says("exists already");

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use mlkiln_cache::{Content, Digest, Tree, TreePath};
 use mlkiln_graph::{Finished, Graph, Input, NodeRef};
-use mlkiln_tpu::{BMODEL, CombineInput, Compiler, LOWERED, Piece, combine_checked};
+use mlkiln_tpu::{BMODEL, CombineInput, Compiler, LOWERED, Piece, Weight, combine_checked};
 
 use crate::contract::Contract;
 use crate::options::Options;
@@ -21,7 +21,19 @@ pub struct Member {
     pub shares_weights: bool,
     /// For a decode stage: the earlier piece whose inputs and outputs it must leave where they are.
     pub stage_of: Option<String>,
+    /// The weights that take the place of some of the piece's own.
+    pub calibrated: Option<Calibrated>,
 }
+
+/// Weights that are known only once a node has calibrated them.
+#[derive(Clone)]
+pub struct Calibrated {
+    pub node: NodeRef,
+    /// Makes the weights from the result of `node`.
+    pub weights: Arc<MakeWeights>,
+}
+
+type MakeWeights = dyn Fn(&Finished) -> Result<Vec<Weight>> + Send + Sync;
 
 /// Adds the nodes that follow a target's MLIR.
 pub struct Assembly<'a> {
@@ -67,16 +79,39 @@ impl Assembly<'_> {
         }
         let mut parts = Vec::new();
         let mut nodes = HashMap::new();
-        for Member { mut piece, shares_weights, stage_of } in members {
+        for Member { mut piece, shares_weights, stage_of, calibrated } in members {
             let first_stage =
                 |name| nodes.get(&name).copied().context("a decode stage comes before its block");
             piece.io_config = stage_of.map(first_stage).transpose()?;
             let name = piece.name.clone();
-            let node = self.compiler.add(self.graph, self.target, piece)?;
+            let node = match calibrated {
+                Some(calibrated) => self.add_calibrated(piece, calibrated),
+                None => self.compiler.add(self.graph, self.target, piece)?,
+            };
             nodes.insert(name.clone(), node);
             parts.push(CombineInput { name, node, counts: !shares_weights });
         }
         self.finish(parts, contract)
+    }
+
+    /// Adds the bmodel of `piece` as soon as its `calibrated` weights are known.
+    fn add_calibrated(&self, mut piece: Piece, calibrated: Calibrated) -> NodeRef {
+        let Calibrated { node, weights } = calibrated;
+        let id = format!("{}/{}:bmodel", self.target, piece.name);
+        // The module is taken through a view that follows the calibration. So whatever reads the piece
+        // follows it too, and has it run again if its codes are lost.
+        if let Input::Output(mlir, _) = &mut piece.mlir {
+            let (id, module) = (format!("{}/{}:calibrated", self.target, piece.name), *mlir);
+            let same = move |done: &Finished| Ok(done.record(module)?.outputs.clone());
+            *mlir = self.graph.view(id, module, [node], same);
+        }
+        let (compiler, target) = (self.compiler.clone(), self.target.to_owned());
+        self.graph.then(id, [node], move |graph, done| {
+            let (mut piece, calibrated) = (piece.clone(), weights(done)?);
+            piece.weights.retain(|own| calibrated.iter().all(|weight| weight.name() != own.name()));
+            piece.weights.extend(calibrated);
+            compiler.add(graph, &target, piece)
+        })
     }
 
     /// Adds what follows the bmodels of all pieces, and returns the last node.

@@ -42,7 +42,11 @@ pub fn check_settings(settings: &Settings, options: &Options) -> Result<()> {
 
 /// Refuses the settings that upstream's converters would pass over.
 pub fn refuse_native_keys(settings: &Settings, options: &Options) -> Result<()> {
-    let native_keys = [("quantize_pieces", !options.quantize_pieces.is_empty())];
+    let native_keys = [
+        ("quantize_pieces", !options.quantize_pieces.is_empty()),
+        ("calibration_text", settings.has("calibration_text")),
+        ("calibration_tokens", settings.has("calibration_tokens")),
+    ];
     if let Some((key, _)) = native_keys.into_iter().find(|(_, is_set)| *is_set) {
         let message = format_args!(
             "`{key}` needs the Rust front end, and this target is converted by upstream's"

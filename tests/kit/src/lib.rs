@@ -12,6 +12,7 @@ pub mod llama_cpp;
 mod observe;
 pub mod onnx;
 mod project;
+pub mod prose;
 mod run;
 pub mod servers;
 pub mod tokenizer;

@@ -128,7 +128,12 @@ fn add_modules(assembly: &Assembly, mut pieces: Vec<Pending>, contract: Contract
         after.collect::<Vec<_>>(),
         move |graph, done| {
             let member = |pending: &Pending| {
-                Ok(Member { piece: pending.piece(done)?, shares_weights: false, stage_of: None })
+                Ok(Member {
+                    piece: pending.piece(done)?,
+                    shares_weights: false,
+                    stage_of: None,
+                    calibrated: None,
+                })
             };
             let members = pieces.iter().map(member).collect::<Result<_>>()?;
             Assembly { graph, compiler: &compiler, target: &target, options: &options }

@@ -42,7 +42,15 @@ const CLAMPED: &[&str] = &[
 const DEPRECATED: &[&str] =
     &["dynamic_vit", "input_length_list", "max_prefill_kv_length", "share_prompt", "qwen_asr"];
 /// mlkiln's own keys that have a flag.
-const OWN: &[&str] = &["adapter", "allow_unread", "frontend", "trust_remote_code", "runtime"];
+const OWN: &[&str] = &[
+    "adapter",
+    "allow_unread",
+    "calibration_text",
+    "calibration_tokens",
+    "frontend",
+    "trust_remote_code",
+    "runtime",
+];
 /// The keys whose flag sets them to false, with that flag and its help.
 const NEGATED: &[(&str, &str, &str)] = &[
     ("link", "no-link", "Compile every piece, instead of linking weights into templates"),

@@ -10,6 +10,8 @@ use mlkiln_plan::commands::{Host, ModelCommand};
 use mlkiln_plan::{FILE_NAME, Problem};
 
 use super::flags::{self, Flags, Keys, header, model_name, target_name, toml};
+use crate::keys::KEYS;
+use crate::native::Family;
 use crate::plan;
 use crate::reader::Opened;
 use crate::route::converter_for;
@@ -138,6 +140,11 @@ fn build_file(name: &str, summary: &Summary, keys: &Keys) -> Result<String> {
             writeln!(text, "# {}\n# {} = {example}", key.about, key.name)?;
         }
     }
+    for (name, example) in quality_examples(summary, keys) {
+        if let Some(key) = KEYS.iter().find(|key| key.name == name && keys.get(name).is_none()) {
+            writeln!(text, "# {}\n# {name} = {example}", key.about)?;
+        }
+    }
     let table = header(name).replace(']', "");
     write!(
         text,
@@ -145,4 +152,19 @@ fn build_file(name: &str, summary: &Summary, keys: &Keys) -> Result<String> {
          # {table}.variant.edge]\n# chip = \"bm1688\"\n"
     )?;
     Ok(text)
+}
+
+/// The keys that make a quantised model better or faster, as far as they apply to this one.
+fn quality_examples(summary: &Summary, keys: &Keys) -> Vec<(&'static str, String)> {
+    let is_awq = summary.quantisation.as_ref().is_some_and(|stated| stated.method == "awq");
+    let is_bf16 = match keys.get("quantize").and_then(|mode| mode.as_str()) {
+        None | Some("auto") => summary.dtype.as_deref() == Some("bfloat16") && !is_awq,
+        Some(mode) => mode.ends_with("bf16"),
+    };
+    let half = if is_bf16 { "bf16" } else { "f16" };
+    let text =
+        summary.quantisation.is_none().then(|| ("calibration_text", "\"samples.txt\"".into()));
+    let pieces = ("quantize_pieces", format!("{{ lm_head = \"w8{half}\" }}"));
+    let is_native = Family::find(&summary.family).is_some();
+    text.into_iter().chain([pieces]).filter(|_| is_native).collect()
 }

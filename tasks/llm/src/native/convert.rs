@@ -13,6 +13,7 @@ use mlkiln_tpu::Quantize;
 use crate::assemble::{MLIR, Member, layer_of};
 use crate::checkpoint::{Checkpoint, Dtype, Tensor};
 use crate::contract::{Contract, Sizes};
+use crate::native::calibration::Calibration;
 use crate::native::config::Config;
 use crate::native::family::Family;
 use crate::native::nets::{Model, Net};
@@ -82,6 +83,7 @@ pub fn convert(
         ));
     }
 
+    let calibration = Calibration::add(planner, settings, model, &pieces)?;
     let tables = Tables::new(config.rotary.clone());
     let member = |Piece { name, mut net, deploy, shares_weights, stage_of }| {
         let mlir = add_mlir(
@@ -105,7 +107,7 @@ pub fn convert(
             io_config: None,
             link,
         };
-        Ok(Member { piece, shares_weights, stage_of })
+        Ok(Member { calibrated: calibration.of(&piece.name), piece, shares_weights, stage_of })
     };
     let Config { layers, hidden, vocab, kv_heads, head_dim, .. } = config;
     Ok(Converted {

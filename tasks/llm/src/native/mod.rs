@@ -5,6 +5,7 @@
 
 mod biases;
 mod blocks;
+mod calibration;
 mod config;
 mod convert;
 mod family;

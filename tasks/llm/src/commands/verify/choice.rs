@@ -10,6 +10,8 @@ use mlkiln_plan::{BuildFile, Problem};
 use mlkiln_tpu::Compiler;
 use mlkiln_tpu::verify::Subject;
 
+use crate::assemble::layer_of;
+
 /// Targets, each with the pattern for its pieces if one was given.
 pub struct Choice {
     wanted: Vec<(String, Option<GlobMatcher>)>,
@@ -49,11 +51,9 @@ impl Choice {
             }
             // The last block has a shape of its own: it holds the final norm.
             let is_first_or_last = |name: &str| {
-                let mut alike = subjects
-                    .iter()
-                    .map(Subject::name)
-                    .filter(|other| kind_of(other) == kind_of(name));
-                alike.next() == Some(name) || alike.next_back() == Some(name)
+                let names = subjects.iter().map(Subject::name);
+                let alike = names.filter(|other| kind_of(other) == kind_of(name)).map(layer_of);
+                [alike.clone().min(), alike.max()].contains(&Some(layer_of(name)))
             };
             let wanted = subjects.iter().filter(|subject| match pattern {
                 Some(pattern) => pattern.is_match(subject.name()),

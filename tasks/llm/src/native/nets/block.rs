@@ -66,7 +66,7 @@ impl Model<'_> {
     }
 
     /// Whether the MLP is a single operation.
-    fn fuses_mlp(self) -> bool {
+    pub fn fuses_mlp(self) -> bool {
         let fits = |p: Packing| p.bits == 4 && !matches!(p.format, Format::Compressed { .. });
         self.options.chip == Chip::Bm1690 && self.config.packing.is_none_or(fits)
     }
