@@ -10,7 +10,7 @@ use mlkiln_plan::{PROVENANCE, Planner, Problem, Setting, Settings, Type};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::labels::{self, Label};
+use crate::labels;
 use crate::location::Location;
 use crate::report::{Report, SCORES, Score};
 use crate::samples::{Sample, Samples};
@@ -166,7 +166,9 @@ impl Evaluation {
                 scores.extend(serde_json::from_slice::<Vec<Score>>(&run.read(chunk, SCORES)?)?);
             }
             let mut report = Report::of(&names, &scores)?;
-            if let Some((written, labels)) = evaluation.read_labels(run, &names)? {
+            if let Some((written, file)) = &evaluation.labels {
+                let text = read_text(run, written, file)?;
+                let labels = labels::parse(written, &text, &evaluation.samples.written, &names)?;
                 report.add_labels(written, &labels, &scores)?;
             }
             if evaluation.is_calibration_data {
@@ -180,20 +182,14 @@ impl Evaluation {
             run.set_facts(&report)
         }))
     }
+}
 
-    fn read_labels(
-        &self,
-        done: &Finished,
-        names: &[String],
-    ) -> Result<Option<(&str, Vec<Option<Label>>)>> {
-        let Some((written, file)) = &self.labels else { return Ok(None) };
-        let size = match file {
-            Input::Source(source) => source.size(),
-            Input::Output(node, path) => done.content(*node, path.as_str())?.size(),
-        };
-        let text = decode(written, size, || done.read_input(file))?;
-        Ok(Some((written, labels::parse(written, &text, &self.samples.written, names)?)))
-    }
+fn read_text(done: &Finished, written: &str, file: &Input) -> Result<String> {
+    let size = match file {
+        Input::Source(source) => source.size(),
+        Input::Output(node, path) => done.content(*node, path.as_str())?.size(),
+    };
+    decode(written, size, || done.read_input(file))
 }
 
 pub(crate) fn no_samples(settings: &Settings) -> Problem {

@@ -73,14 +73,32 @@ pub fn parse(
     Ok(labels)
 }
 
-/// The path and the class on a line, if it ends in a whole number.
+/// The path and the class on a line. The class comes last, unless the line is a sample, its class
+/// and remarks, or the class and then the sample.
 fn split(line: &str) -> Option<(String, u64)> {
-    let (path, class) = line.rsplit_once(is_separator)?;
-    let class = bare(class);
-    // A spreadsheet may have written it with decimals.
-    let (whole, decimals) = class.split_once('.').unwrap_or((class, ""));
-    let class = whole.parse().ok().filter(|_| decimals.bytes().all(|digit| digit == b'0'))?;
-    Some((plain_path(path), class))
+    let (path, last) = line.rsplit_once(is_separator)?;
+    if let Some(class) = class_number(last) {
+        return Some((plain_path(path), class));
+    }
+    let columns: Vec<_> = match line.contains([',', ';', '\t']) {
+        true => line.split([',', ';', '\t']).map(bare).collect(),
+        false => line.split_whitespace().map(bare).collect(),
+    };
+    let is_sample = |column: &str| sample_kind(column).is_some();
+    let is_remark = |column: &&str| !is_sample(column) && class_number(column).is_none();
+    match columns[..] {
+        [class, path] if is_sample(path) => Some((plain_path(path), class_number(class)?)),
+        [path, class, ref remarks @ ..] if is_sample(path) && remarks.iter().all(is_remark) => {
+            Some((plain_path(path), class_number(class)?))
+        }
+        _ => None,
+    }
+}
+
+/// A whole number from 0, which a spreadsheet or NumPy may have written with decimals or a power.
+fn class_number(text: &str) -> Option<u64> {
+    let number: f64 = bare(text).parse().ok()?;
+    (number >= 0.0 && number.fract() == 0.0).then_some(number as u64)
 }
 
 fn has_extension(path: &str) -> bool {
@@ -148,6 +166,8 @@ mod tests {
         let wide = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let typed = [
             clean,
+            "3 cats/1.jpg\ndogs/my dog, 2.jpg 0.000000e+00",
+            "cats/1.jpg,3,checked twice\ndogs/my dog, 2.jpg,0",
             "cats/1.jpg,3\r\n\r\n\"dogs/my dog, 2.jpg\",\"0\"",
             "\u{feff}Pets 2026;;\rfile;class;\r;;\rcats/1.jpg; 3;\rdogs/my dog, 2.jpg;0.0;\r",
             "# mine\n  ./CATS\\1.JPG\t3 \nval/dogs/my dog, 2.jpg\u{a0}00\n#dogs/3.jpg 1\ncats/1.jpg 3",
@@ -165,7 +185,8 @@ mod tests {
             ("cats/1.jpg cat", "line 1 of `l.txt` is `cats/1.jpg cat`"),
             ("cats/1.jpg -1", "its class number"),
             ("cats/1.jpg 1.5", "its class number"),
-            ("3 cats/1.jpg", "its class number"),
+            ("cats/1.jpg,3,4,sure", "its class number"),
+            ("cats/1.jpg NaN", "its class number"),
             ("cats/1.jpg 3\ndogs", "line 2"),
             ("cats/1.jpg 3\ncats/1.jpg 4", "the class 4, and line 1 3"),
             ("cat\ndog\n", "labels no sample"),
