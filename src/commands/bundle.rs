@@ -68,6 +68,10 @@ pub fn export(
     }
     ensure!(is_complete || has_results, "there is nothing to export; mend the targets above");
 
+    // Asking for them makes the outputs' digests travel, so that `--base` can show them.
+    for content in outcome.reached.values().flat_map(|record| record.outputs.values()) {
+        store.known_digest_of_bytes(content)?;
+    }
     let keys: Vec<_> =
         outcome.visits.iter().filter_map(Visit::key).chain(store.memo_keys()).collect();
     let reached = roots.iter().filter_map(|root| outcome.reached.get(root));

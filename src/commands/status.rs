@@ -24,6 +24,9 @@ pub struct Arguments {
     /// Leave out this target or pattern
     #[arg(long, value_name = "TARGET")]
     exclude: Vec<String>,
+    /// The targets were built with --no-link
+    #[arg(long)]
+    no_link: bool,
     /// Exit with status 1 unless all is current
     #[arg(long)]
     exit_code: bool,
@@ -33,7 +36,7 @@ pub struct Arguments {
 }
 
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
-    let narrowing = Narrowing { exclude: arguments.exclude.clone(), no_link: false };
+    let narrowing = Narrowing { exclude: arguments.exclude.clone(), no_link: arguments.no_link };
     let mut project = Project::open_with(global, &narrowing)?;
     let file = project.planner.file();
     let is_bare = arguments.targets.is_empty();

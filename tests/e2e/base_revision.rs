@@ -113,3 +113,25 @@ fn a_base_that_cannot_be_had_is_refused_before_anything_runs() {
     fs::remove_dir_all(project.path(".git")).unwrap();
     project.run(&["plan", "--base", "main"]).exits(2).says("needs a git repository");
 }
+
+#[test]
+fn the_page_has_the_figures_and_the_bmodels_hash_of_both_sides_from_a_bundle() {
+    let project = Project::new("[llm.m]\nmodel = 'model'\nseq_length = 128\nquantize = 'bf16'");
+    Model::tiny("llama").write(project.path("model"));
+    project.commit();
+    let before = project.build(&[]).report["targets"]["m"].take();
+    project.run(&["cache", "export", "../bundle"]).ok();
+    let ci = project.git_clone("ci");
+    ci.run(&["cache", "import", "../bundle"]).ok();
+    ci.edit("Build.toml", "128", "256");
+    let review = ci.run(&["plan", "--base", "main", "--json"]).ok().json();
+    let Value::Object(target) = &review["targets"]["m"] else { panic!("{review:#}") };
+    assert_eq!(target["base"]["outputs"]["m.bmodel"], before["files"]["out/m/m.bmodel"]);
+    assert_eq!(target["base"]["estimate"], before["estimate"]);
+    let memory = |side: &str| target[side]["estimate"]["device_bytes"].as_u64().unwrap();
+    assert!(memory("base") < memory("head"));
+
+    project.write("Build.toml", project.read("Build.toml") + "\ntimeout = 900");
+    let page = project.run(&["build", "--base", "main", "--summary"]).ok().stdout;
+    assert!(page.contains("| Device memory |") && page.contains("| device\\_bytes | "), "{page}");
+}

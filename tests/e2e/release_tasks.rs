@@ -115,3 +115,18 @@ fn an_archive_has_the_same_bytes_again() {
     project.build(&[]).ran_only(&["pack"]);
     assert_eq!(fs::read(project.path("out/pack/a.tgz")).unwrap(), first);
 }
+
+#[test]
+fn a_variable_of_a_variant_or_a_matrix_joins_a_list_of_variables() {
+    let project = Project::new(
+        "[task.t]
+        run = 'echo $A $B $PASSED > o'
+        outputs = ['o']
+        env = ['A=1', 'B=base', 'PASSED']
+        matrix.env.B = [2]
+        variant.v.env.B = 'own'",
+    );
+    project.clone().with_env("PASSED", "p").build(&["--set", "t.v.env.A=3"]);
+    assert_eq!(project.read("out/t.B-2/o"), "1 2 p\n");
+    assert_eq!(project.read("out/t.v/o"), "3 own p\n");
+}

@@ -260,9 +260,7 @@ impl TargetChange {
             change.error = change.error.xor(at_base);
             return change;
         }
-        let mut provenance = differences(&base.provenance, &head.provenance);
-        provenance.retain(|entry| !change.settings.iter().any(|it| it.name == entry.name));
-        change.inputs.extend(provenance);
+        change.inputs.extend(differences(&base.provenance, &head.provenance));
         let is_explained = !change.settings.is_empty() || !change.inputs.is_empty();
         let sources = changed_sources(base, head, &change.inputs, is_explained);
         change.inputs.extend(sources);

@@ -18,7 +18,7 @@ use crate::survey::{Look, try_dry_run};
 pub(super) struct Described {
     /// Its kind and its settings.
     pub(super) settings: Map<String, Value>,
-    /// The provenance that planning gave it, without the figures.
+    /// Its pinned revisions and the versions of its tools.
     pub(super) provenance: Map<String, Value>,
     /// The paths in its settings.
     pub(super) paths: Vec<String>,
@@ -71,7 +71,7 @@ pub(super) fn describe(
         let mut settings = target.settings.to_json();
         settings.insert("kind".to_owned(), target.kind.name.into());
         let mut provenance = plan.map(|plan| plan.provenance.clone()).unwrap_or_default();
-        provenance.retain(|name, _| !is_figures(name));
+        provenance.retain(|name, _| ["revisions", "tools"].contains(&name.as_str()));
         let paths = target.settings.paths().into_iter().map(|(_, path)| path.to_owned()).collect();
         let reads = plan.iter().flat_map(|plan| &plan.reads).map(|&at| all[at].name().to_owned());
         let reads = reads.collect();
@@ -103,7 +103,7 @@ fn add_results(
             continue;
         };
         results.figures = ingredients.provenance();
-        results.figures.retain(|name, _| is_figures(name));
+        results.figures.retain(|name, _| [EVAL, ESTIMATE].contains(&name.as_str()));
         let Some(result) = outcome.reached.get(&ingredients.plan.root) else { continue };
         let mut outputs = BTreeMap::new();
         for (path, content) in &result.outputs {
@@ -114,8 +114,4 @@ fn add_results(
         results.digest = Some(tree_digest(&result.outputs));
     }
     Ok(())
-}
-
-fn is_figures(entry: &str) -> bool {
-    [EVAL, ESTIMATE].contains(&entry)
 }

@@ -88,6 +88,25 @@ impl Entry {
     pub(crate) fn clone_name(&self) -> (String, Span) {
         (self.name.clone(), self.name_span.clone())
     }
+
+    /// Whether this is a table of variables in its other form, a list of `NAME=value` and `NAME`.
+    fn is_variable_list(&self) -> bool {
+        self.name == "env" && matches!(self.value.data, Data::List(_) | Data::Text(_))
+    }
+}
+
+/// Gives the variable `name` a value in a list of `NAME=value` and `NAME`, and keeps the others.
+fn set_variable(items: &mut Vec<Value>, name: &str, mut value: Value) {
+    items.retain(|item| item.as_text().and_then(|text| text.split('=').next()) != Some(name));
+    // Any other value stays as it is, for the key's check to refuse.
+    match &value.data {
+        Data::Text(text) => value.data = Data::Text(format!("{name}={text}")),
+        Data::Flag(_) | Data::Integer(_) => {
+            value.data = Data::Text(format!("{name}={}", value.to_json()));
+        }
+        Data::Float(_) | Data::List(_) | Data::Table(_) => {}
+    }
+    items.push(value);
 }
 
 /// Puts `entry` in place of the one with its name, or adds it.
@@ -103,7 +122,14 @@ pub(crate) fn replace(entries: &mut Vec<Entry>, entry: Entry) {
 pub(crate) fn inherit(entries: &mut [Entry], base: &[Entry]) {
     for entry in entries {
         let below = base.iter().find(|below| below.name == entry.name);
-        if let Some(Data::Table(below)) = below.map(|below| &below.value.data)
+        if let (Some(below), Data::Table(own)) = (below, &entry.value.data)
+            && below.is_variable_list()
+            && !own.is_empty()
+        {
+            let mut items = below.value.items().to_vec();
+            own.iter().for_each(|it| set_variable(&mut items, &it.name, it.value.clone()));
+            entry.value.data = Data::List(items);
+        } else if let Some(Data::Table(below)) = below.map(|below| &below.value.data)
             && let Data::Table(own) = &mut entry.value.data
             && !own.is_empty()
         {
@@ -124,6 +150,10 @@ pub(crate) fn set(entries: &mut Vec<Entry>, path: &[(String, Span)], value: Valu
     let Some(((name, span), rest)) = path.split_first() else { return };
     let value = if rest.is_empty() {
         value
+    } else if let Some(list) = entries.iter().find(|it| it.name == *name && it.is_variable_list()) {
+        let mut items = list.value.items().to_vec();
+        set_variable(&mut items, &rest[0].0, value);
+        Value { data: Data::List(items), span: span.clone() }
     } else {
         let mut inner = match take(entries, name).map(|entry| entry.value.data) {
             Some(Data::Table(inner)) => inner,

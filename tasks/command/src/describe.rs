@@ -38,7 +38,7 @@ pub(crate) fn describe(planner: &Planner, settings: &Settings) -> Result<Describ
 
     let arguments = &task.arguments;
     let folder = &task.outputs.folder;
-    if let Some(folder) = folder.as_ref().filter(|_| !inputs.outputs.is_empty()) {
+    if let Some(folder) = folder.as_ref().filter(|_| inputs.has_some_in_out()) {
         // The outputs of other targets lie beside the command, and `../out` reaches them too.
         let link = Command::new("/bin/ln").args(["-sT", "--", &format!("{folder}/{OUT}"), OUT]);
         job.commands.push(link);

@@ -57,6 +57,13 @@ impl Inputs {
         }
     }
 
+    /// Whether any may lie in `out/`: another target's output, or a file that the user put there.
+    pub(crate) fn has_some_in_out(&self) -> bool {
+        let mut files =
+            self.files.keys().chain(self.large.values().flat_map(|it| it.files.keys().next()));
+        !self.outputs.is_empty() || files.any(|path| path.is_within(OUT))
+    }
+
     /// Keys `node` on them.
     pub(crate) fn declare(&self, mut node: Node) -> Node {
         let copied = self.files.iter().map(|(path, source)| (path.as_str(), source));
