@@ -1,5 +1,6 @@
 //! Work that runs tools, as plain data: commands, an input tree and output paths.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::sync::Arc;
@@ -71,6 +72,8 @@ pub struct Job<'a> {
     pub commands: Vec<Command>,
     /// Variables, which may also replace `HOME`, `TMPDIR`, `PWD` and `PATH`.
     pub env: BTreeMap<String, Text>,
+    /// Variables for the names that `env` lacks. Thousands of jobs can share them without a copy.
+    pub default_env: &'static [(&'static str, &'static str)],
     /// Further variables, which are in no digest. The job fails if an output holds one's value.
     pub secrets: BTreeMap<String, String>,
     /// The names of the variables in `env` whose values came from the caller. Like `secrets`, they
@@ -113,8 +116,18 @@ impl<'a> Job<'a> {
             .collect();
         let programs: BTreeSet<_> = self.programs.iter().map(Tool::name).collect();
         let outputs = [&self.outputs, &self.optional_outputs].map(BTreeSet::from_iter);
-        let job = (&self.commands, &self.env, &self.path, programs, scripts, outputs);
+        let env = (&self.env, self.default_env);
+        let job = (&self.commands, env, &self.path, programs, scripts, outputs);
         Digest::of_value("job", &job)
+    }
+
+    /// The same job with its `default_env` among its `env`.
+    pub(crate) fn with_whole_env(&self) -> Cow<'_, Self> {
+        let mut job = Cow::Borrowed(self);
+        for &(name, value) in self.default_env {
+            job.to_mut().env.entry(name.to_owned()).or_insert_with(|| value.into());
+        }
+        job
     }
 
     /// Adds an input.

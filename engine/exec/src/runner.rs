@@ -93,6 +93,7 @@ impl Runner {
         attempt: &mut Attempt,
         observation: Option<&mut Observation>,
     ) -> Result<Workspace> {
+        let job = &*job.with_whole_env();
         let elsewhere = self.scratch_elsewhere(job)?;
         let scratch = elsewhere.as_deref().unwrap_or(self.store.scratch());
         let mut workspace = Workspace::stage(job, &self.store, scratch)?;
