@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::budget::Budgets;
-use crate::delivery::{Deliveries, output_folders};
+use crate::delivery::{Completed, Deliveries, output_folders};
 use crate::execution::{Execution, merge_visits};
 use crate::makers::Makers;
 use crate::project::Project;
@@ -155,8 +155,8 @@ fn complete_folders(
             deliveries.remove_stale_pieces(&ingredients, &requested_pieces)?;
         }
         let tree = &record.outputs;
-        let is_new = deliveries.complete_manifest(&request.folder, tree, &ingredients)?;
-        let mut files = deliveries.files(&request.folder, tree)?;
+        let Completed { mut files, is_new } =
+            deliveries.complete_manifest(&request.folder, tree, &ingredients)?;
         if let Err(error) = makers.note(&ingredients, tree, &files, is_new) {
             mlkiln_exec::detail("Ignoring", format_args!("{error:#}"));
         }

@@ -28,6 +28,14 @@ pub struct Deliveries {
     stamps: Stamps,
 }
 
+/// A delivered folder whose manifest is complete.
+pub struct Completed<'t> {
+    /// The size and digest of each file.
+    pub files: Vec<(&'t TreePath, Output)>,
+    /// Whether the manifest told of another build before.
+    pub is_new: bool,
+}
+
 impl Deliveries {
     pub fn open(project: &Project) -> Self {
         let out = OutFolder::of(project.planner.root());
@@ -138,17 +146,20 @@ impl Deliveries {
     }
 
     /// Makes the manifest of the folder `name`, to which `tree` was delivered, tell of `ingredients`.
-    /// Gives whether it did not do so before.
-    pub fn complete_manifest(
+    pub fn complete_manifest<'t>(
         &self,
         name: &str,
-        tree: &Tree,
+        tree: &'t Tree,
         ingredients: &Ingredients<'_>,
-    ) -> Result<bool> {
+    ) -> Result<Completed<'t>> {
         let delivered = self.stamps.get(name).context("nothing was delivered")?;
+        let files = tree.iter().zip(&delivered.files).map(|((path, content), (_, file))| {
+            (path, Output { size: content.size(), blake3: file.digest })
+        });
+        let files = files.collect();
         let fingerprint = ingredients.fingerprint();
         if delivered.manifest.origin == fingerprint {
-            return Ok(false);
+            return Ok(Completed { files, is_new: false });
         }
         let outputs = outputs(tree, delivered.files.iter().map(|(_, file)| file.digest));
         let text = ingredients.manifest(outputs).text()?;
@@ -163,16 +174,7 @@ impl Deliveries {
             let files = delivered.files.clone();
             self.stamps.set(name, Delivered { files, manifest: manifest.stamp(&path) });
         }
-        Ok(true)
-    }
-
-    /// The size and digest of each file of `tree`, which was delivered to the folder `name`.
-    pub fn files<'t>(&self, name: &str, tree: &'t Tree) -> Result<Vec<(&'t TreePath, Output)>> {
-        let delivered = self.stamps.get(name).context("nothing was delivered")?;
-        let files = tree.iter().zip(&delivered.files).map(|((path, content), (_, file))| {
-            (path, Output { size: content.size(), blake3: file.digest })
-        });
-        Ok(files.collect())
+        Ok(Completed { files, is_new: true })
     }
 
     /// Removes the pieces in a delivered target's folder that this build does not show to be

@@ -22,5 +22,5 @@ mod stand_in;
 pub use clean::{clean, leftovers};
 pub(crate) use currency::OutAsItIs;
 pub use currency::State;
-pub(crate) use deliveries::{Deliveries, output_folders};
+pub(crate) use deliveries::{Completed, Deliveries, output_folders};
 pub(crate) use pieces::folder_of_piece;

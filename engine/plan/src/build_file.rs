@@ -178,10 +178,13 @@ impl BuildFile {
         let mut file = Self { root, here, excluded, targets: Vec::new(), sections, places };
         let mut problems = Problems::default();
 
+        // In a lone file without these signs, each path is as the root spells it already.
+        let has_signs = ["${", "//", "\\"].iter().any(|sign| document.text.contains(sign));
         let mut entries = std::sync::Arc::new(document).parse()?;
         let included = take(&mut entries, "include")
             .map(|entry| include(&file.root, entry.value))
             .transpose()?;
+        let needs_rooting = has_signs || included.is_some() || !overrides.is_empty();
         let defaults = file.defaults(take(&mut entries, "defaults"), grammar, &mut problems)?;
         entries
             .into_iter()
@@ -194,7 +197,7 @@ impl BuildFile {
             let applied = overrides::apply(assignment, here, targets, sections, &mut problems);
             problems.take(applied);
         }
-        for target in &mut file.targets {
+        for target in file.targets.iter_mut().filter(|_| needs_rooting) {
             let rooted = rooting::apply(target.kind.keys, &mut target.settings.entries);
             target.problem = rooted.err().map(Box::new);
         }

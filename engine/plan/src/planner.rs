@@ -375,6 +375,9 @@ fn add_note(table: &mut Map<String, Value>, names: &[String], value: Value) {
 
 /// A path that is named twice, that holds another, or that the manifest takes.
 fn clashing_output(paths: &[TreePath]) -> Option<&str> {
+    if let [only] = paths {
+        return only.is_within(MANIFEST).then_some(only.as_str());
+    }
     let mut seen = BTreeSet::from([MANIFEST]);
     let twice = paths.iter().map(TreePath::as_str).find(|path| !seen.insert(path));
     twice.or_else(|| {

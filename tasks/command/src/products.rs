@@ -45,6 +45,9 @@ impl Products {
 
     /// All items in one line, in an order of their own.
     pub(crate) fn shown(&self) -> String {
+        if let ([only], []) = (&self.named[..], &self.globs[..]) {
+            return shell_words::quote(only.as_str()).into_owned();
+        }
         let globs = self.globs.iter().map(Pattern::as_str);
         let mut all: Vec<_> = self.named.iter().map(TreePath::as_str).chain(globs).collect();
         all.sort_unstable();

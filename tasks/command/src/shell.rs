@@ -91,6 +91,9 @@ pub(crate) fn first_word(script: &str) -> Option<String> {
             continue;
         }
         let is_program = !SHELL_WORDS.contains(&raw) && !raw.contains(['$', '*', '?']);
+        if !raw.contains(['\'', '"', '\\']) {
+            return is_program.then(|| raw.to_owned());
+        }
         return shell_words::split(raw).ok()?.pop().filter(|_| is_program);
     }
 }

@@ -10,7 +10,7 @@ use mlkiln_plan::{PASSED_VARIABLE, Problem, Settings, WILDCARDS, is_only_looking
 
 /// What makes archives repeatable, unless `env` says otherwise. The time is that of the inputs.
 /// GNU tar does not read `SOURCE_DATE_EPOCH`, and lists a folder in the order of its file system.
-const REPEATABLE: [(&str, &str); 2] = [
+const REPEATABLE: &[(&str, &str)] = &[
     ("SOURCE_DATE_EPOCH", "946684800"),
     ("TAR_OPTIONS", "--sort=name --mtime=@946684800 --owner=0 --group=0 --numeric-owner"),
 ];
@@ -103,7 +103,7 @@ impl Variables {
 
     /// Gives them to `job`.
     pub(crate) fn assign(&self, job: &mut Job<'_>) {
-        job.env.extend(REPEATABLE.map(|(name, value)| (name.to_owned(), value.into())));
+        job.default_env = REPEATABLE;
         for (name, value) in &self.values {
             match value {
                 Value::Passed(None) => {}
