@@ -7,7 +7,7 @@ use mlkiln_cache::Source;
 use mlkiln_codegen::Profile;
 use mlkiln_exec::{Command, Job, Tool, find_program};
 use mlkiln_graph::Node;
-use mlkiln_plan::{Planner, Settings};
+use mlkiln_plan::{Planner, Settings, from_root, program_from_root};
 
 const KEY: &str = "runner";
 
@@ -35,6 +35,8 @@ impl Runner {
         let Some((name, written)) = words.split_first() else {
             bail!(settings.problem(KEY, "`runner` names no program"));
         };
+        let folder = settings.folder_of(KEY);
+        let name = &*program_from_root(folder, name);
         let program = match name.contains('/') {
             true => Some(planner.path(settings, KEY, name)?).filter(|path| path.is_file()),
             false => find_program(name),
@@ -48,7 +50,7 @@ impl Runner {
         let mut files = Vec::new();
         // It runs in a private folder, so a path of the project's must be absolute.
         for word in written {
-            let path = planner.root().join(word);
+            let path = planner.root().join(&*from_root(folder, word));
             if word.is_empty() || !path.exists() {
                 arguments.push(word.clone());
                 continue;
