@@ -34,6 +34,8 @@ fn repository() -> Project {
     project
 }
 
+type Change = fn(&Project);
+
 #[track_caller]
 fn reached(project: &Project, expected: &[&str]) -> Value {
     let targets = project.run(&["plan", "--base", "main", "--json"]).ok().json()["targets"].take();
@@ -44,7 +46,7 @@ fn reached(project: &Project, expected: &[&str]) -> Value {
 
 #[test]
 fn each_change_reaches_its_targets_and_no_others_without_a_cache() {
-    let changes: [(fn(&Project), &[&str]); 9] = [
+    let changes: [(Change, &[&str]); 9] = [
         (|it| it.write("README", "words"), &[]),
         (|it| it.edit("Build.toml", "[task.c]", "# A comment.\n[task.c]"), &[]),
         (|it| it.write("data/x", "new"), &["a", "b"]),

@@ -107,3 +107,26 @@ fn a_wildcard_in_include_leaves_out_hidden_folders_and_out() {
     }
     project.build(&[]).ran_only(&["found"]);
 }
+
+#[test]
+fn a_models_compiler_runner_and_check_lie_beside_its_build_file() {
+    let project = Project::new("include = ['*/Build.toml']");
+    for name in ["gray.mlir", "image.npy", "gray.npy"] {
+        let example = mlkiln_testkit::repository().join("examples/c").join(name);
+        project.write(format!("m/{name}"), std::fs::read(example).unwrap());
+    }
+    project.write_script("tools/my-cc", "exec /usr/bin/cc \"$@\"");
+    project.write_script("m/run.sh", "grep -q 'of the model' \"$1\" && shift && exec \"$@\"");
+    project.write("m/board.cfg", "of the model");
+    project.write("board.cfg", "of the root");
+    project.write(
+        "m/Build.toml",
+        "[c.gray]
+        model = 'gray.mlir'
+        compiler = '//tools/my-cc'
+        runner = './run.sh board.cfg'
+        check = { inputs = ['image.npy'], expected = ['gray.npy'] }",
+    );
+    assert!(project.build(&[]).ran().contains(&"gray:check"));
+    assert!(project.read("out/gray/mlkiln-manifest.json").contains("\"my-cc\": "));
+}

@@ -26,6 +26,8 @@ fn built() -> Project {
     project
 }
 
+type Change = fn(&Project);
+
 #[track_caller]
 fn assert_states(project: &Project, expected: [&str; 2]) {
     let is_current = expected == ["current"; 2];
@@ -55,7 +57,7 @@ fn a_cached_result_that_is_not_in_out_is_stale() {
 
 #[test]
 fn each_change_to_a_folder_shows_and_status_mends_none() {
-    let changes: [(fn(&Project), &str); 6] = [
+    let changes: [(Change, &str); 6] = [
         (|it| it.write("out/a/o", "2"), "stale"),
         (|it| fs::remove_file(it.path("out/a/o")).unwrap(), "stale"),
         (|it| it.write("out/a/d/stray", ""), "stale"),

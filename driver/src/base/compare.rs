@@ -7,7 +7,7 @@ use anyhow::Result;
 use mlkiln_cache::{Digest, TreePath};
 use mlkiln_graph::History;
 use mlkiln_plan::manifest::flattened;
-use mlkiln_plan::{BuildFile, FILE_NAME, Grammar, Lock, LockMode, Planner, is_named_by};
+use mlkiln_plan::{BuildFile, FILE_NAME, Grammar, Lock, LockMode, Planner, is_named_by, is_on_hub};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -318,7 +318,7 @@ fn changed_sources(
     let labels: BTreeSet<_> = base.sources.keys().chain(head.sources.keys()).collect();
     let differing = labels.into_iter().filter(|it| base.sources.get(*it) != head.sources.get(*it));
     let change = |label: &std::sync::Arc<str>| {
-        let file = label.strip_prefix("file ").or(label.starts_with("hf:").then_some(&**label));
+        let file = label.strip_prefix("file ").or(is_on_hub(label).then_some(&**label));
         let name = file.or((!is_explained).then_some(label)).filter(|it| !known.contains(it))?;
         Some(Change { name: name.to_owned(), base: digest(base, label), head: digest(head, label) })
     };

@@ -279,6 +279,8 @@ impl Planner {
         plan: impl FnOnce() -> Result<Planned>,
     ) -> Result<TargetPlan> {
         let _alone = locked(&self.planning_late);
+        // A target that could not be planned may have left some.
+        locked(&self.notes).clear();
         self.conclude(settings, plan())
     }
 

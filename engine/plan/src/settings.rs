@@ -34,6 +34,12 @@ impl Settings {
         self.span.as_ref().map_or("", |span| &span.document.folder)
     }
 
+    /// The folder that paths in the value of `key` start from, as seen from the project's root. It
+    /// is for [`from_root`](crate::from_root), where only the kind can tell which words are paths.
+    pub fn folder_of(&self, key: &str) -> &str {
+        self.value(key).map_or("", |value| &value.span.document.folder)
+    }
+
     /// Every value of the type [`Type::Path`], also in lists and tables, with the key that holds it.
     pub fn paths(&self) -> Vec<(&str, &str)> {
         let mut paths = Vec::new();
