@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::layout::Layout;
+use crate::relay::write_behind;
 use crate::verified::{Hashing, VerifiedReader, copy_range};
 use crate::{Blob, CacheKey, Content, Digest, Mode, Source, Stamp, Store};
 
@@ -223,10 +224,11 @@ impl Store {
 
     fn fill(&self, mut file: File, content: &Content) -> Result<Digest> {
         let [blob] = content.sections[..] else {
-            let mut sink = Hashing::new(BufWriter::with_capacity(64 << 10, file));
-            self.copy_to(content, &mut sink)?;
-            sink.flush()?;
-            return Ok(sink.blob().digest);
+            return write_behind(file, |file| {
+                let mut sink = Hashing::new(file);
+                self.copy_to(content, &mut sink)?;
+                Ok(sink.blob().digest)
+            });
         };
         if blob.size >= WORTH_A_REFLINK
             && let (origin, stored) = self.open_blob(blob)?

@@ -16,6 +16,7 @@ mod layout;
 mod listing;
 mod lock;
 mod record;
+mod relay;
 mod scratch;
 mod source;
 mod space;
