@@ -94,6 +94,8 @@ pub enum Fill {
     Around(f32, f32),
     /// Random bytes, with only these bits kept.
     Bits(u8),
+    /// Random bfloat16 values of either sign, from 2^-7 to 2^-3. Gigabytes of them take a second.
+    Quick,
     /// These bytes.
     Bytes(Vec<u8>),
 }
@@ -329,6 +331,12 @@ impl Checkpoint {
             Fill::Bits(mask) => {
                 random.fill(&mut bytes);
                 bytes.iter_mut().for_each(|byte| *byte &= mask);
+            }
+            Fill::Quick => {
+                random.fill(&mut bytes);
+                for value in bytes.as_chunks_mut().0 {
+                    *value = (u16::from_le_bytes(*value) & 0x81FF | 0x3C00).to_le_bytes();
+                }
             }
             Fill::Around(mean, deviation) => {
                 for slot in bytes.chunks_exact_mut(tensor.width()) {
