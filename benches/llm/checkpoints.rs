@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use mlkiln_testkit::checkpoint::{Model, edit_tensor};
+use mlkiln_testkit::checkpoint::edit_tensor;
 use mlkiln_testkit::{Project, dev_dir, upstream};
 
 const WEIGHTS: &str = "model.safetensors";
@@ -13,22 +13,20 @@ pub struct Checkpoints {
     pub base: PathBuf,
     /// Every weight differs.
     pub tuned: PathBuf,
-    /// One tensor differs. The large benchmark has none, and leaves out the rows that follow it.
-    pub edited: Option<PathBuf>,
+    /// One tensor differs.
+    pub edited: PathBuf,
 }
 
 impl Checkpoints {
-    pub fn from(base: PathBuf, project: &Project, large: bool) -> Self {
+    pub fn from(base: PathBuf, project: &Project) -> Self {
         let tuned = copy(&base, project.outside("tuned"));
         let mut bytes = fs::read(tuned.join(WEIGHTS)).unwrap();
         let header = u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;
         bytes[8 + header..].iter_mut().step_by(2).for_each(|low_byte| *low_byte ^= 1);
         fs::write(tuned.join(WEIGHTS), bytes).unwrap();
 
-        let edited = (!large).then(|| copy(&base, project.outside("edited")));
-        if let Some(edited) = &edited {
-            edit_tensor(edited.join(WEIGHTS), "model.layers.1.mlp.up_proj.weight");
-        }
+        let edited = copy(&base, project.outside("edited"));
+        edit_tensor(edited.join(WEIGHTS), "model.layers.1.mlp.up_proj.weight");
         Self { base, tuned, edited }
     }
 }
@@ -43,20 +41,6 @@ pub fn smollm2() -> PathBuf {
         upstream::succeed(upstream::command("python").args(["-c", download]).arg(&folder));
     }
     folder
-}
-
-/// As many layers and tokens as SmolLM2, but 1,350 million weights instead of 135.
-pub fn synthetic(folder: &Path) -> PathBuf {
-    let shape = Model {
-        layers: 30,
-        hidden: 1920,
-        ffn: 5568,
-        heads: 30,
-        kv_heads: 10,
-        ..Model::tiny("llama")
-    };
-    Model { vocab: 49152, tied: true, ..shape }.write(folder);
-    folder.to_owned()
 }
 
 fn copy(from: &Path, to: PathBuf) -> PathBuf {

@@ -1,9 +1,13 @@
 //! mlkiln beside `llm_convert.py`, in one run: `cargo bench --bench llm -- [OPTIONS]`.
 //!
-//! Every bmodel that is timed is also compared with upstream's for the same checkpoint.
+//! Every bmodel of SmolLM2 that is timed is also compared with upstream's for the same checkpoint. At
+//! real sizes upstream runs once at most, and pieces of the other bmodels are verified instead.
 //!
 //! ```text
-//! --large        a synthetic checkpoint ten times the size of SmolLM2, instead of SmolLM2
+//! --large        the shape of Qwen3-1.7B with random weights, instead of SmolLM2
+//! --7b           the shape of Qwen2.5-7B, without upstream; it needs 29 GB of disk
+//! --layers N     with either: only so many layers, to try the benchmark out
+//! --tokens N     with either: a vocabulary of so many tokens
 //! --packer       only the packer's throughput, beside memcpy
 //! --model DIR    this checkpoint instead of SmolLM2; it must be one bfloat16 file
 //! --rounds N     how often mlkiln's rows are measured; the median is shown
@@ -11,19 +15,23 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod builds;
 mod checkpoints;
 mod measure;
 mod packer;
+mod real_sizes;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use mlkiln_testkit::Project;
+use mlkiln_testkit::checkpoint::Model;
 use mlkiln_testkit::upstream::{self, Reference};
 
+use crate::builds::{build, flags, run_upstream, start_afresh};
 use crate::checkpoints::Checkpoints;
-use crate::measure::{Cost, measure, size_of};
+use crate::measure::{Cost, size_of};
 
 const SEQ_LENGTH: u32 = 256;
 const OTHER_SEQ_LENGTH: u32 = 512;
@@ -38,23 +46,31 @@ fn main() {
     let arguments: Vec<_> = std::env::args().collect();
     let has = |flag: &str| arguments.iter().any(|argument| argument == flag);
     let value = |flag: &str| arguments.iter().skip_while(|argument| *argument != flag).nth(1);
-    packer::run();
+    let number = |flag, default| value(flag).map_or(default, |number| number.parse().unwrap());
     if has("--packer") {
-        return;
+        return packer::run();
     }
-    let large = has("--large");
-    let rounds =
-        value("--rounds").map_or(if large { 1 } else { 3 }, |rounds| rounds.parse().unwrap());
-
     let project = Project::new("");
     project.run(&["toolchain", "install"]).ok();
+    let resized = |model: Model| Model {
+        layers: number("--layers", model.layers),
+        vocab: number("--tokens", model.vocab),
+        ..model
+    };
+    if has("--large") {
+        return real_sizes::beside_upstream(&project, &resized(real_sizes::qwen3_1_7b()));
+    }
+    if has("--7b") {
+        return real_sizes::alone(&project, &resized(real_sizes::qwen2_5_7b()));
+    }
+
+    let rounds = number("--rounds", 3);
     let base = match value("--model") {
         Some(folder) => fs::canonicalize(folder).unwrap(),
-        None if large => checkpoints::synthetic(&project.outside("synthetic")),
         None => checkpoints::smollm2(),
     };
-    let models = Checkpoints::from(base, &project, large);
-    let (peer, reference) = run_upstream(&project, &models.base);
+    let models = Checkpoints::from(base, &project);
+    let (peer, reference) = run_upstream(&project, &models.base, SEQ_LENGTH);
     let mut bench = Bench { project, reference, base: models.base.clone(), rows: Vec::new() };
     let sizes: Vec<_> = (0..rounds).map(|_| bench.round(&models)).collect();
 
@@ -76,22 +92,6 @@ fn main() {
     );
 }
 
-fn flags(seq_length: u32) -> Vec<String> {
-    format!("-s {seq_length} -q w4bf16 -g 64 -c bm1684x").split(' ').map(String::from).collect()
-}
-
-/// Upstream's cost with an empty kernel cache, and its bmodel.
-fn run_upstream(project: &Project, model: &Path) -> (Cost, PathBuf) {
-    eprintln!("timing llm_convert.py");
-    // Once for nothing, so that its Python is in the page cache as our toolchain is.
-    upstream::succeed(upstream::command("python").args(["-c", "import torch, transformers"]));
-    let (mut convert, out) = (upstream::command("llm_convert.py"), project.outside("upstream"));
-    convert.arg("-m").arg(model).args(flags(SEQ_LENGTH)).arg("-o").arg(&out);
-    convert.env("PPL_CACHE_PATH", project.outside("kernels")).current_dir(project.outside(""));
-    let cost = measure(convert);
-    (cost, Reference { dir: out }.file("bmodel"))
-}
-
 struct Bench {
     project: Project,
     base: PathBuf,
@@ -103,47 +103,29 @@ struct Bench {
 impl Bench {
     /// Measures each row once. Gives the sizes of the cache and of the bmodel after one variant.
     fn round(&mut self, Checkpoints { base, tuned, edited }: &Checkpoints) -> (u64, u64) {
-        self.start_afresh();
+        start_afresh(&self.project);
         self.row("empty cache", base, SEQ_LENGTH, &[]);
         let sizes = (size_of(&self.project.cache), size_of(&self.project.path("out/m/m.bmodel")));
-        if let Some(edited) = edited {
-            // A file is trusted by its stamp only once it is two seconds old.
-            std::thread::sleep(Duration::from_millis(2100));
-            self.project.build(&[]).ran_only(&[]);
-            self.row("nothing changed", base, SEQ_LENGTH, &[]);
-            self.row("one tensor changed", edited, SEQ_LENGTH, &[]);
-        }
+        // A file is trusted by its stamp only once it is two seconds old.
+        std::thread::sleep(Duration::from_millis(2100));
+        self.project.build(&[]).ran_only(&[]);
+        self.row("nothing changed", base, SEQ_LENGTH, &[]);
+        self.row("one tensor changed", edited, SEQ_LENGTH, &[]);
         self.row("same shape, all weights changed", tuned, SEQ_LENGTH, &[]);
         let report = self.project.read("report.json");
         assert!(
             report.contains("\"linked\"") && !report.contains("\"compiled\""),
             "a fine-tune was compiled"
         );
-        if edited.is_some() {
-            self.row("another seq_length", base, OTHER_SEQ_LENGTH, &[]);
-            self.start_afresh();
-            self.row("empty cache, --no-link", base, SEQ_LENGTH, &["--no-link"]);
-        }
+        self.row("another seq_length", base, OTHER_SEQ_LENGTH, &[]);
+        start_afresh(&self.project);
+        self.row("empty cache, --no-link", base, SEQ_LENGTH, &["--no-link"]);
         sizes
-    }
-
-    fn start_afresh(&self) {
-        for folder in [self.project.cache.clone(), self.project.path("out")] {
-            let _ = fs::remove_dir_all(folder);
-        }
     }
 
     fn row(&mut self, name: &'static str, model: &Path, seq_length: u32, options: &[&str]) {
         eprintln!("timing mlkiln: {name}");
-        let table = format!(
-            "[llm.m]\nmodel = {model:?}\nseq_length = {seq_length}\nquantize = \"w4bf16\"\n"
-        );
-        if self.project.read("Build.toml") != table {
-            self.project.write("Build.toml", table);
-        }
-        let cost = measure(
-            self.project.command(&[&["build", "--report", "report.json"], options].concat()),
-        );
+        let cost = build(&self.project, model, seq_length, options);
         let expected = if (model, seq_length) == (&self.base, SEQ_LENGTH) {
             self.reference.clone()
         } else {

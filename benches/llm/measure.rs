@@ -13,6 +13,8 @@ pub struct Cost {
     pub cpu_seconds: f64,
     /// The peak resident bytes of the process alone, as last seen before it ended.
     pub own_memory: u64,
+    /// The peak resident bytes of the largest process, as far as the caller knows its children.
+    pub largest_memory: u64,
 }
 
 /// Runs `command`, which must succeed, after the writes of earlier ones have reached the disk.
@@ -37,7 +39,8 @@ pub fn measure(mut command: Command) -> Cost {
     let mut printed = Vec::new();
     log.rewind().and_then(|()| log.read_to_end(&mut printed)).unwrap();
     assert!(status.success(), "{command:?}: {status}\n{}", String::from_utf8_lossy(&printed));
-    Cost { seconds, cpu_seconds, own_memory: watcher.join().unwrap() }
+    let own_memory = watcher.join().unwrap();
+    Cost { seconds, cpu_seconds, own_memory, largest_memory: own_memory }
 }
 
 /// The bytes that a file or folder takes on the disk.
