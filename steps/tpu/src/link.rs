@@ -37,8 +37,17 @@ pub(crate) struct Linker {
     is_tested_version: bool,
     /// The nodes so far, by their target and by a digest of what they make.
     added: Mutex<HashMap<(String, Digest), NodeRef>>,
-    /// The targets and the names of pieces, without numbers, whose template has an estimate.
-    estimated: Mutex<HashSet<(String, String)>>,
+    /// The [roles](role) whose template has been counted in the estimate of a piece.
+    estimated: Mutex<HashSet<Role>>,
+    /// The roles that have a template.
+    templated: Mutex<HashSet<Role>>,
+}
+
+/// A target, and the name of some of its pieces without their numbers.
+type Role = (String, String);
+
+fn role(target: &str, piece: &Piece) -> Role {
+    (target.to_owned(), piece.name.replace(|letter: char| letter.is_ascii_digit(), ""))
 }
 
 /// The nodes from which one piece is linked.
@@ -57,6 +66,7 @@ impl Linker {
             is_tested_version: version == TESTED_VERSION,
             added: Mutex::default(),
             estimated: Mutex::default(),
+            templated: Mutex::default(),
         }
     }
 
@@ -99,10 +109,10 @@ impl Linker {
     /// A guess, made before the piece's MLIR exists, at what its template adds to a build. Pieces
     /// that differ only in their layer number are taken to share one.
     fn seconds_for_template(&self, target: &str, piece: &Piece) -> f32 {
-        let role = piece.name.replace(|letter: char| letter.is_ascii_digit(), "");
         let mut estimated = self.estimated.lock().expect("no panic holds the lock");
-        let is_first = estimated.insert((target.to_owned(), role));
-        if is_first { estimate(piece.elements()).seconds } else { 0.0 }
+        let is_first = estimated.insert(role(target, piece));
+        let cost = template::expected_cost(piece.elements(), self.is_tested_version);
+        if is_first { cost.seconds } else { 0.0 }
     }
 }
 
@@ -215,7 +225,9 @@ impl Place {
             let has_io_config = piece.io_config.is_some();
             let compile =
                 self.linker.backend.compile(&self.target, &piece.deploy, has_io_config)?;
-            template::add(graph, id, shape, compile, self.linker.is_tested_version)
+            let mut templated = self.linker.templated.lock().expect("no panic holds the lock");
+            let is_first = templated.insert(role(&self.target, &self.piece));
+            template::add(graph, id, shape, compile, self.linker.is_tested_version, is_first)
         })
     }
 

@@ -10,7 +10,7 @@ mod weightless;
 
 use anyhow::{Result, ensure};
 use mlkiln_exec::{CommandFailed, Ending, Workspace};
-use mlkiln_graph::{Graph, Node, NodeRef, Run};
+use mlkiln_graph::{Estimate, Graph, Node, NodeRef, Run};
 use serde::{Deserialize, Serialize};
 
 use self::compiled::{Compiled, LeftOut};
@@ -28,6 +28,8 @@ use crate::section::Section;
 /// A lowered weight has at least half a byte, where a probe has four. A compile without the probes
 /// is estimated as one with so many times fewer elements.
 const WEIGHTLESS_GAIN: u64 = 8;
+/// About the time to build the kernels of one attention, one after another.
+const KERNEL_SECONDS: f32 = 3.0;
 
 /// The facts of a `:template` node.
 #[derive(Serialize, Deserialize)]
@@ -67,24 +69,36 @@ struct Template {
     is_tested_version: bool,
 }
 
+/// What the template of a shape with so many `elements` should take.
+pub(crate) fn expected_cost(elements: u64, is_tested_version: bool) -> Estimate {
+    let is_weightless = is_tested_version && elements >= weightless::FEWEST_ELEMENTS as u64;
+    estimate(if is_weightless { elements / WEIGHTLESS_GAIN } else { elements })
+}
+
 /// Adds the node `id`, which compiles `shape` with probe weights. It has outputs only if its
 /// [`Verdict`] is that the packer reproduces the result.
+///
+/// The template that `is_first` among those of like pieces builds the kernels for all. Its estimate
+/// says so, and it starts first. Another that ran beside it would only hold a job slot and wait.
 pub(crate) fn add(
     graph: &Graph,
     id: String,
     shape: Shape,
     compile: Compile,
     is_tested_version: bool,
+    is_first: bool,
 ) -> Result<NodeRef> {
     let mut node = shape.declare(compile.declare(new_node(id)))?;
-    let mut elements = shape.elements();
     let weightless = Weightless::of(shape.piece(), &compile)?;
     if let Some(weightless) = &weightless {
         node = weightless.declare(node).setting("without weights", is_tested_version);
-        elements /= if is_tested_version { WEIGHTLESS_GAIN } else { 1 };
+    }
+    let mut cost = expected_cost(shape.elements(), is_tested_version && weightless.is_some());
+    if is_first && shape.piece().module.text.contains("top.FAttention") {
+        cost.seconds += KERNEL_SECONDS;
     }
     let template = Template { shape, compile, weightless, is_tested_version };
-    Ok(graph.add(node.estimate(estimate(elements)), move |run| {
+    Ok(graph.add(node.estimate(cost), move |run| {
         run.set_method("compiled");
         let verdict = template.make(run)?;
         run.set_facts(&verdict)

@@ -69,13 +69,13 @@ fn table(usage: Table, tokens: usize, deploy: Deploy) -> Module {
     Module { name: "piece".into(), text: module("piece", &signature, &body), weights, deploy }
 }
 
-/// Two linears with biases, of 4.2 million elements together.
+/// Three linears with biases. Two have 4.2 million elements together, and one is too short to be cut.
 fn mlp(deploy: Deploy) -> Module {
-    let widths = [1024, 2048, 1024];
+    let widths = [128, 1024, 2048, 1024];
     let state = |step: usize| format!("tensor<1x4x{}xf32>", widths[step]);
     let mut body = format!("%x0 = \"top.Input\"(%arg0) : ({0}) -> {0} loc(\"x0\")\n", state(0));
     let mut weights = Vec::new();
-    for (step, next) in [(0, 1), (1, 2)] {
+    for (step, next) in [(0, 1), (1, 2), (2, 3)] {
         let matrix = format!("tensor<{}x{}xf32>", widths[step], widths[next]);
         let bias = format!("tensor<1x1x{}xf32>", widths[next]);
         body += &format!(
@@ -88,8 +88,8 @@ fn mlp(deploy: Deploy) -> Module {
         weights.push(weight(&format!("matrix{step}"), widths[step] * widths[next]));
         weights.push(weight(&format!("bias{step}"), widths[next]));
     }
-    let signature = format!("(%arg0: {} loc(unknown)) -> {}", state(0), state(2));
-    let text = module("piece", &signature, &format!("{body}return %x2 : {}", state(2)));
+    let signature = format!("(%arg0: {} loc(unknown)) -> {}", state(0), state(3));
+    let text = module("piece", &signature, &format!("{body}return %x3 : {}", state(3)));
     Module { name: "piece".into(), text, weights, deploy }
 }
 

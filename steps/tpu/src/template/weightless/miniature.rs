@@ -4,7 +4,7 @@
 //! real one but for the weights. A linear's rows are its inputs, which lowering does not compare with
 //! anything; it does check the outputs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use mlkiln_cache::Store;
@@ -47,16 +47,18 @@ pub(super) fn choose_cuts(weights: &[DeclaredWeight], deploy: &Deploy) -> Cuts {
         _ if deploy.quantize.has_groups() => 2 * FEWEST_ROWS,
         _ => FEWEST_ROWS,
     };
-    let mut taken: Vec<_> = weights.iter().map(|weight| weight.matrix().0).collect();
-    let mut kept_of = HashMap::new();
+    let rows = |weight: &DeclaredWeight| weight.matrix().0;
+    let cuttable = || weights.iter().enumerate().filter(|(_, weight)| can_be_cut(weight));
+    let mut taken: Vec<_> = weights.iter().filter(|weight| weight.is_linear()).map(rows).collect();
     let mut cuts = Cuts::new();
-    for (index, weight) in weights.iter().enumerate().filter(|(_, weight)| can_be_cut(weight)) {
-        let rows = weight.matrix().0;
-        let kept = *kept_of.entry(rows).or_insert_with(|| {
-            let mut choices = (step + rows % step..=rows / 2).step_by(step);
-            choices.find(|kept| !taken.contains(kept)).inspect(|kept| taken.push(*kept))
-        });
-        cuts.extend(kept.map(|kept| (index, kept)));
+    // The shortest matrices have the fewest choices, so they choose first.
+    for height in cuttable().map(|(_, weight)| rows(weight)).collect::<BTreeSet<_>>() {
+        let mut choices = (step + height % step..=height / 2).step_by(step);
+        if let Some(kept) = choices.find(|kept| !taken.contains(kept)) {
+            taken.push(kept);
+            let alike = cuttable().filter(|(_, weight)| rows(weight) == height);
+            cuts.extend(alike.map(|(index, _)| (index, kept)));
+        }
     }
     cuts
 }
@@ -126,7 +128,7 @@ pub(super) fn identify(
 }
 
 /// The forms that a weight may have after lowering: in plain order, and in one piece.
-fn lowered_forms(piece: &LoadedPiece, weight: usize) -> impl Iterator<Item = RealArray> {
+pub(super) fn lowered_forms(piece: &LoadedPiece, weight: usize) -> impl Iterator<Item = RealArray> {
     let declared = &piece.tensors[weight].declared;
     candidates(&piece.tensors, weight, &piece.deploy).into_iter().filter_map(|(fill, size)| {
         let (part, repeat) = match &fill {
@@ -152,8 +154,8 @@ mod tests {
             dtype: DType::F32,
             uses: vec![("top.MatMul".into(), 1)],
         };
-        let weights = [2048, 6144, 2048, 256, 151_665].map(linear);
+        let weights = [6144, 2048, 6144, 128, 151_665].map(linear);
         let cuts = choose_cuts(&weights, &Deploy::new(Chip::Bm1684x, Quantize::W4Bf16));
-        assert_eq!(cuts, [(0, 128), (1, 384), (2, 128), (4, 128 + 113)].into());
+        assert_eq!(cuts, [(0, 384), (1, 256), (2, 384), (4, 128 + 113)].into());
     }
 }

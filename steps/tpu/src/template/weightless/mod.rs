@@ -23,7 +23,7 @@ use mlkiln_cache::Store;
 use mlkiln_exec::{Staged, Workspace};
 use mlkiln_graph::{Node, Run};
 
-use self::miniature::{Cuts, RealArray, choose_cuts, identify, miniature};
+use self::miniature::{Cuts, RealArray, choose_cuts, identify, lowered_forms, miniature};
 use self::reshape::reshape;
 use super::compiled::LeftOut;
 use super::proof::{Unproven, is_complete};
@@ -36,7 +36,7 @@ use crate::paths::file;
 use crate::piece::LoadedPiece;
 
 /// With fewer elements in its matrices, a piece compiles as quickly with all of them.
-const FEWEST_ELEMENTS: usize = 1 << 22;
+pub(super) const FEWEST_ELEMENTS: usize = 1 << 22;
 
 /// The way to compile one shape without its large weights.
 pub(super) struct Weightless {
@@ -98,8 +98,8 @@ impl Weightless {
         Ok((self.steps.finish(run, compile, piece, lowered)?, left_out))
     }
 
-    /// Fails unless all of each cut weight was identified, and every other array has the size of a
-    /// weight that was not cut.
+    /// Fails unless all of each cut weight was identified, and every other array has the size of
+    /// some form of a weight that was not cut.
     fn ensure_explained(
         &self,
         piece: &LoadedPiece,
@@ -112,7 +112,8 @@ impl Weightless {
             ensure!(is_complete(index, &fills), Unproven::unknown_form(&weights[index].name));
         }
         let uncut = (0..weights.len()).filter(|index| !self.cuts.contains_key(index));
-        let counts: Vec<_> = uncut.map(|index| weights[index].count()).collect();
+        let forms = uncut.flat_map(|index| lowered_forms(piece, index));
+        let counts: Vec<usize> = forms.map(|form| form.shape.iter().product()).collect();
         for (array, _) in arrays.iter().zip(real).filter(|(_, real)| real.is_none()) {
             let count = array.shape.iter().product();
             ensure!(counts.contains(&count), Unproven::unknown_form(&array.name));
