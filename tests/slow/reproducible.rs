@@ -9,6 +9,7 @@ fn cold_builds_are_equal(chip: &str) {
     let build = |jobs: &str| {
         let project = Project::new(&format!(
             "[llm.m]\nmodel = 'model'\nseq_length = 128\nquantize = 'w4bf16'\nchip = '{chip}'\n\
+             runtime = 'own'\n\
              [llm.m.variant.plain]\n[llm.m.variant.flexible]\ndynamic = true\ndo_sample = true\n"
         ));
         // At four bits the compiler cannot spread a narrower model over the eight cores of bm1690.

@@ -21,7 +21,8 @@ fn write_model(project: &Project, dtype: &'static str, vocab: usize) {
 }
 
 fn assert_linked_as_compiled(project: &Project, keys: &str) {
-    project.write("Build.toml", format!("[llm.m]\nmodel = 'model'\nseq_length = 256\n{keys}\n"));
+    let table = "[llm.m]\nmodel = 'model'\nseq_length = 256\nruntime = 'own'";
+    project.write("Build.toml", format!("{table}\n{keys}\n"));
     let run = project.build(&[]);
     // A template that had all its weights says so in a note, as does a piece that was compiled.
     let noted = |id: &&str| run.node(id)["notes"].as_array().is_some_and(|notes| !notes.is_empty());
