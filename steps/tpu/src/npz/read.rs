@@ -1,6 +1,6 @@
 //! Takes the weights that upstream's converters wrote into the store, one blob each.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -63,8 +63,15 @@ fn import_members(store: &Store, path: &Path) -> Result<Vec<StoredWeight>> {
         let size = member.size();
         ensure!(member.compression() == CompressionMethod::Stored, "it is compressed");
         ensure!(size <= file_size, "it is cut short");
-        let weight = import_array(store, name, member, size);
-        weights.push(weight.with_context(|| format!("array {name}"))?);
+        drop(member);
+        // Nearly always, the first chunk shows that a type is too narrow.
+        for narrowest in [DType::Bf16, DType::F16, DType::F32] {
+            let weight = import_array(store, name, archive.by_index(index)?, size, narrowest);
+            if let Some(weight) = weight.with_context(|| format!("array {name}"))? {
+                weights.push(weight);
+                break;
+            }
+        }
     }
     Ok(weights)
 }
@@ -82,7 +89,14 @@ fn read_header(bytes: &mut &[u8]) -> Result<NpyHeader> {
 }
 
 /// Stores an `.npy` of `size` bytes. Its elements are read only if its header agrees with that size.
-fn import_array(store: &Store, name: &str, mut npy: impl Read, size: u64) -> Result<StoredWeight> {
+/// Float32 elements are stored as `float`; the result is `None` if that would lose a bit.
+fn import_array(
+    store: &Store,
+    name: &str,
+    mut npy: impl Read,
+    size: u64,
+    float: DType,
+) -> Result<Option<StoredWeight>> {
     let mut bytes = Vec::new();
     npy.by_ref().take(MAX_HEADER_SIZE).read_to_end(&mut bytes)?;
     let mut after_header = &bytes[..];
@@ -91,46 +105,57 @@ fn import_array(store: &Store, name: &str, mut npy: impl Read, size: u64) -> Res
     let dtype = from_numpy(&header.dtype())?;
     let expected = u128::from(header.len()) * dtype.size() as u128 + header_size as u128;
     ensure!(expected == u128::from(size), "its size is not that of its shape {:?}", header.shape());
-    bytes.reserve_exact((size as usize).saturating_sub(bytes.len()));
-    npy.read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 == size, "it is cut short");
-    let elements = &bytes[header_size..];
+    let elements_size = size - header_size as u64;
+    let mut elements = after_header.chain(npy);
 
     let mut shape: Vec<_> = header.shape().iter().map(|&length| length as usize).collect();
     shape.retain(|&length| length != 1);
-    let reordered;
-    let (order, elements) = match shape[..] {
-        _ if header.order() == npyz::Order::C || elements.is_empty() => (Order::Rows, elements),
-        [] | [_] => (Order::Rows, elements),
-        [_, columns] => (Order::Columns(Some(columns)), elements),
+    let mut reordered = Vec::new();
+    let (order, elements): (_, &mut dyn Read) = match shape[..] {
+        _ if header.order() == npyz::Order::C || elements_size == 0 => (Order::Rows, &mut elements),
+        [] | [_] => (Order::Rows, &mut elements),
+        [_, columns] => (Order::Columns(Some(columns)), &mut elements),
         _ => {
-            reordered = reverse_axes(elements, dtype.size(), &shape);
-            (Order::Rows, &reordered[..])
+            elements.read_to_end(&mut reordered)?;
+            ensure!(reordered.len() as u64 == elements_size, "it is cut short");
+            reordered = reverse_axes(&reordered, dtype.size(), &shape);
+            (Order::Rows, &mut &reordered[..])
         }
     };
-    let halves = [DType::Bf16, DType::F16].into_iter().filter(|_| dtype == DType::F32);
-    let (dtype, blob) =
-        match halves.filter_map(|half| Some((half, exactly_as(half, elements)?))).next() {
-            Some((half, bytes)) => (half, store.put(&bytes)?),
-            None => (dtype, store.put(elements)?),
-        };
-    Ok(StoredWeight { name: name.to_owned(), dtype, blob, order })
+    let stored = if dtype == DType::F32 { float } else { dtype };
+    let Some(blob) = store_exactly(store, elements, dtype, stored)? else { return Ok(None) };
+    ensure!(blob.size == header.len() * stored.size() as u64, "it is cut short");
+    Ok(Some(StoredWeight { name: name.to_owned(), dtype: stored, blob, order }))
 }
 
-/// The float32 `elements` in 16 bits, if not one bit is lost.
-fn exactly_as(half: DType, elements: &[u8]) -> Option<Vec<u8>> {
-    let mut all = Vec::with_capacity(elements.len() / 2);
+/// Streams `elements` of the type `given` into the store as `stored`, unless that loses a bit.
+fn store_exactly(
+    store: &Store,
+    elements: &mut dyn Read,
+    given: DType,
+    stored: DType,
+) -> Result<Option<Blob>> {
+    let mut writer = store.writer()?;
+    let mut chunk = Vec::new();
     let mut values = Vec::new();
     let mut narrowed = Vec::new();
     let mut again = Vec::new();
-    for chunk in elements.chunks(CHUNK * DType::F32.size()) {
-        widen(DType::F32, chunk, &mut values);
-        narrow(&values, half, &mut narrowed);
-        widen(half, &narrowed, &mut values);
-        narrow(&values, DType::F32, &mut again);
-        (again == chunk).then(|| all.extend_from_slice(&narrowed))?;
+    while elements.take((CHUNK * given.size()) as u64).read_to_end(&mut chunk)? > 0 {
+        if given == stored {
+            writer.write_all(&chunk)?;
+        } else {
+            widen(given, &chunk, &mut values);
+            narrow(&values, stored, &mut narrowed);
+            widen(stored, &narrowed, &mut values);
+            narrow(&values, given, &mut again);
+            if again != chunk {
+                return Ok(None);
+            }
+            writer.write_all(&narrowed)?;
+        }
+        chunk.clear();
     }
-    Some(all)
+    writer.finish().map(Some)
 }
 
 /// Turns an array whose first axis varies fastest into one whose last axis does.
@@ -168,7 +193,7 @@ mod tests {
             let length = (text.len() as u16).to_le_bytes();
             let header = [b"\x93NUMPY\x01\x00", &length[..], text.as_bytes()].concat();
             let mut npy = header.chain(io::repeat(0)).take(SIZE);
-            let error = import_array(&store, "a", &mut npy, SIZE).unwrap_err();
+            let error = import_array(&store, "a", &mut npy, SIZE, DType::F32).unwrap_err();
             assert!(error.to_string().contains(cause), "{shape}: {error}");
             assert_eq!(SIZE - npy.limit(), MAX_HEADER_SIZE);
         }
