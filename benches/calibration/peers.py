@@ -5,11 +5,13 @@ forward MODEL TEXT SAMPLE    the seconds of one float32 forward pass over the wi
 kl MODEL GGUF TEXT...        the KL of a GGUF file from MODEL on each text, as `mlkiln eval` defines it
 """
 
+import importlib.metadata
 import json
 import sys
 import time
 from pathlib import Path
 
+import gguf
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -34,9 +36,11 @@ def forward(model: str, text: str, sample: str) -> float:
     return time.perf_counter() - started
 
 
-def kl(model: str, gguf: str, *texts: str) -> list[float]:
+def kl(model: str, quantized: str, *texts: str) -> list[float]:
+    # transformers asks the package for a version, which it does not state.
+    gguf.__version__ = importlib.metadata.version("gguf")
     tokenizer = AutoTokenizer.from_pretrained(model)
-    file = Path(gguf)
+    file = Path(quantized)
     nets = [
         AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32),
         AutoModelForCausalLM.from_pretrained(file.parent, gguf_file=file.name, dtype=torch.float32),
