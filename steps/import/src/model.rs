@@ -40,7 +40,7 @@ impl Model {
         let shapes = InputShapes::read(settings)?;
         let extension = written.rsplit_once('.').map(|(_, end)| end.to_lowercase());
         let format = match extension.as_deref() {
-            found if found == Some("onnx") || written.starts_with("hf:") => {
+            found if found == Some("onnx") || mlkiln_plan::is_on_hub(written) => {
                 let model = OnnxModel::find(planner, settings)?;
                 if let Some(Err(error)) = model.summary().map(|model| shapes.fix_dynamic(model)) {
                     bail!(settings.problem("input_shapes", error));

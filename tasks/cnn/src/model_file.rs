@@ -74,7 +74,7 @@ fn read(host: &dyn Host, model: &str, keys: &str) -> Result<Summary> {
 
 /// The file's name without its ending; on the hub, where that is often `model`, the repository's.
 fn target_name(model: &str) -> String {
-    let name = match model.strip_prefix("hf:") {
+    let name = match mlkiln_plan::strip_hub_prefix(model) {
         Some(spec) => spec.split('/').nth(1),
         None => model.rsplit('/').next().and_then(|file| Some(file.rsplit_once('.')?.0)),
     };

@@ -44,7 +44,7 @@ impl Finder<'_> {
         let mut nodes = Vec::new();
         for key in KEYS {
             let Some(written) = self.settings.text(key) else { continue };
-            if written.starts_with("hf:") {
+            if mlkiln_plan::is_on_hub(written) {
                 self.find(key)?;
             } else if let Place::Output { target, inside } = self.planner.place_of(written) {
                 nodes.push(self.planner.output_of(
@@ -203,7 +203,7 @@ fn is_gguf(name: &str) -> bool {
 
 /// A written path without its file's name, and without a revision on the hub.
 fn folder_of(written: &str) -> &str {
-    let path = if written.starts_with("hf:") {
+    let path = if mlkiln_plan::is_on_hub(written) {
         written.split('@').next().unwrap_or(written)
     } else {
         written

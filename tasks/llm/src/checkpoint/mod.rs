@@ -150,7 +150,7 @@ fn as_written(base: &str) -> String {
 
 /// How Build.toml names a `file` of the `folder`. On the hub, the revision comes last.
 fn with_file(folder: &str, file: &str) -> String {
-    match folder.split_once('@').filter(|_| folder.starts_with("hf:")) {
+    match folder.split_once('@').filter(|_| mlkiln_plan::is_on_hub(folder)) {
         Some((path, revision)) => format!("{path}/{file}@{revision}"),
         None => format!("{folder}/{file}"),
     }

@@ -307,7 +307,7 @@ pub fn toml(value: &Value) -> String {
 
 /// What `llm_convert.py` names its files after: the last part of the model's path, in small letters.
 pub fn model_name(root: &Path, model: &str) -> String {
-    let path = match model.strip_prefix("hf:") {
+    let path = match mlkiln_plan::strip_hub_prefix(model) {
         Some(spec) => PathBuf::from(spec.split('@').next().unwrap_or(spec)),
         None if Path::new(model).file_name().is_some() => PathBuf::from(model),
         None => root.join(model).canonicalize().unwrap_or_default(),

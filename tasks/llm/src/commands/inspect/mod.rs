@@ -40,7 +40,7 @@ fn find_target<'a>(
     name: &str,
 ) -> Result<Option<(Box<dyn Project + 'a>, usize)>> {
     let has_project = host.folder()?.ancestors().any(|folder| folder.join(FILE_NAME).exists());
-    if name.starts_with("hf:") || !has_project {
+    if mlkiln_plan::is_on_hub(name) || !has_project {
         return Ok(None);
     }
     let project = host.open_build_file()?;
