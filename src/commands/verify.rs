@@ -54,8 +54,7 @@ fn select(file: &BuildFile, word: &str) -> Result<Vec<Selected>> {
     if targets.is_empty() {
         let problem = Problem::new(format_args!("`{name}` is no {} target", Flags::kinds("")));
         bail!(problem.help(
-            "a [cnn] target is checked as it is built if it has a `test_input`, and a [c] target if \
-             it has a `check`"
+            "[cnn] and [c] targets are checked as they are built; `mlkiln eval` measures them"
         ));
     }
     let selected = |target| Selected { target, pieces: pieces.map(String::from) };

@@ -224,3 +224,14 @@ fn cold_builds_in_different_folders_give_the_same_bytes() {
     let differing = first.iter().zip(&second).filter(|(a, b)| a != b).count();
     assert!(first == second, "{differing} bytes differ");
 }
+
+#[test]
+fn a_version_that_the_bridge_cannot_drive_is_refused_before_its_download() {
+    let project = Project::new(
+        "[toolchain]\ntpu_mlir = '1.28.1'\n[llm.m]\nmodel = 'model'\nseq_length = 128\nquantize = 'bf16'",
+    );
+    let toolchains = project.outside("toolchains");
+    let project = project.with_env("MLKILN_TOOLCHAIN_DIR", &toolchains);
+    project.try_build(&[]).exits(2).says("cannot drive the converters of tpu_mlir 1.28.1");
+    assert!(!toolchains.exists());
+}

@@ -1,18 +1,16 @@
-//! The page of `--timings`, as Chromium lays it out.
+//! The pages of `--timings` and `eval --html`, as Chromium lays them out.
 
 use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use mlkiln_testkit::checkpoint::Model;
-use mlkiln_testkit::{Project, Running};
+use mlkiln_testkit::{Project, Running, tokenizer};
 use serde_json::{Value, json};
 
-/// A page around the one under test, which has no script of its own, that reports on its layout.
-const PROBE: &str = include_str!("probe.html");
-
-fn laid_out(project: &Project) -> Value {
-    project.write("probe.html", PROBE);
+/// What `probe` reports: a page around the one under test, which has no script of its own.
+fn laid_out(project: &Project, probe: &str) -> Value {
+    project.write("probe.html", probe);
     let mut chromium = Command::new("chromium");
     chromium.args([
         "--headless",
@@ -51,7 +49,7 @@ fn the_page_shows_workers_the_critical_path_and_the_grid() {
     Model { layers: 4, ..Model::tiny("llama") }.write(project.path("model"));
     project.build(&["m"]);
     let run = project.build(&["-j2", "--timings"]);
-    let page = laid_out(&project);
+    let page = laid_out(&project, include_str!("timings_probe.html"));
 
     assert_eq!(
         page["rows"].as_array().unwrap().iter().collect::<HashSet<_>>(),
@@ -81,4 +79,28 @@ fn the_page_shows_workers_the_critical_path_and_the_grid() {
         .filter(|s| s.contains("saved"))
         .collect();
     assert!(saved.len() == 2 && saved.iter().all(|figure| !figure.ends_with("0.00s")), "{saved:?}");
+}
+
+#[test]
+fn the_comparison_plots_each_variant_where_its_figures_say() {
+    const NAME: &str = "<img src=x>&";
+    let project = Project::new(&format!(
+        "[llm.m]\nmodel = 'model'\nseq_length = 32\nquantize = 'w4bf16'\n\
+         [llm.'{NAME}']\nmodel = 'model'\nseq_length = 32\nquantize = 'bf16'"
+    ));
+    Model::tiny("llama").write(project.path("model"));
+    tokenizer::write(project.path("model"));
+    project.write("text.txt", "The kiln is fired at dawn, and by noon the glaze has run.");
+    let run = project.run(&["eval", "--text", "text.txt", "--tokens", "32", "--html"]).ok();
+    assert_eq!(run.stdout.lines().filter(|row| row.ends_with('*')).count(), 2, "{}", run.stdout);
+    let page = laid_out(&project, include_str!("comparison_probe.html"));
+
+    assert_eq!(page["names"], json!(["m", NAME]));
+    assert_eq!(page["captions"], json!(["KL against speed", "KL against size", "Error by layer"]));
+    assert_eq!([&page["outside"], &page["foreign"], &page["lines"]], [0, 0, 2]);
+    // Four bits are worse, faster and smaller. On the page, y grows downwards.
+    let place =
+        |plot: usize, row: usize, side: usize| page["points"][plot][row][side].as_f64().unwrap();
+    assert!(place(0, 0, 1) < place(0, 1, 1) && place(0, 0, 0) > place(0, 1, 0), "{page}");
+    assert!(place(1, 0, 0) < place(1, 1, 0), "{page}");
 }

@@ -1,7 +1,7 @@
 //! Which front end converts a model.
 
 use anyhow::{Result, bail};
-use mlkiln_plan::Settings;
+use mlkiln_plan::{Planner, Settings};
 
 use crate::checkpoint::Checkpoint;
 use crate::converters::{CONVERTERS, Converter};
@@ -9,6 +9,23 @@ use crate::options::{Frontend, Options};
 
 /// The version of tpu_mlir whose converters the Rust front end is tested to agree with.
 pub const PROVEN_VERSION: &str = "1.30.2";
+
+/// The first major and minor version of tpu_mlir that has all that the bridge imports.
+const OLDEST_BRIDGED: [u32; 2] = [1, 30];
+
+/// Refuses a version in `[toolchain]` that the bridge cannot drive, before it is downloaded.
+pub fn check_version(planner: &Planner, options: &Options) -> Result<()> {
+    let toolchain = planner.section(mlkiln_toolchain::SECTION.name);
+    let version = toolchain.text("tpu_mlir").unwrap_or(PROVEN_VERSION);
+    let numbers: Result<Vec<u32>, _> = version.split('.').map(str::parse).collect();
+    if options.frontend != Frontend::Native && numbers.is_ok_and(|it| it[..] < OLDEST_BRIDGED[..]) {
+        let message = format_args!("mlkiln cannot drive the converters of tpu_mlir {version}");
+        bail!(toolchain.problem("tpu_mlir", message).help(format_args!(
+            "use {PROVEN_VERSION}; or, for llama, mistral, qwen2 and qwen3, try frontend = \"native\""
+        )));
+    }
+    Ok(())
+}
 
 /// Fails if nothing can convert the checkpoint's family, before any Python is installed.
 pub fn check_family(
