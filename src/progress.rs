@@ -181,9 +181,12 @@ fn keep_ticking(bar: Option<&ProgressBar>, running: Weak<Running>) {
         let running = running.upgrade()?;
         match &bar {
             Some(bar) => bar.upgrade()?.set_message(describe_running(&running.lock().ok()?)),
-            None => live::news().iter().for_each(|(id, line)| {
-                status("Running", format_args!("{id}: {:.LINE_LENGTH$}", line.trim()));
-            }),
+            // A task has no step in its id. Compilers print errors that they then recover from.
+            None => {
+                live::news().iter().filter(|(id, _)| !id.contains(':')).for_each(|(id, line)| {
+                    status("Running", format_args!("{id}: {:.LINE_LENGTH$}", line.trim()));
+                })
+            }
         }
         Some(())
     };

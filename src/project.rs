@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use mlkiln_driver::project::ProjectOptions;
 pub use mlkiln_driver::project::{Project, open_store};
-use mlkiln_plan::{BuildFile, LockMode};
+use mlkiln_plan::{BuildFile, LockMode, Problem};
 
 use crate::cli::Global;
 use crate::grammar::GRAMMAR;
@@ -35,4 +35,17 @@ pub fn load_if_any(global: &Global) -> Option<Result<BuildFile>> {
 /// A Build.toml with nothing in it, for remotes that only flags and variables name.
 pub fn blank() -> Result<BuildFile> {
     BuildFile::from_text(Path::new("."), "", "", GRAMMAR)
+}
+
+/// Refuses a `path` that names targets. It follows a `flag` whose file is optional, so the user has
+/// most likely put the targets last.
+pub fn refuse_target_as_file(file: &BuildFile, flag: &str, path: &Path) -> Result<()> {
+    match path.to_str().filter(|word| file.select(&[word]).is_ok()) {
+        Some(word) => {
+            let problem =
+                Problem::new(format_args!("{flag} takes a file, and `{word}` is a target"));
+            bail!(problem.help(format_args!("put the targets before {flag}, or write ./{word}")))
+        }
+        None => Ok(()),
+    }
 }

@@ -26,7 +26,7 @@ impl Request {
     /// The targets that must be planned for `words`.
     pub fn targets(project: &Project, words: &[String]) -> Result<Vec<usize>> {
         let names: Vec<_> = words.iter().map(|word| split(word).0).collect();
-        Ok(project.planner.file().select(&names)?)
+        Ok(project.planner.file().select_to_build(&names)?)
     }
 
     /// The targets of which `words` name a piece or a node.
@@ -54,7 +54,7 @@ impl Request {
         let mut requests = Vec::new();
         if pieces.is_empty() || !whole.is_empty() {
             let names: Vec<_> = whole.iter().map(|(name, _)| *name).collect();
-            for target in file.select(&names)? {
+            for target in file.select_to_build(&names)? {
                 let Some(plan) = plan_of(target) else { continue };
                 let name = project.name_of(target).to_owned();
                 requests.push(Self { folder: name.clone(), name, target, root: plan.root });
@@ -62,7 +62,9 @@ impl Request {
         }
         let mut folders = HashSet::new();
         for (name, rest) in pieces {
-            for target in file.select(&[name])?.into_iter().filter(|&at| plan_of(at).is_some()) {
+            for target in
+                file.select_to_build(&[name])?.into_iter().filter(|&at| plan_of(at).is_some())
+            {
                 let request = Self::piece(project, target, rest)?;
                 if folders.insert(request.folder.clone()) {
                     requests.push(request);

@@ -116,7 +116,8 @@ fn needs_of(global: &Global, folders: &[PathBuf]) -> Result<HashSet<CacheKey>> {
         let mut options = ProjectOptions { directory, ..global.into() };
         // A result that was looked up elsewhere would be added to the cache that is to shrink.
         options.remotes.off |= shared.is_none();
-        let needed = Project::open(options).and_then(|mut project| needed_keys(&mut project));
+        let needed = Project::open(options)
+            .and_then(|mut project| needed_keys(&mut project, shared.is_some()));
         let context =
             || format!("nothing was removed, as {} cannot be planned", directory.display());
         keys.extend(needed.with_context(context)?);
@@ -134,6 +135,10 @@ fn gc(
 ) -> Result<()> {
     let mut why = "";
     let collected = if let Some(url) = global.remote.cache_by_flag() {
+        if global.remote.choices().read_only && !dry_run {
+            let problem = Problem::new("the remote is read-only, so nothing was removed");
+            bail!(problem.help("leave out --remote-read-only, and unset MLKILN_REMOTE_READ_ONLY"));
+        }
         // The budgets are this machine's, so a shared folder has none but those on the command line.
         let size = max_size.map_or(u64::MAX, |size| size.0);
         SharedFolder::at(url)?.collect(Limits { age, only, ..Limits::of_size(size) }, dry_run)?

@@ -16,6 +16,7 @@ use crate::execution::Execution;
 use crate::host::{Invocation, LentProject};
 use crate::measuring::{ensure_all_measured, select};
 use crate::parts::{Slot, TargetFlags};
+use crate::project::refuse_target_as_file;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -50,7 +51,7 @@ impl Slot for Eval {
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let invocation = Invocation::new(global, arguments.execution.clone());
     let mut project = invocation.open_project()?;
-    refuse_target_as_page(&project, arguments)?;
+    refuse_mistaken_page(&project, arguments)?;
     let selected = select::<Eval>(project.planner().file(), &arguments.targets, "eval")?;
     let mut measured = arguments.flags.run(&invocation, &mut project, &selected)?.concat();
     add_estimates(&invocation, &mut project, &mut measured)?;
@@ -66,12 +67,14 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     ensure_all_measured(&comparison, &selected)
 }
 
-/// In `eval --html chat`, the user hardly means a file of that name.
-fn refuse_target_as_page(project: &LentProject, arguments: &Arguments) -> Result<()> {
-    let file = arguments.html.as_ref().and_then(|path| path.as_ref()?.to_str());
-    if let Some(word) = file.filter(|word| project.planner().file().select(&[word]).is_ok()) {
-        let problem = Problem::new(format_args!("--html takes a file, and `{word}` is a target"));
-        bail!(problem.help("put the targets before --html"));
+/// In `eval --html chat` or `eval --html my.txt`, the user hardly means a page of that name.
+fn refuse_mistaken_page(project: &LentProject, arguments: &Arguments) -> Result<()> {
+    let Some(Some(path)) = &arguments.html else { return Ok(()) };
+    refuse_target_as_file(project.planner().file(), "--html", path)?;
+    let is_page = path.extension().is_some_and(|end| end.to_ascii_lowercase() == "html");
+    if path.is_file() && !path.is_symlink() && !is_page {
+        let problem = Problem::new(format_args!("--html would overwrite {}", path.display()));
+        bail!(problem.help("name an .html file; a text to measure on goes after --text"));
     }
     Ok(())
 }

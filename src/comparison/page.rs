@@ -88,10 +88,11 @@ fn loss_against(
 
 fn error_by_layer(page: &mut String, comparison: &Comparison) -> fmt::Result {
     let points = |row: &Row| {
-        let layers = row.layers.iter().enumerate();
+        // Without the embedding, a block's place is its number.
+        let layers = row.layers.iter().filter(|layer| layer.name != "embedding").enumerate();
         layers.map(|(place, layer)| [place as f64, layer.error * 100.0]).collect()
     };
-    let titles = ["Layer", "Distance from the reference, %"];
+    let titles = ["Layer, from 0", "Distance from the reference, %"];
     figure(page, comparison, "Error by layer", titles, points)
 }
 

@@ -17,6 +17,12 @@ const MERITS: [(&str, f64); 7] = [
     ("first_token_seconds", -1.0),
 ];
 
+/// The figures that differ if the reference, the data or the windows do.
+const CONDITIONS: [&str; 4] = ["tokens", "reference_perplexity", "samples", "reference_accuracy"];
+
+/// By what share one reference's figures may differ between two chips' forms of the model.
+const REFERENCE_ROUNDING: f64 = 1e-4;
+
 /// The rows, in the order of Build.toml.
 pub struct Comparison {
     pub rows: Vec<Row>,
@@ -83,7 +89,8 @@ impl Comparison {
         let mut notes = Vec::new();
         if self.rows.iter().any(|row| row.is_unbeaten.is_some()) {
             notes.push(
-                "* No other variant is as good in quality, size, memory and speed, and better in one."
+                "* No variant with the same reference and data is as good in quality, size, memory and \
+                 speed, and better in one."
                     .to_owned(),
             );
         }
@@ -116,12 +123,18 @@ impl Row {
         self.figures.get(name)?.as_f64()
     }
 
-    /// Whether a user would choose between the two: variants of one table, or builds of one model.
+    /// Whether a user would choose between the two: variants of one table, or builds of one model,
+    /// that were measured against one reference on the same data.
     fn is_rival_of(&self, other: &Self) -> bool {
         let is_one_table = self.name.split('.').next() == other.name.split('.').next();
+        let is_alike = |name: &&str| match (self.figure(name), other.figure(name)) {
+            (Some(own), Some(theirs)) => (own - theirs).abs() <= REFERENCE_ROUNDING * own.abs(),
+            (own, theirs) => own == theirs,
+        };
         self.name != other.name
             && self.kind == other.kind
             && (is_one_table || self.model == other.model)
+            && CONDITIONS.iter().all(is_alike)
     }
 
     /// Whether this row is no worse than `other` in any merit, and better in one. Where only one of
@@ -163,6 +176,15 @@ mod tests {
             ("other", json!({"kl": 0.0, "bmodel_bytes": 1})),
         ]);
         assert_eq!(marks, [Some(false), Some(true), Some(true), Some(true), None]);
+    }
+
+    #[test]
+    fn figures_of_different_texts_are_not_ranked() {
+        let marks = marks(&[
+            ("m.a", json!({"kl": 0.1, "reference_perplexity": 20.0})),
+            ("m.b", json!({"kl": 0.2, "reference_perplexity": 21.0})),
+        ]);
+        assert_eq!(marks, [None, None]);
     }
 
     #[test]

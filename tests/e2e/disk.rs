@@ -60,6 +60,28 @@ fn stats_name_projects_and_targets_and_gc_keeps_what_given_projects_need() {
 }
 
 #[test]
+fn gc_keeps_the_last_result_of_a_node_that_may_need_it_again() {
+    let project = Project::new(
+        "[task.prepare]\nrun = 'wc -l < in > o'\ninputs = 'in'\noutputs = 'o'\n\
+         [task.train]\nrun = 'touch o'\ninputs = 'out/prepare/o'\noutputs = 'o'\nenv = ['EPOCHS']",
+    );
+    project.write("in", "a\n");
+    let url = format!("file://{}", project.outside("shared").display());
+    let trainer = project.clone().with_env("EPOCHS", "3");
+    trainer.build(&["--remote-cache", &url]);
+    project.run(&["cache", "gc", "--keep", "."]).ok();
+    project.write("in", "b\n");
+    project.run(&["cache", "gc", "--keep", "."]).ok();
+
+    let mut elsewhere = project.clone();
+    elsewhere.cache = project.outside("empty cache");
+    let shared_gc = ["cache", "gc", "--keep", ".", "--remote-cache", &url];
+    elsewhere.run(&shared_gc).exits(1).says("nothing was removed").says("`train`");
+    project.run(&[&shared_gc[..], &["--remote-read-only"]].concat()).exits(2).says("read-only");
+    trainer.build(&[]).ran_only(&["prepare"]);
+}
+
+#[test]
 fn evict_frees_what_no_other_result_names() {
     let project = Project::new(&format!(
         "{BUILD}\n[task.copy]\nrun = 'cp out/big/o o'\ninputs = 'out/big/o'\noutputs = 'o'"

@@ -16,6 +16,7 @@ use serde::Serialize;
 
 use crate::figures::Measured;
 use crate::planner::Planner;
+use crate::problem::Problem;
 
 /// What a kind can do besides being built.
 #[derive(Debug)]
@@ -183,4 +184,16 @@ pub struct Delivery {
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Refuses a file that `--output` names twice, since the second output would replace the first.
+pub fn ensure_distinct(outputs: &[PathBuf]) -> Result<()> {
+    let mut seen = std::collections::HashSet::new();
+    for path in outputs {
+        if !seen.insert(std::path::absolute(path)?) {
+            let problem = Problem::new(format_args!("{} is named twice", path.display()));
+            return Err(problem.help("give each --output a file of its own").into());
+        }
+    }
+    Ok(())
 }

@@ -53,7 +53,7 @@ pub struct Field {
 /// The figures that tables show, in the order of their columns.
 #[rustfmt::skip]
 pub const FIELDS: &[Field] = &[
-    Field { name: "kl", heading: "KL", show: |value| format!("{value:.4}") },
+    Field { name: "kl", heading: "KL", show: divergence },
     Field { name: "cosine", heading: "Cosine", show: |value| format!("{value:.5}") },
     Field { name: "top1", heading: "Top-1", show: percent },
     Field { name: "perplexity", heading: "Perplexity", show: |value| format!("{value:.2}") },
@@ -67,6 +67,11 @@ pub const FIELDS: &[Field] = &[
     Field { name: "tokens_per_second", heading: "Tokens/s", show: |value| format!("{value:.1}") },
     Field { name: "first_token_seconds", heading: "First token", show: |value| format!("{value:.3} s") },
 ];
+
+/// Four decimals, or six for what would show as next to nothing.
+fn divergence(value: f64) -> String {
+    format!("{value:.0$}", if value < 0.001 { 6 } else { 4 })
+}
 
 fn percent(share: f64) -> String {
     format!("{:.1}%", share * 100.0)
@@ -104,7 +109,11 @@ impl Limit {
             if side == "max" { (value <= bound, "above") } else { (value >= bound, "below") };
         // Four decimals, or as many more as tell the figure from the limit.
         let rounded = (4..17).map(|decimals| format!("{value:.decimals$}"));
-        let shown = rounded.into_iter().find(|text| text.parse() != Ok(bound));
+        let is_telling = |text: &String| {
+            text.parse::<f64>()
+                .is_ok_and(|shown| shown.partial_cmp(&bound) == value.partial_cmp(&bound))
+        };
+        let shown = rounded.into_iter().find(is_telling);
         let shown = shown.unwrap_or_else(|| value.to_string());
         (!holds).then(|| format!("{name} is {shown}, {word} `eval.{key}` = {bound}"))
     }
@@ -136,6 +145,8 @@ mod tests {
         assert_eq!(miss("min_top1", 0.9, json!({"top1": 0.9})), None);
         let above = miss("max_kl", 0.1, json!({"kl": 0.100_004}));
         assert_eq!(above.unwrap(), "kl is 0.100004, above `eval.max_kl` = 0.1");
+        let tiny = miss("max_kl", 0.000_01, json!({"kl": 0.000_03}));
+        assert_eq!(tiny.unwrap(), "kl is 0.00003, above `eval.max_kl` = 0.00001");
         let below = miss("min_top1", 0.9, json!({"top1": 0.5}));
         assert_eq!(below.unwrap(), "top1 is 0.5000, below `eval.min_top1` = 0.9");
     }

@@ -8,9 +8,9 @@ use crate::problem::Problem;
 use crate::target::Target;
 
 impl BuildFile {
-    /// The indexes of the targets that `words` name, in the file's order. Without words they
-    /// are the default targets among those [in scope](Self::in_scope). A word is a target, a pattern with `*`, or a table that is no target itself, which
-    /// stands for its variants and matrix.
+    /// The indexes of the targets that `words` name, in the file's order. Without words they are
+    /// the default targets among those [in scope](Self::in_scope). A word is a target, a pattern
+    /// with `*`, or a table that is no target itself, which stands for its variants and matrix.
     pub fn select(&self, words: &[impl AsRef<str>]) -> Result<Vec<usize>, Problem> {
         if words.is_empty() {
             return Ok(self.in_scope().filter(|&at| self.targets[at].is_default()).collect());
@@ -29,6 +29,24 @@ impl BuildFile {
             chosen.extend(found);
         }
         Ok(chosen.into_iter().filter(|index| !self.excluded.contains(index)).collect())
+    }
+
+    /// Like [`select`](Self::select), but a pattern that matches a default target leaves out those
+    /// with `default = false`. So `'*'` publishes nothing, and `'publish.*'` does.
+    pub fn select_to_build(&self, words: &[impl AsRef<str>]) -> Result<Vec<usize>, Problem> {
+        if words.is_empty() {
+            return self.select(words);
+        }
+        let is_default = |index: &usize| self.targets[*index].is_default();
+        let mut chosen = BTreeSet::new();
+        for word in words.iter().map(AsRef::as_ref) {
+            let matched = word.contains(['*', '?', '[']).then(|| self.matching(word)).flatten();
+            let is_broad =
+                self.index_of(word).is_none() && matched.iter().flatten().any(is_default);
+            chosen
+                .extend(self.select(&[word])?.into_iter().filter(|at| !is_broad || is_default(at)));
+        }
+        Ok(chosen.into_iter().collect())
     }
 
     /// The targets of the Build.toml that the command was started at, and of those below it.

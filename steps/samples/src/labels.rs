@@ -57,7 +57,7 @@ pub fn parse(
             let first = *labels[place].get_or_insert(Label { class, line });
             if first.class != class {
                 bail!(
-                    "{} gives `{path}` the class {class}, and line {} {}",
+                    "{} gives `{path}` the class {class}, but line {} gives it {}",
                     shown(),
                     first.line,
                     first.class
@@ -188,7 +188,7 @@ mod tests {
             ("cats/1.jpg,3,4,sure", "its class number"),
             ("cats/1.jpg NaN", "its class number"),
             ("cats/1.jpg 3\ndogs", "line 2"),
-            ("cats/1.jpg 3\ncats/1.jpg 4", "the class 4, and line 1 3"),
+            ("cats/1.jpg 3\ncats/1.jpg 4", "the class 4, but line 1 gives it 3"),
             ("cat\ndog\n", "labels no sample"),
             ("", "labels no sample"),
             ("c\0a\0", "is no text"),

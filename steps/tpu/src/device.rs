@@ -29,7 +29,7 @@ impl MemoryLimit {
     /// A target's limit, if it has one.
     pub fn read(settings: &Settings) -> Result<Option<Self>> {
         /// No model is this small, so a lower limit lacks its unit.
-        const LEAST: u64 = 100_000;
+        const LEAST: u64 = 1000;
         let key = MAX_DEVICE_MEMORY.name;
         match settings.integer(key) {
             Some(bytes @ ..LEAST) => {

@@ -3,13 +3,17 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 /// How many of the model's layers a message lists.
 const SHOWN: usize = 8;
 
+/// How the names of the compiler's formats start.
+const FORMAT_STARTS: [&str; 8] = ["F32", "F16", "BF16", "F8", "INT", "UINT", "W4", "W8"];
+
 /// Refuses a `table` that names a layer which `module`, in the `top` dialect, lacks.
 pub fn ensure_known(table: &str, module: &str) -> Result<()> {
+    ensure_formats(table)?;
     let layers = layers(module);
     let mut unknown = named_in(table).filter(|name| !layers.contains(&*escaped(name)));
     let Some(first) = unknown.next() else { return Ok(()) };
@@ -27,6 +31,28 @@ pub fn ensure_known(table: &str, module: &str) -> Result<()> {
         first.escape_debug(),
         nearest.join("`, `")
     )
+}
+
+/// Refuses a line whose format the compiler would abort on, and a layer with two formats.
+fn ensure_formats(table: &str) -> Result<()> {
+    let mut formats = HashMap::new();
+    for (number, line) in (1..).zip(table.lines()) {
+        let mut words = line.split_whitespace();
+        let Some(layer) = words.next().filter(|word| !word.starts_with('#')) else { continue };
+        let format = words.next().unwrap_or_default().to_uppercase();
+        ensure!(
+            FORMAT_STARTS.iter().any(|start| format.starts_with(start)),
+            "line {number} of `quantize_table` gives `{}` no format that the compiler knows\n\
+             write F32, F16, BF16 or INT8 after the layer",
+            layer.escape_debug()
+        );
+        ensure!(
+            *formats.entry(layer).or_insert_with(|| format.clone()) == format,
+            "line {number} of `quantize_table` gives `{}` a second format\nremove one of its lines",
+            layer.escape_debug()
+        );
+    }
+    Ok(())
 }
 
 /// The layers that `table` gives a format.
@@ -121,6 +147,9 @@ mod tests {
     #[test]
     fn only_layers_may_be_named() {
         ensure_known("# op format\r\n\r\ny_Conv F16\r\né_Relu F32", MODULE).unwrap();
+        for wrong in ["y_Conv FP16", "y_Conv", "y_Conv F16\ny_Conv INT8"] {
+            assert!(ensure_known(wrong, MODULE).unwrap_err().to_string().starts_with("line"));
+        }
         assert!(ensure_known("w F16", MODULE).is_err());
         let error = ensure_known("y F16", MODULE).unwrap_err().to_string();
         assert!(error.contains("names `y`") && error.contains("as `y_Conv`"), "{error}");

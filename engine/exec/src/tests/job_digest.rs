@@ -24,6 +24,7 @@ fn digest_after(change: fn(&mut Job<'static>)) -> Digest {
         passed: Default::default(),
         commands: vec![Command::new("a").arg("b"), Command::new("c")],
         env: [("A".to_owned(), "1".into())].into(),
+        default_env: &[],
         path: vec!["x".into(), "y".into()],
         tools: vec![tool("kit", "1")],
         programs: vec![tool("cc", "1"), tool("ld", "1")],
@@ -40,7 +41,8 @@ fn digest_after(change: fn(&mut Job<'static>)) -> Digest {
 
 #[test]
 fn what_a_job_does_is_in_its_digest() {
-    let changes: [Change; 13] = [
+    let changes: [Change; 14] = [
+        ("a default variable", |job| job.default_env = &[("C", "1")]),
         ("an argument", |job| job.commands[0].arguments[1] = "x".into()),
         ("where arguments end", |job| job.commands[0] = Command::new("ab")),
         ("the order of commands", |job| job.commands.reverse()),

@@ -8,7 +8,7 @@ use clap::{ArgMatches, Args, FromArgMatches};
 use mlkiln_cache::{Record, Scratch, Store, write_for_user};
 use mlkiln_exec::status;
 use mlkiln_plan::Problem;
-use mlkiln_plan::commands::{Host, Project, Selected, TargetCommand, count};
+use mlkiln_plan::commands::{Host, Project, Selected, TargetCommand, count, ensure_distinct};
 
 use crate::runner::Runner;
 use crate::trial::execute_through;
@@ -39,6 +39,7 @@ fn run(
     given: &ArgMatches,
 ) -> Result<()> {
     let arguments = Arguments::from_arg_matches(given)?;
+    ensure_distinct(&arguments.output)?;
     let inputs = arguments.input.iter().map(|path| read_input(path)).collect::<Result<Vec<_>>>()?;
     let target = selected[0].target;
     project.plan(target)?;

@@ -7,7 +7,7 @@ use clap::{ArgMatches, Args, FromArgMatches};
 use mlkiln_cache::write_for_user;
 use mlkiln_exec::status;
 use mlkiln_plan::Problem;
-use mlkiln_plan::commands::{Host, Project, Selected, TargetCommand, count};
+use mlkiln_plan::commands::{Host, Project, Selected, TargetCommand, count, ensure_distinct};
 use mlkiln_samples::{Location, Sample};
 
 use crate::measure::{OUTPUTS, run_once};
@@ -33,6 +33,7 @@ fn run(
     given: &ArgMatches,
 ) -> Result<()> {
     let Arguments { input, output } = Arguments::from_arg_matches(given)?;
+    ensure_distinct(&output)?;
     ensure!(
         !input.is_empty(),
         Problem::new("the model needs an input")

@@ -208,7 +208,8 @@ impl Progress {
         let (place, best) = best.context("the search has made no trial")?;
         Ok(format!(
             "no table meets the limits. The best reached {}, with {}: {}\nplain int8 has {}\n\
-             lower the limit, or use a float format as `quantize`",
+             lower the limit, or use a float format as `quantize`; `mlkiln eval` shows what \
+             onnxruntime itself reaches on the labels",
             best.report.summary(),
             self.extent(place),
             best.miss.as_deref().unwrap_or_default(),

@@ -40,7 +40,8 @@ pub fn what_fits(
         let least = Size(search.device_bytes(&shortest)?);
         return Ok(format!(
             "no `seq_length` or `quantize` fits, as it takes at least {least}; \
-             use a smaller model, or spread it over devices with distribute_strategy = \"pp\""
+             try `embedding_disk` or `quantize_pieces` for lm_head, a smaller model, or \
+             distribute_strategy = \"pp\""
         ));
     }
     Ok(format!("it would fit with {}", ways.join(", or with ")))

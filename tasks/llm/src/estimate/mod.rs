@@ -54,6 +54,7 @@ impl Estimate {
         let config = Config::read(json, options.seq_length);
         let config = config.with_context(|| format!("cannot use {name}"))?;
         check_mode(settings, options, &config, name)?;
+        check_buildable(settings, options, &config, name)?;
         let model = Model::new(&config, options)?;
         let footprint = Footprint::of(&model);
         let mut miss = None;
@@ -94,6 +95,28 @@ impl Estimate {
         ];
         figures.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
     }
+}
+
+/// Fails for a mode or a group size that the build of a float checkpoint would refuse.
+fn check_buildable(
+    settings: &Settings,
+    options: &Options,
+    config: &Config,
+    name: &str,
+) -> Result<()> {
+    if config.packing.is_some() || config.moved.is_some() {
+        return Ok(());
+    }
+    let mode =
+        config.mode(name, options.quantize).map_err(|why| settings.problem("quantize", why))?;
+    let group = options.q_group_size;
+    let mut widths = [config.hidden, config.ffn, config.heads * config.head_dim].into_iter();
+    if let Some(width) = widths.find(|width| mode.has_groups() && group > 0 && width % group != 0) {
+        let message =
+            format_args!("q_group_size {group} does not divide the width {width} of {name}");
+        bail!(settings.problem("q_group_size", message).help("use a divisor, such as 32 or 64"));
+    }
+    Ok(())
 }
 
 /// Fails unless `quantize` and the checkpoint together give the blocks one number of bits.

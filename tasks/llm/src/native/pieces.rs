@@ -4,6 +4,7 @@ use anyhow::{Result, bail, ensure};
 use mlkiln_tpu::{AddrMode, Chip, Deploy, Quantize};
 
 use crate::contract::CANDIDATES;
+use crate::native::config::Config;
 use crate::native::nets::{Model, Net, Phase};
 use crate::native::packing::Format;
 use crate::native::values::Values;
@@ -21,12 +22,12 @@ pub struct Piece {
     pub stage_of: Option<String>,
 }
 
-impl Model<'_> {
-    /// The mode of the blocks. A pre-quantised checkpoint decides it, and float32 is rounded to either type.
-    pub fn quantize(self) -> Result<Quantize> {
-        let (config, asked) = (self.checkpoint.config_name(), self.options.quantize);
-        let bf16 = match self.config.dtype.as_deref() {
-            _ if self.config.packing.is_some_and(|packing| packing.format == Format::Awq) => false,
+impl Config {
+    /// The mode of the blocks, if `asked` fits the configuration that messages call `config`. A
+    /// pre-quantised checkpoint decides it, and float32 is rounded to either type.
+    pub fn mode(&self, config: &str, asked: Option<Quantize>) -> Result<Quantize> {
+        let bf16 = match self.dtype.as_deref() {
+            _ if self.packing.is_some_and(|packing| packing.format == Format::Awq) => false,
             Some("bfloat16") => true,
             Some("float16") => false,
             None => asked.and_then(Quantize::half) == Some(Quantize::Bf16),
@@ -40,7 +41,7 @@ impl Model<'_> {
             false => [Quantize::F16, Quantize::W8F16, Quantize::W4F16],
         };
         let [plain, w8, w4] = modes;
-        match (self.config.packing, asked, &self.config.dtype) {
+        match (self.packing, asked, &self.dtype) {
             (Some(packing), ..) => Ok(if packing.bits == 4 { w4 } else { w8 }),
             (None, Some(asked), _) if modes.contains(&asked) => Ok(asked),
             (None, Some(asked), dtype) => bail!(
@@ -52,6 +53,13 @@ impl Model<'_> {
                  use \"{plain}\", \"{w8}\" or \"{w4}\""
             ),
         }
+    }
+}
+
+impl Model<'_> {
+    /// The mode of the blocks.
+    pub fn quantize(self) -> Result<Quantize> {
+        self.config.mode(&self.checkpoint.config_name(), self.options.quantize)
     }
 
     /// Every piece, in upstream's order, with the blocks in the mode `quantize` unless
