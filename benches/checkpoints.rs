@@ -57,7 +57,7 @@ fn build(project: &Project, keys: &str) -> (Cost, String) {
 /// Prints the median of `costs`, and gives its seconds.
 fn show(name: &str, mut costs: Vec<Cost>) -> f64 {
     costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    let Cost { seconds, cpu_seconds, own_memory } = costs[costs.len() / 2];
+    let Cost { seconds, cpu_seconds, own_memory, .. } = costs[costs.len() / 2];
     println!("{name:<28} {seconds:>9.3} {cpu_seconds:>9.2} {:>9}", own_memory / 1_000_000);
     seconds
 }

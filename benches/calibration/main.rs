@@ -50,7 +50,7 @@ fn main() {
 
     let (samples, windows) = (project.path("samples.txt"), project.outside("windows.txt"));
     let forward = ask_transformers("forward", [&model, &samples, &windows]).as_f64().unwrap();
-    let Cost { seconds, cpu_seconds, own_memory } = calibrate(&project);
+    let Cost { seconds, cpu_seconds, own_memory, .. } = calibrate(&project);
     println!("one forward pass of transformers {forward:>7.1} s");
     println!(
         "calibrating and linking          {seconds:>7.1} s, {:.2}x; {cpu_seconds:.0} CPU s, {} MB",

@@ -94,6 +94,12 @@ impl Arguments {
 
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     arguments.check_standard_output()?;
+    if let Some(Some(path)) = &arguments.summary
+        && arguments.targets.is_empty()
+        && let Ok(file) = project::load(global)
+    {
+        project::refuse_target_as_file(&file, "--summary", path)?;
+    }
     if arguments.watch {
         return watch::run(global, &arguments.narrowing(), &arguments.targets);
     }

@@ -9,6 +9,7 @@ use clap::Subcommand;
 use mlkiln_cache::{CacheKey, Digest, Limits, Size};
 use mlkiln_driver::needs::needed_keys;
 use mlkiln_driver::project::ProjectOptions;
+use mlkiln_plan::Problem;
 use mlkiln_plan::parse_duration;
 use mlkiln_remote::SharedFolder;
 use serde_json::json;

@@ -71,7 +71,7 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
 fn refuse_mistaken_page(project: &LentProject, arguments: &Arguments) -> Result<()> {
     let Some(Some(path)) = &arguments.html else { return Ok(()) };
     refuse_target_as_file(project.planner().file(), "--html", path)?;
-    let is_page = path.extension().is_some_and(|end| end.to_ascii_lowercase() == "html");
+    let is_page = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("html"));
     if path.is_file() && !path.is_symlink() && !is_page {
         let problem = Problem::new(format_args!("--html would overwrite {}", path.display()));
         bail!(problem.help("name an .html file; a text to measure on goes after --text"));

@@ -36,6 +36,8 @@ fn config_json_is_enough_and_nothing_is_built() {
     assert!((number(&found, "first_token_seconds") / 0.652 - 1.0).abs() < 0.35, "{found}");
     assert_eq!(found["kv_cache_bytes"], 28 * 512 * 2 * 512 * 2);
     assert!(project.run(&["estimate"]).ok().stdout.contains("Speeds are estimates"));
+    project.run(&["estimate", "--set", "q_group_size=100"]).exits(2).says("does not divide");
+    project.run(&["estimate", "--set", "quantize=w4f16"]).exits(2).says("does not fit the dtype");
     assert!(!project.path("out").exists() && !project.path("no-toolchains").exists());
 }
 

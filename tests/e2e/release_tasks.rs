@@ -90,6 +90,7 @@ fn a_bare_build_leaves_out_what_is_no_default_or_is_excluded() {
     assert!(!project.path("out/chat.a").exists());
     project.build(&["pack", "--exclude", "pack"]).ran_only(&[]);
     project.try_build(&["--exclude", "pakc"]).exits(2).says("`pakc`");
+    project.run(&["build", "--summary", "publish"]).exits(2).says("is a target");
     project.build(&["*"]);
     project.try_build(&["pub*"]).exits(1);
     project.try_build(&["publish"]).exits(1);

@@ -91,6 +91,7 @@ fn the_comparison_plots_each_variant_where_its_figures_say() {
     Model::tiny("llama").write(project.path("model"));
     tokenizer::write(project.path("model"));
     project.write("text.txt", "The kiln is fired at dawn, and by noon the glaze has run.");
+    project.run(&["eval", "--html", "text.txt"]).exits(2).says("would overwrite");
     let run = project.run(&["eval", "--text", "text.txt", "--tokens", "32", "--html"]).ok();
     assert_eq!(run.stdout.lines().filter(|row| row.ends_with('*')).count(), 2, "{}", run.stdout);
     let page = laid_out(&project, include_str!("comparison_probe.html"));
