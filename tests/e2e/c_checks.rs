@@ -107,7 +107,7 @@ fn run_writes_or_prints_each_output_and_times_repeats() {
 fn run_refuses_a_wrong_command_line() {
     let project = twice("[task.t]\nrun = ':'");
     for (arguments, message) in [
-        ("t", "[c.NAME] targets can be run"),
+        ("t", "[c.NAME] or [cnn.NAME] targets can be run"),
         ("m", "give one --input for each"),
         ("m -i absent.npy", "cannot read absent.npy"),
         ("m -i x.npy -o a -o b -o c", "2 outputs, but 3 are named"),

@@ -106,13 +106,13 @@ fn a_tensor_rebuilds_the_pieces_that_read_it() {
     rebuilt_only(edited("model.norm.weight"), &["block_2", "block_cache_2"]);
     rebuilt_only(edited("model.embed_tokens.weight"), &["embedding", "embedding_cache", "lm_head"]);
 
-    // A block depends on the absence of a bias too.
+    // A warm cache does not hide a bias that has appeared.
     let mut biased = model().checkpoint();
     biased.add("model.layers.0.self_attn.o_proj.bias", "BF16", &[256], Fill::Around(0.0, 0.1));
     biased.write(project.path(MODEL));
-    let run = project.build(&[]);
-    let pieces: Vec<_> = run.ran().into_iter().filter(|id| id.ends_with(":mlir")).collect();
-    assert_eq!(pieces, ["m/block_0:mlir", "m/block_cache_0:mlir"]);
+    project.try_build(&[]).exits(1).says("config.json calls for no such bias");
+    model().checkpoint().write(project.path(MODEL));
+    project.build(&[]).ran_only(&[]);
 
     project.edit("the modèl/tokenizer_config.json", "</s>", "<end>");
     project.build(&[]).ran_only(&["m:config"]);

@@ -80,5 +80,6 @@ fn cache_entries_dated_in_the_future_are_collected() {
     }
     let collected = project.run(&["cache", "gc", "--max-size", "0", "--json"]).ok().json();
     assert_eq!(collected["kept"]["bytes"], 0);
-    assert_eq!(collected["removed"]["results"], 1);
+    // The task's result, and the entry by which `which` finds its output.
+    assert_eq!(collected["removed"]["results"], 2);
 }

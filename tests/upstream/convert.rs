@@ -81,6 +81,7 @@ fn a_dry_run_prints_what_upstream_prints() {
         "--seq",
         "256",
         "--processor=bm1688",
+        "--quantize=bf16",
         "--use_block_with_kv",
         "--dry_run",
     ];

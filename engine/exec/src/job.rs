@@ -116,9 +116,12 @@ impl<'a> Job<'a> {
             .collect();
         let programs: BTreeSet<_> = self.programs.iter().map(Tool::name).collect();
         let outputs = [&self.outputs, &self.optional_outputs].map(BTreeSet::from_iter);
-        let env = (&self.env, self.default_env);
-        let job = (&self.commands, env, &self.path, programs, scripts, outputs);
-        Digest::of_value("job", &job)
+        let job = (&self.commands, &self.env, &self.path, programs, scripts, outputs);
+        let digest = Digest::of_value("job", &job);
+        match self.default_env {
+            [] => digest,
+            defaults => Digest::of_value("job with default variables", &(digest, defaults)),
+        }
     }
 
     /// The same job with its `default_env` among its `env`.

@@ -54,7 +54,7 @@ fn no_variable_is_inherited() {
     let bench = Bench::new();
     let (workspace, log) = bench.run(&job, None);
     let names: Vec<_> = log.lines().filter_map(|line| line.split('=').next()).collect();
-    assert_eq!(names, ["AT", "HOME", "PATH", "PWD", "TMPDIR"]);
+    assert_eq!(names, ["AT", "HOME", "PATH", "PWD", "PYTHONUNBUFFERED", "TMPDIR"]);
     assert!(log.starts_with(&format!("AT={}\n", workspace.unwrap().path("$x").display())));
 }
 
