@@ -111,8 +111,11 @@ fn gguf(project: &Project, model: &Path) {
     llama_cpp::convert(model, &project.path("floats.gguf"));
     llama_cpp::quantize(&project.path("floats.gguf"), &project.path("m.gguf"), "Q8_0");
     let mut convert = upstream::command("llm_convert.py");
-    convert.args("-m m.gguf -s 256 -q w8bf16 -c bm1684x -o upstream".split(' '));
-    convert.env("PPL_CACHE_PATH", project.outside("kernels")).current_dir(&project.root);
+    convert
+        .args("-s 256 -q w8bf16 -c bm1684x -o upstream -m".split(' '))
+        .arg(project.path("m.gguf"));
+    // Upstream fails on a space in the path of its output, and the project's has one.
+    convert.env("PPL_CACHE_PATH", project.outside("kernels")).current_dir(project.outside(""));
     let theirs = show("llm_convert.py, cold", vec![measure(convert)]);
     let cold = |_| {
         for folder in [project.cache.clone(), project.path("out")] {

@@ -46,6 +46,8 @@ pub fn beside_upstream(project: &Project, model: &Model) {
     let cached = size_of(&project.cache);
     verify(project, "lm_head");
 
+    // Like upstream's checkpoint and the first one, it is read from the page cache.
+    copy(project, &tuned);
     print_row("a fine-tune", build(project, &tuned, SEQ_LENGTH, &[]), Some(peer));
     assert!(!project.read("report.json").contains("\"compiled\""), "a fine-tune was compiled");
     verify(project, &format!("block_cache_{}", model.layers - 1));
