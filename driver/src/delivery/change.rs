@@ -20,7 +20,7 @@ use mlkiln_plan::MANIFEST;
 
 use super::kept;
 use super::out_folder::{OutFolder, target_of};
-use super::stand_in::{exchange, link_all, link_over, rescue_new_files};
+use super::stand_in::{exchange, link_all, link_over, move_over, rescue_new_files};
 use mlkiln_plan::manifest::Manifest;
 
 /// How the name of a staging folder inside a delivered folder starts.
@@ -98,7 +98,7 @@ impl<'a> Change<'a> {
             self.apply(&stand_in, &stale, link_over)?;
             if exchange(&stand_in, &self.folder).is_ok() {
                 let original = &stand_in;
-                self.apply(original, &stale, |from, to| fs_err::rename(from, to))?;
+                self.apply(original, &stale, move_over)?;
                 exchange(original, &self.folder)?;
                 return rescue_new_files(&stand_in, &self.folder);
             }

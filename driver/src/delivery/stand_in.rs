@@ -43,7 +43,17 @@ pub fn link_over(file: &Path, destination: &Path) -> io::Result<()> {
     fs_err::hard_link(file, destination)
 }
 
-/// Swaps the names of two folders in one step.
+/// Moves `file` to `destination` in one step. A file that was there is left under the name `file`:
+/// ext4 makes a rename that replaces a file wait for the disk, about a second for each gigabyte.
+pub fn move_over(file: &Path, destination: &Path) -> io::Result<()> {
+    if destination.symlink_metadata().is_ok_and(|found| found.is_file()) {
+        exchange(file, destination)
+    } else {
+        fs_err::rename(file, destination)
+    }
+}
+
+/// Swaps the names of two folders or files in one step.
 pub fn exchange(a: &Path, b: &Path) -> io::Result<()> {
     Ok(renameat_with(CWD, a, CWD, b, RenameFlags::EXCHANGE)?)
 }
