@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::io::{self, PipeReader, Read};
 use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
@@ -13,6 +14,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
 use crate::group::{Guard, Members, NO_THREAD};
 use crate::observe::{Listener, Trace, install_filter};
@@ -54,6 +56,7 @@ impl Supervisor<'_> {
             let _running = running;
             sandbox.as_ref().map(Sandbox::confine_this_thread).transpose()?;
             if let Some(sender) = sender {
+                die_with_this_thread(&mut command);
                 let _ = sender.send(install_filter().context("cannot observe the command")?);
             }
             let mut group = guard.spawn(&mut command)?;
@@ -138,4 +141,17 @@ impl Supervisor<'_> {
         }
         Ok(length)
     }
+}
+
+/// Has the kernel kill the command when this thread ends. Until its `execve` is let go on, the child
+/// holds copies of our descriptors. If mlkiln were killed at that moment, the child would wait for
+/// its own copy of the listener for ever, and keep every guard's pipe open.
+fn die_with_this_thread(command: &mut Command) {
+    let parent = getpid();
+    let arrange = move || {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        if getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(arrange) };
 }
