@@ -27,6 +27,20 @@ fn a_child_that_is_still_writing_is_waited_for() {
 }
 
 #[test]
+fn a_child_that_is_asleep_and_writes_later_is_waited_for() {
+    let project = running(r#"touch o; sleep 2 | awk 'END { print "late" >> "o" }' &"#, "'o'");
+    project.build(&[]);
+    assert_eq!(project.read("out/t/o"), "late\n");
+}
+
+#[test]
+fn a_child_that_never_wakes_is_killed_with_a_warning() {
+    let project = running("sleep 1000 | cat &", "");
+    project.build(&[]).says("t: `cat` was still asleep");
+    wait_until_none_is_left(&project);
+}
+
+#[test]
 fn a_child_that_never_closes_an_output_fails_the_task() {
     let project = running("sleep 1000 > o &", "'o'");
     project.try_build(&[]).exits(1).says("`sleep` was still at work").says("`wait`");
@@ -35,8 +49,8 @@ fn a_child_that_never_closes_an_output_fails_the_task() {
 
 #[test]
 fn a_daemon_ends_with_its_task() {
-    let project = running("setsid sleep 1000 & sleep 1000 &", "");
-    project.build(&[]);
+    let project = running("sleep 1000 | setsid cat & setsid sleep 1000 &", "");
+    assert!(!project.build(&[]).stderr.contains("asleep"));
     wait_until_none_is_left(&project);
 }
 

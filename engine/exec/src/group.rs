@@ -55,7 +55,7 @@ pub(crate) struct Members {
 
 /// Starts `command` in a group of its own that dies with mlkiln and on Ctrl-C.
 pub fn spawn(command: &mut Command) -> Result<Group> {
-    Guard::start()?.spawn(command)
+    Guard::start()?.spawn(command, Command::spawn)
 }
 
 impl Group {
@@ -127,12 +127,16 @@ impl Guard {
         self.members.clone()
     }
 
-    /// Starts `command` in this guard's group.
-    pub(crate) fn spawn(self, command: &mut Command) -> Result<Group> {
+    /// Has `start` start `command` in this guard's group.
+    pub(crate) fn spawn(
+        self,
+        command: &mut Command,
+        start: impl FnOnce(&mut Command) -> io::Result<Child>,
+    ) -> Result<Group> {
         let child = {
             let _no_other_spawn = locked(&GROUPS);
             check_interrupt()?;
-            let child = command.process_group(self.shell.id() as i32).spawn();
+            let child = start(command.process_group(self.shell.id() as i32));
             // The child may start a group under its own id, and nobody may be observing that.
             child.inspect(|child| self.members.add(Pid::from_child(child)))
         };

@@ -1,21 +1,21 @@
 //! The processes that are still there when a command has ended.
 //!
-//! One that is at work may yet add to an output, so it is waited for, and fails the job if it goes
-//! on for too long. One that only sleeps is a daemon, which ends with the job.
+//! Any of them may yet add to an output, so they are waited for. One that works on for too long
+//! fails the job. Daemons wait for requests that no longer come, and end with the job.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use rustix::process::Pid;
+use rustix::process::{Pid, getsid};
 
-use crate::check_interrupt;
+use crate::{check_interrupt, warn};
 
-/// How long the processes must all be idle to count as daemons.
+/// How long daemons must all be idle to count as having nothing left to do.
 const IDLE_TIME: Duration = Duration::from_millis(500);
 
-/// How long a process may go on working after its command has ended.
+/// How long a process may go on after its command has ended.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 const POLL: Duration = Duration::from_millis(10);
@@ -25,25 +25,47 @@ const SHELLS: [&str; 3] = ["sh", "bash", "dash"];
 
 struct Leftover {
     name: String,
-    is_at_work: bool,
+    state: State,
 }
 
-/// Waits until no process in `groups` is at work on the job's folder `work`.
-pub(crate) fn wait(groups: impl Fn() -> Vec<Pid>, work: &Path) -> Result<()> {
+/// In the order of how likely the process is to add to an output.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum State {
+    /// The program `sleep`, which does nothing when it wakes.
+    Harmless,
+    /// Asleep in a session of its own.
+    IdleDaemon,
+    /// Waiting for a timer, the network or the like, after which it may write.
+    Asleep,
+    AtWork,
+}
+
+/// Waits until no process in `groups` can be expected to change the folder `work` of `node`.
+pub(crate) fn wait(groups: impl Fn() -> Vec<Pid>, work: &Path, node: &str) -> Result<()> {
     let began = Instant::now();
-    let mut last_at_work = began;
+    let mut idle_since = began;
+    let seconds = PATIENCE.as_secs();
     loop {
         check_interrupt()?;
-        let left = find(&groups(), work);
-        match left.iter().find(|process| process.is_at_work) {
-            Some(Leftover { name, .. }) if began.elapsed() > PATIENCE => bail!(
-                "`{name}` was still at work {} seconds after the command ended, so the outputs may \
-                 be incomplete\nend the command with `wait`, or stop that process in it",
-                PATIENCE.as_secs()
+        let busiest = find(&groups(), work).into_iter().max_by_key(|process| process.state);
+        let Some(Leftover { name, state }) = busiest else { return Ok(()) };
+        let is_late = began.elapsed() > PATIENCE;
+        match state {
+            State::Harmless => return Ok(()),
+            State::IdleDaemon if idle_since.elapsed() > IDLE_TIME => return Ok(()),
+            State::IdleDaemon => {}
+            State::Asleep if is_late => {
+                warn(format_args!(
+                    "{node}: `{name}` was still asleep {seconds} seconds after the command ended, \
+                     and was killed; end the command with `wait`, or stop that process in it"
+                ));
+                return Ok(());
+            }
+            State::AtWork if is_late => bail!(
+                "`{name}` was still at work {seconds} seconds after the command ended, so the \
+                 outputs may be incomplete\nend the command with `wait`, or stop that process in it"
             ),
-            Some(_) => last_at_work = Instant::now(),
-            None if left.is_empty() || last_at_work.elapsed() > IDLE_TIME => return Ok(()),
-            None => {}
+            State::Asleep | State::AtWork => idle_since = Instant::now(),
         }
         std::thread::sleep(POLL);
     }
@@ -77,8 +99,17 @@ fn examine(id: Pid, work: &Path) -> Option<Leftover> {
                 .read_link()
                 .is_ok_and(|file| work.canonicalize().is_ok_and(|work| file.starts_with(work)))
     };
-    let is_at_work = state.starts_with(['R', 'D'])
+    let state = if state.starts_with(['R', 'D'])
         || SHELLS.contains(&name)
-        || folder.join("fd").read_dir().into_iter().flatten().flatten().any(writes_to_work);
-    Some(Leftover { name: name.to_owned(), is_at_work })
+        || folder.join("fd").read_dir().into_iter().flatten().flatten().any(writes_to_work)
+    {
+        State::AtWork
+    } else if name == "sleep" {
+        State::Harmless
+    } else if getsid(Some(id)) != getsid(None) {
+        State::IdleDaemon
+    } else {
+        State::Asleep
+    };
+    Some(Leftover { name: name.to_owned(), state })
 }

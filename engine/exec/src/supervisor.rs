@@ -5,8 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, PipeReader, Read};
-use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
@@ -14,10 +13,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
 use crate::group::{Guard, Members, NO_THREAD};
-use crate::observe::{Listener, Trace, install_filter};
+use crate::observe::{Listener, Trace, install_filter, without_listener};
 use crate::sandbox::Sandbox;
 use crate::secrets::Masker;
 use crate::{Ending, console, leftovers, log};
@@ -51,18 +49,24 @@ impl Supervisor<'_> {
         let (sender, receiver) = mpsc::channel();
         let sender = self.trace.is_some().then_some(sender);
         let sandbox = self.sandbox.clone();
-        let &mut Self { work, deadline, .. } = self;
+        let &mut Self { work, node, deadline, .. } = self;
         let see_through = move || {
             let _running = running;
             sandbox.as_ref().map(Sandbox::confine_this_thread).transpose()?;
-            if let Some(sender) = sender {
-                die_with_this_thread(&mut command);
-                let _ = sender.send(install_filter().context("cannot observe the command")?);
-            }
-            let mut group = guard.spawn(&mut command)?;
+            let mut group = match sender {
+                None => guard.spawn(&mut command, Command::spawn)?,
+                Some(sender) => {
+                    let listener = install_filter().context("cannot observe the command")?;
+                    let number = listener.as_raw_fd();
+                    let _ = sender.send(listener);
+                    let start =
+                        |command: &mut Command| without_listener(number, || command.spawn());
+                    guard.spawn(&mut command, start)?
+                }
+            };
             let (ending, peak) = group.wait_for_child(deadline)?;
             if ending.is_success() {
-                leftovers::wait(|| group.ids(), work)?;
+                leftovers::wait(|| group.ids(), work, node)?;
             }
             Ok((ending, peak))
         };
@@ -141,17 +145,4 @@ impl Supervisor<'_> {
         }
         Ok(length)
     }
-}
-
-/// Has the kernel kill the command when this thread ends. Until its `execve` is let go on, the child
-/// holds copies of our descriptors. If mlkiln were killed at that moment, the child would wait for
-/// its own copy of the listener for ever, and keep every guard's pipe open.
-fn die_with_this_thread(command: &mut Command) {
-    let parent = getpid();
-    let arrange = move || {
-        set_parent_process_death_signal(Some(Signal::KILL))?;
-        if getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
-    };
-    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
-    unsafe { command.pre_exec(arrange) };
 }

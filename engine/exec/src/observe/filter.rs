@@ -2,7 +2,7 @@
 
 use std::io;
 use std::mem::offset_of;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
 
@@ -32,6 +32,37 @@ pub(crate) fn install_filter() -> io::Result<OwnedFd> {
     rustix::thread::set_no_new_privs(true)?;
     // This flag, of Linux 5.19, keeps signals from interrupting a call that is being noted.
     install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(0))
+}
+
+/// Runs `start` on a thread that has copies of all our descriptors but `listener`. Whatever `start`
+/// opens is closed when it returns.
+///
+/// Until its `execve` is let go on, a child holds the descriptors of the thread that started it. If
+/// mlkiln were killed at that moment, a child that held its own listener would wait for ever, and
+/// keep every guard's pipe open. Closing it in the child would take a `fork`, whose cost grows with
+/// mlkiln's memory.
+pub(crate) fn without_listener<T: Send>(
+    listener: RawFd,
+    start: impl FnOnce() -> io::Result<T> + Send,
+) -> io::Result<T> {
+    let close_copies = |first: u32, last: u32| {
+        // SAFETY: the thread gets a table of its own first, so no other thread's descriptor closes.
+        match unsafe {
+            libc::syscall(libc::SYS_close_range, first, last, libc::CLOSE_RANGE_UNSHARE)
+        } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, || {
+            close_copies(listener as u32, listener as u32)?;
+            let started = start();
+            // The kernel would close them only after the thread has been joined.
+            close_copies(0, u32::MAX).and(started)
+        })?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 fn program() -> Vec<sock_filter> {

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::Pid;
 
 use super::calls::{self, Call, Name};
-use super::filter::install_filter;
+use super::filter::{install_filter, without_listener};
 use super::trace::Trace;
 
 /// `SECCOMP_IOCTL_NOTIF_SET_FLAGS`, and its flag that hands the processor straight to the listener.
@@ -41,6 +41,7 @@ fn try_observing() -> Result<()> {
         let _ = rustix::fs::stat("/");
     })?;
     let listener = Listener::new(receiver.recv()?.context("seccomp gives no listener")?);
+    without_listener(listener.0.as_raw_fd(), || Ok(())).context("close_range fails")?;
     let request = listener.receive()?;
     request.read(c"/".as_ptr() as u64, &mut [0]).context("a process's memory cannot be read")?;
     request.folder(libc::AT_FDCWD).context("/proc cannot be read")?;

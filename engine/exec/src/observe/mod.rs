@@ -11,7 +11,7 @@ mod listener;
 mod trace;
 
 pub use access::{Access, Observation, Use, list_folder};
-pub(crate) use filter::install_filter;
+pub(crate) use filter::{install_filter, without_listener};
 pub(crate) use listener::Listener;
 pub use listener::observing_available;
 pub(crate) use trace::Trace;
