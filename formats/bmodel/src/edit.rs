@@ -1,6 +1,6 @@
 //! Gives a bmodel of one net another name and other weights. Each method takes the root table.
 
-use crate::schema::Kind;
+use crate::schema::{COEFFICIENTS, Kind, LOCATION};
 use crate::table::{Table, Value};
 
 impl<B: Clone> Table<B> {
@@ -21,14 +21,21 @@ impl<B: Clone> Table<B> {
         }
     }
 
-    /// Says that the last tensor among the weights of every stage is longer by so many bytes.
-    pub fn lengthen_last_tensor(&mut self, bytes: u64) {
-        let stages = self.tables_mut("net").iter_mut().flat_map(|net| net.tables_mut("parameter"));
-        for weights in stages.flat_map(|stage| stage.tables_mut("coeff_mem")) {
-            let locations = weights.tables_mut("location").iter_mut();
-            if let Some(last) = locations.max_by_key(|location| location.number("offset")) {
-                last.set_number("size", last.number("size") + bytes);
-            }
+    /// Gives every stage weights at `address`, whose bytes are yet to be [set](Self::set_coefficients).
+    /// Each of the `tensors` is a role, an offset and a length.
+    pub fn place_tensors(&mut self, address: u64, tensors: &[(&str, u64, u64)]) {
+        let location = |&(role, offset, size): &(&str, u64, u64)| {
+            let mut location = Self::empty(&LOCATION);
+            location.set("name", Value::Bytes(role.into()));
+            location.set_number("offset", offset);
+            location.set_number("size", size);
+            location
+        };
+        let mut weights = Self::empty(&COEFFICIENTS);
+        weights.set_number("address", address);
+        weights.set("location", Value::Tables(tensors.iter().map(location).collect()));
+        for stage in self.tables_mut("net").iter_mut().flat_map(|net| net.tables_mut("parameter")) {
+            stage.set("coeff_mem", Value::Tables(vec![weights.clone()]));
         }
     }
 

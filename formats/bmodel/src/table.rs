@@ -33,6 +33,11 @@ pub struct Table<B> {
 }
 
 impl<B> Table<B> {
+    /// A table without any field.
+    pub(crate) fn empty(schema: &'static Schema) -> Self {
+        Self { schema, values: schema.fields.iter().map(|_| None).collect() }
+    }
+
     fn slot(&self, field: &str) -> usize {
         let slot = self.schema.fields.iter().position(|(name, _)| *name == field);
         slot.unwrap_or_else(|| panic!("{} has no field {field}", self.schema.name))

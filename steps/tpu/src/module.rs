@@ -99,6 +99,12 @@ impl Module {
         Ok(Self { text, name, weights })
     }
 
+    /// Whether its weights belong to more than one layer, as a vision tower's do.
+    pub fn has_several_layers(&self) -> bool {
+        let mut layers = self.weights.iter().filter_map(|weight| Renumbering::within(&weight.name));
+        layers.next().is_some_and(|first| layers.any(|other| other != first))
+    }
+
     /// The same module for layer 0, and what was replaced to get there.
     ///
     /// Names are otherwise kept, because the compiler orders the weights by them. A module whose
@@ -172,12 +178,14 @@ fn declared_weights(text: &str) -> Result<Vec<DeclaredWeight>> {
     Ok(read_weights(text)?.0)
 }
 
+/// What each alias such as `#loc4` stands for.
+pub(crate) fn location_aliases(text: &str) -> HashMap<&str, &str> {
+    let definitions = text.lines().filter(|line| line.starts_with("#loc"));
+    definitions.filter_map(|line| line.split_once(" = loc(")).collect()
+}
+
 fn read_weights(text: &str) -> Result<(Vec<DeclaredWeight>, HashMap<&str, String>)> {
-    let aliases: HashMap<&str, &str> = text
-        .lines()
-        .filter(|line| line.starts_with("#loc"))
-        .filter_map(|line| line.split_once(" = loc("))
-        .collect();
+    let aliases = location_aliases(text);
     let mut weights: BTreeMap<String, DeclaredWeight> = BTreeMap::new();
     let mut names: HashMap<&str, String> = HashMap::new();
     for line in text.lines().map(str::trim) {
@@ -219,7 +227,7 @@ fn note_uses(
 }
 
 /// Reads the end of a weight's line: `-> tensor<2x3xf32> loc(#loc4)`.
-fn declaration(rest: &str, aliases: &HashMap<&str, &str>) -> Result<DeclaredWeight> {
+pub(crate) fn declaration(rest: &str, aliases: &HashMap<&str, &str>) -> Result<DeclaredWeight> {
     let (_, rest) = rest.split_once(": () -> tensor<").context("it has no tensor type")?;
     let (kind, location) = rest.split_once("> loc(").context("it has no location")?;
     let mut parts: Vec<_> = kind.split('x').collect();

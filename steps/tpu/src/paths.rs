@@ -20,6 +20,9 @@ pub(crate) mod file {
     pub const LOWERED: &str = "tpu.mlir";
     pub const LOWERED_WEIGHTS: &str = "tpu_weights.npz";
     pub const ADDRESSED: &str = "final.mlir";
+    /// Copies of the module with its addresses, and of its weights, if the bmodel gets no weights.
+    pub const PLACED: &str = "placed.mlir";
+    pub const PLACED_WEIGHTS: &str = "placed.npz";
     pub const BMODEL: &str = "piece.bmodel";
     /// Written beside the bmodel: the commands that each operation got.
     pub const OPERATIONS: &str = "piece.bmodel.json";

@@ -15,8 +15,6 @@ const LAUNCHER: &str = include_str!("tpuc-opt.sh");
 pub(super) const RETRY: &str = "retry";
 /// The file in [`RETRY`] with the arguments of a kernel that the compiler asked for.
 pub(super) const KERNEL_REQUEST: &str = "kernel_request";
-/// The file that tells the script of [`without_table`] which table to leave out.
-pub(super) const TABLE: &str = "table";
 
 /// The job that turns [`file::TOP`] into [`file::LOWERED`].
 pub(super) fn lowering(tpu_mlir: &Tool, deploy: &Deploy) -> Result<Job<'static>> {
@@ -49,11 +47,15 @@ pub(super) fn from_top(from_lowered: &Job<'static>, deploy: &Deploy) -> Job<'sta
     job
 }
 
-/// `from_lowered` for a module whose weights have a stub in place of the table that [`TABLE`] names.
-pub(super) fn without_table(from_lowered: &Job<'static>) -> Result<Job<'static>> {
+/// `from_lowered` for a module with stubs in place of some weights. The bmodel gets no weights, and
+/// [`file::PLACED`] says where they belong.
+pub(super) fn without_weights(from_lowered: &Job<'static>) -> Result<Job<'static>> {
     let mut job = from_lowered.clone();
-    job.input("leave-out-table", Staged::Script(include_str!("leave-out-table.sh")))?;
-    job.commands.insert(1, Command::new("./leave-out-table"));
+    job.input("leave-out-weights", Staged::Script(include_str!("leave-out-weights.sh")))?;
+    job.commands.insert(1, Command::new("./leave-out-weights"));
+    for name in [file::PLACED, file::PLACED_WEIGHTS] {
+        job.optional_outputs.push(TreePath::new(name)?);
+    }
     Ok(job)
 }
 

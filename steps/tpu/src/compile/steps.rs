@@ -4,17 +4,15 @@ use anyhow::Result;
 use mlkiln_exec::{Job, Staged, Workspace};
 use mlkiln_graph::{Node, Run};
 
-use super::jobs::{self, TABLE};
-use super::{Compile, with_module};
+use super::{Compile, jobs, with_module};
 use crate::deploy::Deploy;
-use crate::module::dimensions_text;
 use crate::paths::file;
 use crate::piece::LoadedPiece;
 
 /// The jobs that a [`Compile`] needs besides its own to run in two steps.
 pub(crate) struct Steps {
     lowering: Job<'static>,
-    without_table: Job<'static>,
+    without_weights: Job<'static>,
 }
 
 /// A module in the `tpu` dialect.
@@ -22,28 +20,20 @@ pub(crate) struct Lowered<'a> {
     pub text: String,
     /// Its `.npz`.
     pub weights: Staged<'a>,
-    pub stub: Option<Stub>,
-}
-
-/// A small tensor that stands in the `.npz` for a table. The compiler aborts if it reads the table.
-pub(crate) struct Stub {
-    /// The table's shape, which no other weight has.
-    pub table_shape: [usize; 2],
-    pub shape: [usize; 2],
-    /// By how many bytes the stub is shorter than the table, when both are padded.
-    pub left_out: u64,
+    /// Whether that holds only a few bytes of some weights. The compiler aborts if it reads one of them.
+    pub has_stubs: bool,
 }
 
 impl Steps {
     pub fn new(compile: &Compile, deploy: &Deploy) -> Result<Self> {
         let mut lowering = jobs::lowering(&compile.backend.tpu_mlir, deploy)?;
         lowering.output(file::LOWERED_WEIGHTS)?;
-        Ok(Self { lowering, without_table: jobs::without_table(&compile.from_lowered)? })
+        Ok(Self { lowering, without_weights: jobs::without_weights(&compile.from_lowered)? })
     }
 
     /// Keys `node` on the jobs.
     pub fn declare(&self, node: Node) -> Node {
-        node.job(&self.lowering).job(&self.without_table)
+        node.job(&self.lowering).job(&self.without_weights)
     }
 
     /// Lowers `piece` to [`file::LOWERED`] and [`file::LOWERED_WEIGHTS`] in the workspace that is
@@ -61,17 +51,11 @@ impl Steps {
         piece: &LoadedPiece,
         lowered: Lowered,
     ) -> Result<Workspace> {
-        let mut again = compile.from_lowered.clone();
-        if let Some(Stub { table_shape, shape, left_out }) = &lowered.stub {
-            let line =
-                format!("{} {} {left_out}\n", dimensions_text(table_shape), dimensions_text(shape));
-            again = self.without_table.clone();
-            again.input(TABLE, Staged::Bytes(line.into()))?;
-        }
+        let again = if lowered.has_stubs { &self.without_weights } else { &compile.from_lowered };
         let mut first = again.clone();
         first
             .input(file::LOWERED, Staged::Bytes(lowered.text.into()))?
             .input(file::LOWERED_WEIGHTS, lowered.weights)?;
-        compile.run_with_kernels(run, piece, &first, &again)
+        compile.run_with_kernels(run, piece, &first, again)
     }
 }

@@ -9,7 +9,7 @@ use npyz::NpyHeader;
 use zip::read::read_zipfile_from_stream;
 
 use super::write::NpzWriter;
-use crate::module::Module;
+use crate::module::DeclaredWeight;
 
 /// An array of an `.npz`, in memory.
 pub(crate) struct Array {
@@ -21,9 +21,9 @@ pub(crate) struct Array {
     dtype: npyz::DType,
 }
 
-/// Reads the weights of `module` from a file that the compiler wrote. It goes from member to member,
+/// Reads these `weights` from a file that the compiler wrote. It goes from member to member,
 /// because the compiler ends the zip's directory with a record of the wrong length.
-pub(crate) fn read_arrays(path: &Path, module: &Module) -> Result<Vec<Array>> {
+pub(crate) fn read_arrays(path: &Path, weights: &[DeclaredWeight]) -> Result<Vec<Array>> {
     let mut file = BufReader::new(fs_err::File::open(path)?);
     let mut arrays = Vec::new();
     while let Some(mut member) = read_zipfile_from_stream(&mut file)? {
@@ -32,7 +32,7 @@ pub(crate) fn read_arrays(path: &Path, module: &Module) -> Result<Vec<Array>> {
         let header = NpyHeader::from_reader(&mut member)?;
         let mut bytes = Vec::new();
         member.read_to_end(&mut bytes)?;
-        if let Some(declared) = module.weights.iter().find(|weight| weight.name == name) {
+        if let Some(declared) = weights.iter().find(|weight| weight.name == name) {
             let shape = declared.shape.clone();
             arrays.push(Array { name: name.to_owned(), shape, bytes, dtype: header.dtype() });
         }
@@ -41,6 +41,12 @@ pub(crate) fn read_arrays(path: &Path, module: &Module) -> Result<Vec<Array>> {
 }
 
 impl Array {
+    /// Drops all but the first index of the first axis.
+    pub fn keep_first_row(&mut self) {
+        self.bytes.truncate(self.bytes.len() / self.shape[0]);
+        self.shape[0] = 1;
+    }
+
     /// Starts an array of the same name and type in `npz`, and gives the writer of its elements.
     pub fn start_with_shape<'a>(
         &self,

@@ -66,12 +66,6 @@ impl Layout {
             within.map(|slot| Slot { offset: slot.offset - start, fill: slot.fill.clone() });
         Self { size: end - start, slots: moved.collect() }
     }
-
-    /// Adds a slot at the end, with which the section has this `size`.
-    pub fn push(&mut self, fill: Fill, size: u64) {
-        self.slots.push(Slot { offset: self.size, fill });
-        self.size = size;
-    }
 }
 
 impl Fill {

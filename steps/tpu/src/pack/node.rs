@@ -11,6 +11,7 @@ use super::check_code::CheckCode;
 use super::division::Division;
 use super::layout::Layout;
 use super::packer::{NeedsCompiler, Packer};
+use super::relay::relayed;
 use crate::paths::{COEFFICIENTS, CONSTANTS, LAYOUT};
 use crate::section::{Section, SectionWriter};
 use crate::tensor::Tensor;
@@ -19,6 +20,9 @@ use crate::tensor::Tensor;
 pub(crate) const SECONDS_PER_ELEMENT: f32 = 3e-9;
 /// The size of a packed element in the 16-bit modes, which is more than in the quantised ones.
 const BYTES_PER_ELEMENT: u64 = 2;
+/// A section of so many bytes, such as a vision tower's, would keep a build waiting for one thread
+/// after all layers are packed. It gets two.
+const LARGE_SECTION: u64 = 256 << 20;
 
 /// What came of packing. The facts of a `:weights` node are a `Packed<CheckCode>`, with the state of
 /// the check code after the bytes that it packed.
@@ -127,7 +131,10 @@ impl Packing {
         let section = SectionWriter::new(run.store(), &self.division.boundaries, start);
         let mut sink = CheckCodeWriter { section, check_code };
         let mut packer = Packer::new(run.store(), &self.tensors, self.refuse_constant_tensors);
-        if let Err(error) = packer.write(part, &constants, &mut sink) {
+        let mut write = |sink: &mut dyn Write| packer.write(part, &constants, sink);
+        let written =
+            if part.size < LARGE_SECTION { write(&mut sink) } else { relayed(&mut sink, write) };
+        if let Err(error) = written {
             let NeedsCompiler { weight, reason } = error.downcast()?;
             return Ok(Packed::NeedsCompiler { weight, reason: reason.to_owned() });
         }

@@ -5,74 +5,74 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::Result;
-use mlkiln_bmodel::padding;
 
+use super::placed::Placed;
 use crate::bmodel::{Bmodel, Span};
 use crate::module::Module;
-use crate::pack::layout::Fill;
 use crate::section::Location;
-
-/// The roles in which tests hold that a table can be left out.
-const TABLE_ROLES: [&str; 4] =
-    ["tpu.Gather.source", "tpu.MatMul.input", "tpu.MatMul.weight", "tpu.A16MatMul.weight"];
-
-/// A table for which the compiler was given a stub.
-pub(super) struct LeftOut {
-    /// What belongs in its place.
-    pub fill: Fill,
-    /// The bytes that the compiler got.
-    pub stub: Vec<u8>,
-    /// By how many bytes the section is too short.
-    pub missing: u64,
-}
 
 /// A bmodel file of the form that linking can fill in: one net with one section of weights.
 pub(super) struct Compiled {
     file: fs_err::File,
     pub bmodel: Bmodel,
-    /// The section of the weights.
-    pub coefficients: Span,
-    /// The length in bytes of that section, up to a stub.
+    weights: Weights,
+    /// The length in bytes of the weights that the compiler was given whole.
     pub size: u64,
-    /// The tensors in that section, but for a stub.
+    /// The tensors among those.
     pub locations: Vec<Location>,
-    pub left_out: Option<LeftOut>,
+}
+
+/// Where the weights of a [`Compiled`] are.
+enum Weights {
+    /// In this section of the file.
+    Section(Span),
+    /// Not in the file, as the compiler had only stubs of some.
+    Placed(Placed),
 }
 
 impl Compiled {
-    /// Opens the bmodel of `module`. Gives `None` if it has another form.
-    pub fn open(path: &Path, module: &Module) -> Result<Option<Self>> {
+    /// Opens the bmodel of `module`, which has no weights if they are `placed`. Gives `None` if it has
+    /// another form.
+    pub fn open(path: &Path, module: &Module, placed: Option<Placed>) -> Result<Option<Self>> {
         let bmodel = Bmodel::open(path)?;
         let [net] = bmodel.root().tables("net") else { return Ok(None) };
         let [stage] = net.tables("parameter") else { return Ok(None) };
-        let [weights] = stage.tables("coeff_mem") else { return Ok(None) };
-        let Some(&coefficients) = weights.binary("binary_coeff") else { return Ok(None) };
-        if net.text("name") != module.name
-            || !net.tables("cascade").is_empty()
-            || weights.number("encrypt_mode") != 0
-        {
+        if net.text("name") != module.name || !net.tables("cascade").is_empty() {
             return Ok(None);
         }
-        let locations = Location::all(weights);
-        let file = fs_err::File::open(path)?;
-        let size = coefficients.size;
-        Ok(Some(Self { file, bmodel, coefficients, size, locations, left_out: None }))
+        let (size, locations, weights) = match (stage.tables("coeff_mem"), placed) {
+            ([], Some(placed)) => {
+                (placed.given.len() as u64, placed.given_locations(), Weights::Placed(placed))
+            }
+            ([table], None) if table.number("encrypt_mode") == 0 => {
+                let Some(&section) = table.binary("binary_coeff") else { return Ok(None) };
+                (section.size, Location::all(table), Weights::Section(section))
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(Self { file: fs_err::File::open(path)?, bmodel, weights, size, locations }))
     }
 
-    /// Takes the stub of `table` off the end of the weights. Gives false unless it is there, unchanged.
-    pub fn set_aside(&mut self, table: LeftOut) -> io::Result<bool> {
-        let Some(Location { offset, role, .. }) = self.locations.pop() else { return Ok(false) };
-        let padded = [&table.stub[..], padding(table.stub.len() as u64)].concat();
-        let is_last = self.read_coefficients(offset, u64::MAX)? == padded;
-        self.size = offset;
-        self.left_out = Some(table);
-        Ok(is_last && TABLE_ROLES.contains(&role.as_str()))
+    /// The section of the weights, if the file has one.
+    pub fn section(&self) -> Option<Span> {
+        if let Weights::Section(section) = self.weights { Some(section) } else { None }
+    }
+
+    /// The places of the weights, if the file has none.
+    pub fn placed(&self) -> Option<&Placed> {
+        if let Weights::Placed(placed) = &self.weights { Some(placed) } else { None }
     }
 
     /// Up to `size` bytes of the weights, from `offset` on.
     pub fn read_coefficients(&self, offset: u64, size: u64) -> io::Result<Vec<u8>> {
-        let size = size.min(self.coefficients.size.saturating_sub(offset));
-        self.read(Span { start: self.coefficients.start + offset, size })
+        let offset = offset.min(self.size);
+        let size = size.min(self.size - offset);
+        match &self.weights {
+            Weights::Section(section) => self.read(Span { start: section.start + offset, size }),
+            Weights::Placed(placed) => {
+                Ok(placed.given[offset as usize..][..size as usize].to_vec())
+            }
+        }
     }
 
     /// Whether a binary section besides the weights holds a name that differs between layers.
@@ -83,7 +83,7 @@ impl Compiled {
         let names: Vec<_> = prefix.iter().chain(net_name).map(String::as_bytes).collect();
         let mut found = false;
         self.bmodel.root().tables("net")[0].map(&mut |&span| {
-            if span != self.coefficients {
+            if Some(span) != self.section() {
                 let bytes = self.read(span)?;
                 found |= names.iter().any(|name| bytes.windows(name.len()).any(|at| at == *name));
             }

@@ -2,6 +2,7 @@
 
 mod candidates;
 mod compiled;
+mod placed;
 mod probe;
 mod proof;
 mod shape;
@@ -13,7 +14,8 @@ use mlkiln_exec::{CommandFailed, Ending, Workspace};
 use mlkiln_graph::{Estimate, Graph, Node, NodeRef, Run};
 use serde::{Deserialize, Serialize};
 
-use self::compiled::{Compiled, LeftOut};
+use self::compiled::Compiled;
+use self::placed::Placed;
 use self::proof::{Unproven, discover, reproduces};
 pub(crate) use self::shape::Shape;
 use self::weightless::Weightless;
@@ -52,7 +54,7 @@ pub(crate) struct Proof {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Given {
-    /// A stub in place of the one table.
+    /// Stubs in place of the one table, or of the matrices of a vision tower.
     Stub,
     /// Probes that the packer has lowered.
     Lowered,
@@ -125,7 +127,7 @@ impl Template {
                 obstacle = Some("this version of the compiler is not tested without them".into());
                 &[]
             }
-            Some(weightless) if weightless.is_one_table() => &[Given::Stub, Given::Lowered],
+            Some(weightless) if weightless.takes_stubs() => &[Given::Stub, Given::Lowered],
             Some(_) => &[Given::Lowered],
         };
         for &given in cheaper {
@@ -160,18 +162,15 @@ impl Template {
             Some(weightless) if given != Given::Floats => {
                 weightless.compile(run, &self.compile, piece, given == Given::Stub)?
             }
-            _ => (self.compile.run(run, piece)?, None),
+            _ => (self.compile.run(run, piece)?, Vec::new()),
         };
-        let compiled = Compiled::open(&workspace.path(file::BMODEL), &piece.module)?;
-        let mut compiled = compiled.ok_or_else(|| {
+        let placed = (given == Given::Stub).then(|| Placed::read(&workspace, left_out)).transpose();
+        let placed =
+            placed.map_err(|error| Unproven(format!("its weights cannot be placed: {error:#}")))?;
+        let compiled = Compiled::open(&workspace.path(file::BMODEL), &piece.module, placed)?;
+        let compiled = compiled.ok_or_else(|| {
             Unproven::new("its bmodel is not one net with one section of weights")
         })?;
-        if let Some(table) = left_out {
-            ensure!(
-                compiled.set_aside(table)?,
-                Unproven::new("its table is not where it should be")
-            );
-        }
         Ok((workspace, compiled))
     }
 
@@ -201,13 +200,15 @@ impl Template {
         }
 
         let path = workspace.path(file::BMODEL);
-        let weights = Some(compiled.coefficients);
+        let weights = compiled.section();
         let mut root = bmodel::import_sections(&store, &compiled.bmodel, &path, weights)?;
-        root.set_coefficients(Section::default(), &[]);
-        if let Some(LeftOut { fill, missing, .. }) = &compiled.left_out {
-            found.layout.push(fill.clone(), compiled.coefficients.size + missing);
-            root.lengthen_last_tensor(*missing);
+        if let Some(placed) = compiled.placed() {
+            found.layout = placed.layout(found.layout);
+            let tensors =
+                placed.tensors.iter().map(|(at, _)| (at.role.as_str(), at.offset, at.size));
+            root.place_tensors(placed.address, &tensors.collect::<Vec<_>>());
         }
+        root.set_coefficients(Section::default(), &[]);
         let locations = bmodel::locations(&root);
         run.output(BMODEL, bmodel::save(&store, root)?)?;
         run.output_bytes(LAYOUT, serde_json::to_vec(&found.layout)?)?;

@@ -92,7 +92,8 @@ pub(super) fn discover(
         }
     }
 
-    let left_out = compiled.left_out.iter().map(|table| &table.fill);
+    let left_out = compiled.placed().into_iter().flat_map(|placed| &placed.tensors);
+    let left_out = left_out.filter_map(|(_, fill)| fill.as_ref());
     let known: Vec<_> = fills.iter().flatten().chain(left_out).collect();
     let is_lost =
         |&weight: &usize| tensors[weight].declared.is_probed() && !is_complete(weight, &known);

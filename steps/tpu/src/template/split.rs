@@ -101,7 +101,7 @@ fn find(run: &mut Run, shape: &Shape, compile: &Compile) -> Result<bool> {
     let store = run.store().clone();
     let piece = shape.with_probes(0);
     let workspace = compile.run(run, &piece)?;
-    let Some(compiled) = Compiled::open(&workspace.path(file::BMODEL), &piece.module)? else {
+    let Some(compiled) = Compiled::open(&workspace.path(file::BMODEL), &piece.module, None)? else {
         return Ok(false);
     };
     for multiple in MULTIPLES {

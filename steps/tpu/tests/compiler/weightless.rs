@@ -71,22 +71,33 @@ fn table(usage: Table, tokens: usize, deploy: Deploy) -> Module {
 
 /// Three linears with biases. Two have 4.2 million elements together, and one is too short to be cut.
 fn mlp(deploy: Deploy) -> Module {
+    linears(deploy, |step| step.to_string())
+}
+
+/// The linears of [`mlp`] as the layers of a tower.
+fn tower(deploy: Deploy) -> Module {
+    linears(deploy, |step| format!(".{step}.weight"))
+}
+
+/// `ending` gives the end of the names of each step's weights.
+fn linears(deploy: Deploy, ending: fn(usize) -> String) -> Module {
     let widths = [128, 1024, 2048, 1024];
     let state = |step: usize| format!("tensor<1x4x{}xf32>", widths[step]);
     let mut body = format!("%x0 = \"top.Input\"(%arg0) : ({0}) -> {0} loc(\"x0\")\n", state(0));
     let mut weights = Vec::new();
     for (step, next) in [(0, 1), (1, 2), (2, 3)] {
+        let end = ending(step);
         let matrix = format!("tensor<{}x{}xf32>", widths[step], widths[next]);
         let bias = format!("tensor<1x1x{}xf32>", widths[next]);
         body += &format!(
-            "%w{step} = \"top.Weight\"() : () -> {matrix} loc(\"matrix{step}\")\n\
-             %b{step} = \"top.Weight\"() : () -> {bias} loc(\"bias{step}\")\n\
+            "%w{step} = \"top.Weight\"() : () -> {matrix} loc(\"matrix{end}\")\n\
+             %b{step} = \"top.Weight\"() : () -> {bias} loc(\"bias{end}\")\n\
              %x{next} = \"top.MatMul\"(%x{step}, %w{step}, %b{step}) : ({}, {matrix}, {bias}) -> {} loc(\"x{next}\")\n",
             state(step),
             state(next)
         );
-        weights.push(weight(&format!("matrix{step}"), widths[step] * widths[next]));
-        weights.push(weight(&format!("bias{step}"), widths[next]));
+        weights.push(weight(&format!("matrix{end}"), widths[step] * widths[next]));
+        weights.push(weight(&format!("bias{end}"), widths[next]));
     }
     let signature = format!("(%arg0: {} loc(unknown)) -> {}", state(0), state(3));
     let text = module("piece", &signature, &format!("{body}return %x3 : {}", state(3)));
@@ -148,15 +159,24 @@ fn matrices_are_lowered_by_the_packer_on_every_chip() {
     }
 }
 
+#[test]
+fn the_matrices_of_a_tower_are_left_out() {
+    for (chip, num_core, dynamic) in [(Chip::Bm1688, 2, false), (Chip::Bm1684x, 1, true)] {
+        let module = tower(Deploy { num_core, dynamic, ..deploy(chip, Quantize::Bf16) });
+        let built = assert_linked_as_compiled(&Rig::new(), &module);
+        assert_eq!(given(&built), ("stub".into(), String::new()), "{chip}");
+    }
+}
+
 fn embedding() -> Module {
     table(Table::LookedUp, 8192, deploy(Chip::Bm1684x, Quantize::Bf16))
 }
 
 #[test]
-fn a_dynamic_net_gets_its_whole_table() {
+fn the_table_of_a_dynamic_net_is_left_out() {
     let mut module = embedding();
     module.deploy.dynamic = true;
-    assert_eq!(given(&assert_linked_as_compiled(&Rig::new(), &module)).0, "lowered");
+    assert_eq!(given(&assert_linked_as_compiled(&Rig::new(), &module)).0, "stub");
 }
 
 #[test]

@@ -23,6 +23,9 @@ use crate::tensor::Tensor;
 
 /// A cut matrix keeps at least so many rows, which has room for all awkward values of a probe.
 const FEWEST_ROWS: usize = 128;
+/// A tower has hundreds of matrices, none of them quantised. Each keeps the fewest rows with which even
+/// a table's probe has its awkward ones.
+const FEWEST_ROWS_IN_A_TOWER: usize = 32;
 /// A smaller matrix is not worth cutting.
 const FEWEST_ELEMENTS: usize = 1 << 17;
 
@@ -41,8 +44,9 @@ pub(super) struct RealArray {
 ///
 /// Each keeps at least two groups, and the same remainder after whole groups. Matrices with other
 /// numbers of rows keep other numbers, so that even their constant zeros can be told apart.
-pub(super) fn choose_cuts(weights: &[DeclaredWeight], deploy: &Deploy) -> Cuts {
+pub(super) fn choose_cuts(weights: &[DeclaredWeight], deploy: &Deploy, is_tower: bool) -> Cuts {
     let step = match usize::try_from(deploy.q_group_size) {
+        _ if is_tower => FEWEST_ROWS_IN_A_TOWER,
         Ok(group @ 1..) => FEWEST_ROWS.next_multiple_of(2 * group),
         _ if deploy.quantize.has_groups() => 2 * FEWEST_ROWS,
         _ => FEWEST_ROWS,
@@ -155,7 +159,7 @@ mod tests {
             uses: vec![("top.MatMul".into(), 1)],
         };
         let weights = [6144, 2048, 6144, 128, 151_665].map(linear);
-        let cuts = choose_cuts(&weights, &Deploy::new(Chip::Bm1684x, Quantize::W4Bf16));
+        let cuts = choose_cuts(&weights, &Deploy::new(Chip::Bm1684x, Quantize::W4Bf16), false);
         assert_eq!(cuts, [(0, 384), (1, 256), (2, 384), (4, 128 + 113)].into());
     }
 }

@@ -4,10 +4,10 @@
 //!    what comes of each, bit for bit.
 //! 2. The real shapes go into the lowered module, and the packer makes its weights from the probes.
 //! 3. The compiler assigns addresses and generates code. A piece that is little more than one table
-//!    gets a stub in its place.
+//!    gets a stub in its place, and a vision tower gets one for each matrix. The bmodel then has no weights.
 //!
 //! The caller proves the result as it proves any other template. That lowering gives the same module
-//! at either size, and that a table's values and kind shape no command, is held by tests for one
+//! at either size, and that the lack of the weights' section changes nothing else, is held by tests for one
 //! version of the compiler, and assumed of no other.
 
 mod miniature;
@@ -18,17 +18,16 @@ use std::fs::File;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use mlkiln_bmodel::PAGE;
 use mlkiln_cache::Store;
 use mlkiln_exec::{Staged, Workspace};
 use mlkiln_graph::{Node, Run};
 
 use self::miniature::{Cuts, RealArray, choose_cuts, identify, lowered_forms, miniature};
 use self::reshape::reshape;
-use super::compiled::LeftOut;
+use super::placed::LeftOut;
 use super::proof::{Unproven, is_complete};
 use crate::compile::Compile;
-use crate::compile::steps::{Lowered, Steps, Stub};
+use crate::compile::steps::{Lowered, Steps};
 use crate::module::Module;
 use crate::npz::{Array, NpzWriter, read_arrays};
 use crate::pack::Packer;
@@ -42,17 +41,20 @@ pub(super) const FEWEST_ELEMENTS: usize = 1 << 22;
 pub(super) struct Weightless {
     steps: Steps,
     cuts: Cuts,
+    /// Whether the piece has several layers, all in 16 bits.
+    is_tower: bool,
 }
 
 impl Weightless {
     /// The way for pieces of the shape of `piece`, unless they are too small to gain from it.
     pub fn of(piece: &LoadedPiece, compile: &Compile) -> Result<Option<Self>> {
         let weights = &piece.module.weights;
-        let cuts = choose_cuts(weights, &piece.deploy);
+        let is_tower = piece.module.has_several_layers() && !piece.deploy.quantize.has_groups();
+        let cuts = choose_cuts(weights, &piece.deploy, is_tower);
         if cuts.keys().map(|&index| weights[index].count()).sum::<usize>() < FEWEST_ELEMENTS {
             return Ok(None);
         }
-        Ok(Some(Self { steps: Steps::new(compile, &piece.deploy)?, cuts }))
+        Ok(Some(Self { steps: Steps::new(compile, &piece.deploy)?, cuts, is_tower }))
     }
 
     /// Keys `node` on the further jobs.
@@ -60,26 +62,26 @@ impl Weightless {
         self.steps.declare(node)
     }
 
-    /// Whether the piece has only one large weight.
-    pub fn is_one_table(&self) -> bool {
-        self.cuts.len() == 1
+    /// Whether stubs may stand in for the large weights: for the only one, or for all of a tower's.
+    pub fn takes_stubs(&self) -> bool {
+        self.cuts.len() == 1 || self.is_tower
     }
 
-    /// Compiles `piece` to [`file::BMODEL`] in the workspace that is returned. With `stub`, its largest
-    /// tensor is left out.
+    /// Compiles `piece` to [`file::BMODEL`] in the workspace that is returned. `with_stubs`, its
+    /// largest tensor is left out, or each large one of a tower.
     pub fn compile(
         &self,
         run: &mut Run,
         compile: &Compile,
         piece: &LoadedPiece,
-        stub: bool,
-    ) -> Result<(Workspace, Option<LeftOut>)> {
+        with_stubs: bool,
+    ) -> Result<(Workspace, Vec<LeftOut>)> {
         let store = run.store().clone();
         let small = miniature(piece, &self.cuts).map_err(unreadable)?;
         let lowered = self.steps.lower(run, &small)?;
         let text = fs_err::read_to_string(lowered.path(file::LOWERED))?;
         let module = Module::parse(text.as_bytes()).map_err(unreadable)?;
-        let arrays = read_arrays(&lowered.path(file::LOWERED_WEIGHTS), &module)?;
+        let mut arrays = read_arrays(&lowered.path(file::LOWERED_WEIGHTS), &module.weights)?;
         let mut real = identify(&store, [&small, piece], &self.cuts, &arrays)?;
         self.ensure_explained(piece, &arrays, &real)?;
 
@@ -89,12 +91,22 @@ impl Weightless {
         let text = reshape(&text, &shapes).map_err(unreadable)?;
 
         let size = |real: &Option<RealArray>| real.as_ref().map(|real| real.size);
-        let largest = arrays.iter().zip(&mut real).max_by_key(|(_, real)| size(real));
-        let table = largest.filter(|_| stub).and_then(|(array, real)| Some((array, real.take()?)));
-        let (stub, left_out) = table.map(|(array, table)| leave_out(array, table)).unzip();
+        let largest = real.iter().map(size).max().flatten();
+        let mut left_out = Vec::new();
+        for (array, real) in arrays.iter_mut().zip(&mut real).filter(|_| with_stubs) {
+            let is_left_out = |table: &mut RealArray| self.is_tower || Some(table.size) == largest;
+            let Some(table) = real.take_if(is_left_out) else { continue };
+            array.keep_first_row();
+            left_out.push(LeftOut {
+                fill: table.fill,
+                size: table.size,
+                stub: array.bytes.clone(),
+            });
+        }
 
         let write = |file: &mut File| write_weights(&store, piece, &arrays, &real, file);
-        let lowered = Lowered { text, weights: Staged::Generated(Arc::new(write)), stub };
+        let lowered =
+            Lowered { text, weights: Staged::Generated(Arc::new(write)), has_stubs: with_stubs };
         Ok((self.steps.finish(run, compile, piece, lowered)?, left_out))
     }
 
@@ -124,15 +136,6 @@ impl Weightless {
 
 fn unreadable(error: anyhow::Error) -> Unproven {
     Unproven(format!("its weights cannot be given other shapes: {error:#}"))
-}
-
-/// Makes the miniature's `array` the stub of `table`.
-fn leave_out(array: &Array, table: RealArray) -> (Stub, LeftOut) {
-    let padded = |size: u64| size.next_multiple_of(PAGE);
-    let missing = padded(table.size) - padded(array.bytes.len() as u64);
-    let shape = [array.shape[0], array.shape[1]];
-    let stub = Stub { table_shape: table.shape, shape, left_out: missing };
-    (stub, LeftOut { fill: table.fill, stub: array.bytes.clone(), missing })
 }
 
 /// Writes the weights of the lowered module: the `real` ones by the packer, the others as they are.
