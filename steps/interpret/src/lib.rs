@@ -15,10 +15,12 @@
 //! attention, rowwise   the arithmetic of steps
 //! product, weights     products of matrices; a step's weights in the form that it needs
 //! lower                from a module's operations to steps
+//! arranged             what is looked up for the three axes of a vision model's positions
 //! program, syntax      steps; a module's text
 //! matrix, rows, simd   weights as they are stored; values; vector instructions
 //! ```
 
+mod arranged;
 mod attention;
 mod generator;
 mod lower;

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::arranged::Arranged;
 use crate::program::{Activation, MatrixWeights, Op, Program, Step, ValueId, WeightRef};
 use crate::syntax::{self, Operation};
 
@@ -20,6 +21,15 @@ const RULES: &[(&str, Rule)] = &[
     ("top.Reshape", Lowering::reshape),
     ("top.TopK", Lowering::top_k),
     ("top.Gather", Lowering::gather),
+    ("top.Slice", |lowering, slice| lowering.arranged(slice, 0)?.slice(slice).map(Bound::Arranged)),
+    ("top.Tile", |lowering, tile| lowering.arranged(tile, 0)?.tile(tile).map(Bound::Arranged)),
+    ("top.Permute", |lowering, permute| {
+        lowering.arranged(permute, 0)?.permute(permute).map(Bound::Arranged)
+    }),
+    ("top.Concat", |lowering, concat| {
+        let parts = (0..concat.operands.len()).map(|position| lowering.arranged(concat, position));
+        Arranged::join(&parts.collect::<Result<Vec<_>>>()?, concat).map(Bound::Arranged)
+    }),
     ("top.MatMul", Lowering::product),
     ("top.A16MatMul", Lowering::packed_product),
     ("top.Mlp", Lowering::fused_mlp),
@@ -85,6 +95,7 @@ enum Bound {
     Absent,
     Value(ValueId),
     Weight(WeightRef),
+    Arranged(Arranged),
     /// An input that only attention may take, for which the runtime gives a causal mask.
     Mask,
 }
@@ -120,6 +131,22 @@ impl Lowering {
             Some(Bound::Value(value)) => Ok(*value),
             _ => bail!("operand {position} is not computed from the input"),
         }
+    }
+
+    fn arranged(&self, operation: &Operation, position: usize) -> Result<Arranged> {
+        match self.operand(operation, position) {
+            Some(Bound::Arranged(arranged)) => Ok(arranged.clone()),
+            _ => bail!("operand {position} is not looked up by the tokens' positions"),
+        }
+    }
+
+    /// Like [`value`](Self::value), with a step that picks out the values of an arranged operand.
+    fn picked(&mut self, operation: &Operation, position: usize) -> Result<ValueId> {
+        let Ok(Arranged { value, places, .. }) = self.arranged(operation, position) else {
+            return self.value(operation, position);
+        };
+        let width = places.len();
+        Ok(self.push(operation, Op::Pick { places }, &[value], width))
     }
 
     /// The first `N` operands.
@@ -170,6 +197,9 @@ impl Lowering {
 
     /// A token's values stay one row, however they are split into heads.
     fn reshape(&mut self, reshape: &mut Operation) -> Result<Bound> {
+        if let Ok(arranged) = self.arranged(reshape, 0) {
+            return arranged.reshape(reshape).map(Bound::Arranged);
+        }
         let value = self.value(reshape, 0)?;
         let last_axes = |count| reshape.shape.iter().rev().take(count).product::<usize>();
         let keeps_rows = (1..=2).any(|count| last_axes(count) == self.program.width(value));
@@ -186,6 +216,14 @@ impl Lowering {
 
     fn gather(&mut self, gather: &mut Operation) -> Result<Bound> {
         let axis: usize = gather.need("axis")?;
+        if let (0, Ok(list)) = (axis, self.arranged(gather, 0)) {
+            ensure!(list.is_a_list(), "it picks among rows or tokens");
+            let (entries, order) = (self.picked(gather, 0)?, self.weight_at(gather, 1)?);
+            let width = order.size.iter().product();
+            let value = self.push(gather, Op::Permute { order }, &[entries], width);
+            let token_axis = gather.shape.len().saturating_sub(1);
+            return Arranged::new(value, width, &gather.shape, token_axis).map(Bound::Arranged);
+        }
         let (op, operand, width) = if axis == 0 {
             let (table, numbers) = (self.weight_at(gather, 0)?, self.value(gather, 1)?);
             ensure!(self.program.width(numbers) == 1, "a token has several row numbers");
@@ -197,7 +235,13 @@ impl Lowering {
             let width = order.size.iter().product();
             (Op::Permute { order }, self.value(gather, 0)?, width)
         };
-        Ok(Bound::Value(self.push(gather, op, &[operand], width)))
+        let value = self.push(gather, op, &[operand], width);
+        match gather.shape[..] {
+            [axes, _, _, _] if axes > 1 && operand == ValueId::POSITIONS => {
+                Arranged::new(value, width, &gather.shape, 1).map(Bound::Arranged)
+            }
+            _ => Ok(Bound::Value(value)),
+        }
     }
 
     /// Adds the product of `x` and `matrix`, and the bias at the position `bias`.
@@ -290,7 +334,7 @@ impl Lowering {
     fn rope(&mut self, rope: &mut Operation) -> Result<Bound> {
         let mode: String = rope.need("rope_mode")?;
         ensure!(mode == "contiguous_halves", "rope_mode is {mode}");
-        let operands = self.values(rope)?;
+        let operands = [self.value(rope, 0)?, self.picked(rope, 1)?, self.picked(rope, 2)?];
         let [width, sines, cosines] = operands.map(|value| self.program.width(value));
         let head = last_axis(rope);
         let fits =

@@ -169,7 +169,7 @@ impl Net {
                 each_row(linear(frame.operand(first), matrix()), |row, _| rowwise::add(row, vector))
             }
             Op::Lookup { .. } => rowwise::look_up(frame.operand(first), matrix())?,
-            Op::Permute { .. } => rowwise::permute(frame.operand(first), vector),
+            Op::Permute { .. } | Op::Pick { .. } => rowwise::permute(frame.operand(first), vector),
             Op::RmsNorm { eps, .. } => each_row(self.first_operand(frame, index), |row, _| {
                 rowwise::rms_norm(row, vector, eps)
             }),

@@ -52,6 +52,8 @@ pub enum Op {
     Lookup { table: WeightRef },
     /// A row's values in the order that a weight lists.
     Permute { order: WeightRef },
+    /// A row's values at these places.
+    Pick { places: Vec<usize> },
     /// Scales each run that is as long as `gain` to a mean square of one, and then by `gain`.
     RmsNorm { gain: WeightRef, eps: f32 },
     /// A function of each value.

@@ -35,6 +35,13 @@ impl Operation<'_> {
     pub fn need<T: FromStr>(&mut self, name: &str) -> Result<T> {
         self.take(name)?.with_context(|| format!("it has no {name}"))
     }
+
+    /// Like [`need`](Self::need), for a list of numbers.
+    pub fn need_list(&mut self, name: &str) -> Result<Vec<usize>> {
+        let text: String = self.need(name)?;
+        let numbers = items(text.trim_matches(['[', ']'])).into_iter().map(str::parse);
+        numbers.collect::<Result<_, _>>().with_context(|| format!("{name} is {text}"))
+    }
 }
 
 /// The kind of each operation in `text`.

@@ -51,6 +51,9 @@ impl StepWeights {
                 let fits = weights.vector.iter().all(|place| (0.0..inputs as f32).contains(place));
                 ensure!(fits, "{} names an input that does not exist", order.name);
             }
+            Op::Pick { places } => {
+                weights.vector = places.iter().map(|&place| place as f32).collect()
+            }
             Op::Activation(_) | Op::Add | Op::Mul | Op::Rope | Op::Attention { .. } => {}
         }
         Ok(weights)
