@@ -13,7 +13,7 @@ const WEIGHTS: &str = "qwen3_vl/model.safetensors";
 
 #[test]
 fn the_vision_tower_and_the_layers_leave_each_other_alone() {
-    let keys = json!({"quantize": "w4bf16", "max_pixels": "128,128"});
+    let keys = json!({"quantize": "w4bf16", "max_pixels": "128,128", "frontend": "upstream"});
     let project = project(&["qwen3_vl"], &table("m", "qwen3_vl", &keys));
     project.build(&[]).says(PYTHON);
     assert_as_upstream(&project, "m", "qwen3_vl", &keys);

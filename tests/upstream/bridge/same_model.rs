@@ -52,7 +52,10 @@ fn assert_as_upstream_without_noise(project: &Project, (name, keys): &(&str, Val
 #[test]
 fn vision_families() {
     let cases = [
-        ("qwen2_5_vl", json!({"quantize": "w4bf16", "max_pixels": "112,112"})),
+        (
+            "qwen2_5_vl",
+            json!({"quantize": "w4bf16", "max_pixels": "112,112", "frontend": "upstream"}),
+        ),
         (
             "qwen2_vl",
             json!({"quantize": "w8bf16", "max_pixels": "112,112", "chip": "bm1688", "dynamic": true, "embedding_disk": true}),
