@@ -11,6 +11,8 @@ mod model;
 mod speed;
 #[cfg(test)]
 mod tests;
+mod tower;
+mod units;
 
 use anyhow::{Context, Result, bail};
 use mlkiln_plan::Settings;
