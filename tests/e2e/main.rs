@@ -70,3 +70,4 @@ mod tasks;
 mod team;
 mod toolchain;
 mod user_files;
+mod vision;

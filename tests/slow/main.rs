@@ -17,4 +17,5 @@ mod pp_ocr;
 mod reproducible;
 mod resnet_bmodels;
 mod sequences;
+mod vision;
 mod weightless;

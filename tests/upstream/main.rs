@@ -13,3 +13,4 @@ mod llm;
 mod meaning;
 mod training;
 mod verify;
+mod vision;

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedTokenizerFast
 
 GROUP = 64
 
@@ -37,7 +37,7 @@ def rounded(matrix: torch.Tensor, bits: int) -> torch.Tensor:
 
 def figures(model: Any, tokenizer: Any, question: dict[str, Any]) -> dict[str, float]:
     built = copy.deepcopy(model)
-    for module in built.model.layers.modules():
+    for module in built.get_decoder().layers.modules():
         if isinstance(module, torch.nn.Linear):
             module.weight.copy_(rounded(module.weight, question["bits"]))
     began = time.perf_counter()
@@ -75,7 +75,9 @@ def greedy(model: Any, tokenizer: Any, question: dict[str, Any]) -> dict[str, An
 
 
 def answer(question: dict[str, Any]) -> dict[str, Any]:
-    model = AutoModelForCausalLM.from_pretrained(question["model"], dtype=torch.float32)
+    has_tower = hasattr(AutoConfig.from_pretrained(question["model"]), "vision_config")
+    loader: Any = AutoModelForImageTextToText if has_tower else AutoModelForCausalLM
+    model = loader.from_pretrained(question["model"], dtype=torch.float32)
     tokenizer = PreTrainedTokenizerFast.from_pretrained(question["model"])
     return (greedy if "prompt" in question else figures)(model, tokenizer, question)
 
