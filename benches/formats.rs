@@ -31,7 +31,6 @@ const ROWS: &[Row] = &[
     Row { name: "minicpm", write: minicpm, keys: &[("seq_length", "256"), ("quantize", "w4bf16")] },
     Row {
         name: "qwen3_vl",
-
         write: qwen3_vl,
         keys: &[("seq_length", "256"), ("quantize", "w4bf16"), ("max_pixels", "128,128")],
     },
@@ -52,7 +51,7 @@ fn minicpm(folder: &Path) {
     checkpoint.write(folder);
 }
 
-/// Bridged: a narrow vision model of 24 layers.
+/// A narrow vision model of 24 layers.
 fn qwen3_vl(folder: &Path) {
     let (script, parent) = (repository().join("tools/make_tiny.py"), folder.parent().unwrap());
     upstream::succeed(

@@ -6,8 +6,9 @@
 //! ```text
 //! --large        the shape of Qwen3-1.7B with random weights, instead of SmolLM2
 //! --7b           the shape of Qwen2.5-7B, without upstream; it needs 29 GB of disk
-//! --layers N     with either: only so many layers, to try the benchmark out
-//! --tokens N     with either: a vocabulary of so many tokens
+//! --vision F     the tower of Qwen2.5-VL-3B (F is qwen2_5_vl) or Qwen3-VL-2B (qwen3_vl), and 4 of its layers
+//! --layers N     with these three: so many layers
+//! --tokens N     with these three: a vocabulary of so many tokens
 //! --packer       only the packer's throughput, beside memcpy
 //! --model DIR    this checkpoint instead of SmolLM2; it must be one bfloat16 file
 //! --rounds N     how often mlkiln's rows are measured; the median is shown
@@ -20,6 +21,7 @@ mod checkpoints;
 mod measure;
 mod packer;
 mod real_sizes;
+mod vision;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -59,6 +61,11 @@ fn main() {
     };
     if has("--large") {
         return real_sizes::beside_upstream(&project, &resized(real_sizes::qwen3_1_7b()));
+    }
+    if let Some(family) = value("--vision") {
+        let mut model = vision::published(family);
+        model.language = resized(Model { layers: vision::LAYERS, ..model.language });
+        return vision::beside_upstream(project, &model);
     }
     if has("--7b") {
         return real_sizes::alone(&project, &resized(real_sizes::qwen2_5_7b()));

@@ -4,13 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use mlkiln_testkit::checkpoint::{Fill, Model};
+use mlkiln_testkit::checkpoint::{Checkpoint, Fill, Model};
 use mlkiln_testkit::{Project, upstream};
 
 use crate::builds::{build, run_upstream, start_afresh};
 use crate::measure::{Cost, measure, size_of};
 
-const SEQ_LENGTH: u32 = 1024;
+pub const SEQ_LENGTH: u32 = 1024;
 const OTHER_SEQ_LENGTH: u32 = 2048;
 const GIB: f64 = (1u64 << 30) as f64;
 
@@ -27,13 +27,13 @@ pub fn qwen2_5_7b() -> Model {
 /// Times each case of `model` once, beside one run of upstream and a copy of the checkpoint.
 pub fn beside_upstream(project: &Project, model: &Model) {
     // Upstream's own files take most of it: about four times the checkpoint.
-    require_disk(project, model, 6.0);
-    let base = write(project, "base", model);
+    require_disk(project, &model.checkpoint(), 6.0);
+    let base = write(project, "base", model.checkpoint());
     let (peer, reference) = run_upstream(project, &base, SEQ_LENGTH);
     let kept = project.outside("upstream.bmodel");
     fs::rename(&reference, &kept).unwrap();
     fs::remove_dir_all(project.outside("upstream")).unwrap();
-    let tuned = write(project, "tuned", &Model { seed: 2, ..model.clone() });
+    let tuned = write(project, "tuned", Model { seed: 2, ..model.clone() }.checkpoint());
     print_header();
     print_row("llm_convert.py, cold", peer, None);
 
@@ -79,8 +79,8 @@ pub fn beside_upstream(project: &Project, model: &Model) {
 /// Times one cold build of `model`, and another length. Upstream is not run.
 pub fn alone(project: &Project, model: &Model) {
     // The checkpoint, and at 0.4 of its size each the cache and the bmodel.
-    require_disk(project, model, 1.9);
-    let base = write(project, "base", model);
+    require_disk(project, &model.checkpoint(), 1.9);
+    let base = write(project, "base", model.checkpoint());
     print_header();
     print_row("empty cache", build(project, &base, SEQ_LENGTH, &[]), None);
     let bmodel = size_of(&project.path("out/m/m.bmodel"));
@@ -95,9 +95,9 @@ pub fn alone(project: &Project, model: &Model) {
     );
 }
 
-/// Fails unless the disk has room for the checkpoint of `model` so many `times`.
-fn require_disk(project: &Project, model: &Model, times: f64) {
-    let tensors = model.checkpoint().tensors.into_values();
+/// Fails unless the disk has room for `checkpoint` so many `times`.
+pub fn require_disk(project: &Project, checkpoint: &Checkpoint, times: f64) {
+    let tensors = checkpoint.tensors.values();
     let weights: usize = tensors.map(|tensor| tensor.shape.iter().product::<usize>()).sum();
     let needed = times * 2.0 * weights as f64;
     let printed =
@@ -109,19 +109,18 @@ fn require_disk(project: &Project, model: &Model, times: f64) {
         needed / 1e9,
         free / 1e9
     );
-    println!("\n{} layers, {} million weights", model.layers, weights / 1_000_000);
+    println!("\n{} million weights", weights / 1_000_000);
 }
 
-fn write(project: &Project, name: &str, model: &Model) -> PathBuf {
+pub fn write(project: &Project, name: &str, mut checkpoint: Checkpoint) -> PathBuf {
     eprintln!("writing the checkpoint `{name}`");
-    let mut checkpoint = model.checkpoint();
     checkpoint.tensors.values_mut().for_each(|tensor| tensor.fill = Fill::Quick);
     checkpoint.write(project.outside(name));
     project.outside(name)
 }
 
 /// The cost of reading and writing the checkpoint once.
-fn copy(project: &Project, model: &Path) -> Cost {
+pub fn copy(project: &Project, model: &Path) -> Cost {
     let mut command = Command::new("cp");
     command.args(["-r", "--reflink=never"]).arg(model).arg(project.outside("copy"));
     let cost = measure(command);
@@ -135,14 +134,14 @@ fn verify(project: &Project, piece: &str) {
     project.run(&["verify", &format!("m/{piece}"), "--no-emulator"]).ok().says("same");
 }
 
-fn print_header() {
+pub fn print_header() {
     println!(
         "{:<24} {:>9} {:>9} {:>9} {:>12} {:>8}",
         "case", "seconds", "CPU s", "own GiB", "largest GiB", "ratio"
     );
 }
 
-fn print_row(name: &str, cost: Cost, peer: Option<Cost>) {
+pub fn print_row(name: &str, cost: Cost, peer: Option<Cost>) {
     let Cost { seconds, cpu_seconds, .. } = cost;
     let [own, largest] = [cost.own_memory, cost.largest_memory].map(|bytes| bytes as f64 / GIB);
     let ratio = peer.map(|peer| format!("{:.1}x", peer.seconds / seconds)).unwrap_or_default();

@@ -139,10 +139,10 @@ fn the_command_tells_what_would_fit_a_limit() {
 fn what_cannot_be_estimated_is_named_and_leaves_the_other_targets() {
     let project = qwen_7b("seq_length = 512");
     project.run(&["estimate"]).exits(2).says("`quantize` must be set");
-    project.write("vision/config.json", r#"{"model_type": "qwen3_vl"}"#);
+    project.write("vision/config.json", r#"{"model_type": "qwen2_vl"}"#);
     let more = "quantize = 'bf16'\n[llm.v]\nmodel = 'vision'\nseq_length = 512\n";
     project.write("Build.toml", project.read("Build.toml") + more);
-    let run = project.run(&["estimate", "--json"]).exits(1).says("model_type \"qwen3_vl\"");
+    let run = project.run(&["estimate", "--json"]).exits(1).says("model_type \"qwen2_vl\"");
     assert!(run.json()["targets"]["m"].is_object());
     fs::remove_file(project.path("vision/config.json")).unwrap();
     assert_ne!(project.run(&["estimate", "v"]).says("vision has no config.json").status, 0);

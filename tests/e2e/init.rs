@@ -91,21 +91,13 @@ fn inspect_tells_family_quantisation_and_pieces() {
 
     project.write(
         "vl/config.json",
-        json!({"model_type": "qwen3_vl", "text_config": {"num_hidden_layers": 1}}).to_string(),
+        json!({"model_type": "qwen3_5", "text_config": {"num_hidden_layers": 1}}).to_string(),
     );
     let found = project.run(&["inspect", "--json", "vl"]).exits(1).says("no .safetensors").json();
     assert_eq!(found["frontend"], "upstream");
     assert_eq!(
         found["pieces"],
-        json!([
-            "vit",
-            "add",
-            "embedding",
-            "embedding_cache",
-            "lm_head",
-            "block_0",
-            "block_cache_0"
-        ])
+        json!(["vit", "embedding", "embedding_cache", "lm_head", "block_0", "block_cache_0"])
     );
 
     project.write("m.gguf", gguf("qwen3"));
@@ -123,9 +115,9 @@ fn what_no_converter_takes_is_refused_before_python_is_needed() {
     };
     project.write("bert/config.json", r#"{"model_type": "bert"}"#);
     build("model = 'bert'").says("\"bert\"").says("qwen3_vl");
-    project.write("vl/config.json", r#"{"model_type": "qwen2_5_vl"}"#);
+    project.write("vl/config.json", r#"{"model_type": "qwen2_vl"}"#);
     build("model = 'vl'\nmax_pixels = [100, 100]").says("max_pixels = [112, 112]");
-    build("model = 'vl'\nfrontend = 'native'").says("remove `frontend`");
+    build("model = 'vl'\nmax_pixels = [112, 112]\nfrontend = 'native'").says("remove `frontend`");
 
     project.write("vl.gguf", gguf("qwen3vl"));
     build("model = 'vl.gguf'").says("no mmproj*.gguf");

@@ -36,8 +36,8 @@ fn assert_built_as(project: &Project, reference: &Reference) {
     upstream::assert_same_files(&project.path("out/m/config"), &reference.dir.join("config"));
 }
 
-fn same_as_upstream(checkpoint: Checkpoint, keys: Value) {
-    let project = project(&checkpoint, &keys);
+pub fn same_as_upstream(checkpoint: Checkpoint, keys: Value) {
+    let project = project(&checkpoint, &keys).with_env("MLKILN_PYTHON", "/nowhere");
     project.build(&[]);
     assert_built_as(&project, &Reference::of(&project.path("model"), &flags(&keys)));
 }

@@ -112,7 +112,8 @@ fn pieces_that_the_emulator_would_get_wrong_unaided_pass() {
 
 #[test]
 fn bridged_pieces_are_verified_like_native_ones() {
-    let keys = "seq_length = 128\nquantize = \"bf16\"\nmax_pixels = [128, 128]\n";
+    let keys =
+        "seq_length = 128\nquantize = \"bf16\"\nmax_pixels = [128, 128]\nfrontend = \"upstream\"\n";
     let project = Project::new(&format!("[llm.m]\nmodel = \"qwen3_vl\"\n{keys}"))
         .with_env("MLKILN_PYTHON", environment());
     let make = repository().join("tools/make_tiny.py");
@@ -127,8 +128,7 @@ fn cold_builds_of_a_dynamic_vision_model_give_the_same_bytes() {
     let build = || {
         let model = tiny("qwen3_vl");
         let keys = "seq_length = 128\nquantize = 'w4bf16'\nmax_pixels = '128,128'\ndynamic = true";
-        let project = Project::new(&format!("[llm.m]\nmodel = {model:?}\n{keys}"))
-            .with_env("MLKILN_PYTHON", environment());
+        let project = Project::new(&format!("[llm.m]\nmodel = {model:?}\n{keys}"));
         project.build(&[]);
         fs::read(project.path("out/m/m.bmodel")).unwrap()
     };

@@ -10,8 +10,10 @@ use anyhow::{Context, Result, bail, ensure};
 use mlkiln_cache::{Source, TreePath};
 use mlkiln_checkpoint::adapter::{self, HOW_TO_MERGE, Role, Settings};
 use mlkiln_checkpoint::json::CONFIG;
+use mlkiln_checkpoint::names::unwrapped;
 use mlkiln_checkpoint::runtime_files::{self, TOKENIZER_CONFIG};
 use mlkiln_exec::warn;
+use serde_json::Value;
 
 use crate::checkpoint::directory::Directory;
 use crate::checkpoint::index::Index;
@@ -28,15 +30,18 @@ type Module = BTreeMap<Role, Tensor>;
 pub struct Adapter {
     directory: Directory,
     settings: Settings,
-    /// By the name that the model's class gives each.
+    /// By the name that each has in the nets.
     modules: BTreeMap<String, Module>,
+    /// What the settings call those modules that they do not call so. transformers has renamed a
+    /// vision model's, and patterns in the settings are for the names that the adapter was trained with.
+    spellings: BTreeMap<String, String>,
     config_files: BTreeMap<TreePath, Source>,
     missing_for_runtime: Vec<String>,
 }
 
 impl Adapter {
-    /// Reads the settings, and hashes the tensors.
-    pub fn open(directory: &Directory) -> Result<Self> {
+    /// Reads the settings of an adapter for a model of `family`, and hashes the tensors.
+    pub fn open(directory: &Directory, family: &Family) -> Result<Self> {
         let name = &directory.name;
         ensure!(
             directory.paths.contains(adapter::CONFIG),
@@ -64,12 +69,14 @@ impl Adapter {
             adapter::WEIGHTS
         );
         let mut modules = BTreeMap::<String, Module>::new();
+        let mut spellings = BTreeMap::new();
         for (stored, tensor) in index.tensors(directory, &slices)? {
             let file = tensor.file.clone();
             let known = adapter::role_of(&stored).filter(|(module, _)| !module.contains(".lora_"));
-            let known =
-                known.and_then(|(module, role)| Some((native::standard_name(&module)?, role)));
-            let (module, role) = known.with_context(|| {
+            let known = known.and_then(|(module, role)| {
+                Some((native::standard_name(&module, family)?, module, role))
+            });
+            let (module, spelled, role) = known.with_context(|| {
                 format!(
                     "{file}: tensor {stored} is no part of a LoRA for this family; {HOW_TO_MERGE}"
                 )
@@ -79,6 +86,9 @@ impl Adapter {
                 "{file}: tensor {stored} has type {}, where floats of 16 or 32 bits are needed",
                 tensor.dtype
             );
+            if family.vision.is_some() {
+                spellings.insert(module.clone(), unwrapped(&spelled));
+            }
             let digest = tensor.digest();
             if let Some(other) = modules.entry(module).or_default().insert(role, tensor) {
                 ensure!(
@@ -92,6 +102,7 @@ impl Adapter {
             directory: directory.clone(),
             settings,
             modules,
+            spellings,
             config_files: index.config_files(&slices)?,
             missing_for_runtime: index.missing_for_runtime,
         })
@@ -102,7 +113,7 @@ impl Adapter {
         let mut model = native::standardised(base, family).into_owned();
         let [embedding, head] =
             [family.embedding, family.lm_head].map(|path| format!("{path}.weight"));
-        let tied = model.config.get("tie_word_embeddings").is_some_and(|tied| tied == true);
+        let tied = native::is_on(&model.config, "tie_word_embeddings");
         if tied {
             ensure!(
                 !model.tensors.contains_key(&head) || is_copy(&model, &head, &embedding),
@@ -145,7 +156,7 @@ impl Adapter {
         self.warn_of_missing_modules(&model, family)?;
 
         let table = model.tensor(&embedding)?.clone();
-        let mut changes = Vec::new();
+        let mut changes = Vec::<(_, Value)>::new();
         if tied && (self.settings.keeps_tie || is_copy(&model, &head, &embedding)) {
             model.tensors.remove(&head);
         } else if tied {
@@ -155,12 +166,22 @@ impl Adapter {
             changes.push(("vocab_size", table.shape.first().copied().into()));
         }
         if !changes.is_empty() {
-            model.config.extend(changes.into_iter().map(|(key, value)| (key.to_owned(), value)));
+            let changes =
+                || changes.iter().map(|&(key, ref value)| (key.to_owned(), value.clone()));
+            model.config.extend(changes());
+            if let Some(Value::Object(nest)) = model.config.get_mut(native::TEXT_CONFIG) {
+                nest.extend(changes());
+            }
             let file = stored::json(&self.directory.store, &model.config)?;
             model.config_files.insert(TreePath::new(CONFIG)?, file);
         }
         self.replace_tokenizer(&mut model);
         Ok(model)
+    }
+
+    /// What the settings call the module `name`.
+    fn spelled<'a>(&'a self, name: &'a str) -> &'a str {
+        self.spellings.get(name).map_or(name, String::as_str)
     }
 
     /// Changes the tensors of one module, and gives their number.
@@ -195,12 +216,12 @@ impl Adapter {
         };
         let is_tied_head = self.settings.keeps_tie
             && name == family.lm_head
-            && model.config.get("tie_word_embeddings").is_some_and(|tied| tied == true);
+            && native::is_on(&model.config, "tie_word_embeddings");
         let base = tensor_of(model, name, "weight")?;
         if is_tied_head {
             return Ok(changed);
         }
-        if !self.settings.targets(name)? {
+        if !self.settings.targets(self.spelled(name))? {
             warn(format_args!(
                 "{} is left out, as by PEFT: {} does not choose {name}",
                 some.name,
@@ -208,7 +229,8 @@ impl Adapter {
             ));
             return Ok(changed);
         }
-        let merge = self.merge(base.clone(), name, module, name == family.embedding)?;
+        let is_embedding = name == family.embedding || name.ends_with(".pos_embed");
+        let merge = self.merge(base.clone(), name, module, is_embedding)?;
         base.file = format!("{} with {}", base.file, self.directory.name).into();
         base.recipe = Some(Recipe::Merged(merge.into()).into());
         Ok(changed + 1)
@@ -222,7 +244,7 @@ impl Adapter {
         module: &Module,
         is_embedding: bool,
     ) -> Result<Merge> {
-        let (rank, scale) = self.settings.rank_and_scale(name)?;
+        let (rank, scale) = self.settings.rank_and_scale(self.spelled(name))?;
         let is_float = [Dtype::BF16, Dtype::F16, Dtype::F32].contains(&base.dtype);
         let (true, &[rows @ (1..), columns @ (1..)]) = (is_float, &base.shape[..]) else {
             bail!("{name} has a LoRA, but is no matrix of floats");

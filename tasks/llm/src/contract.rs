@@ -104,6 +104,20 @@ impl Contract {
         Self { nets, devices: options.devices_per_net(), complete: attention.is_some() }
     }
 
+    /// Adds a net of one stage, with inputs and outputs of these shapes.
+    pub fn require(&mut self, net: &str, inputs: Vec<Vec<u64>>, outputs: Vec<Vec<u64>>) {
+        self.nets.insert(net.to_owned(), vec![Shapes { inputs, outputs }]);
+    }
+
+    /// Says that the blocks take so many numbers for each token's position.
+    pub fn set_position_axes(&mut self, axes: u64) {
+        let blocks = self.nets.iter_mut().filter(|(name, _)| name.starts_with("block_"));
+        let stages = blocks.flat_map(|(_, stages)| stages);
+        stages
+            .filter_map(|stage| stage.inputs.get_mut(1))
+            .for_each(|positions| positions[0] = axes);
+    }
+
     /// Drops a net that this family is known not to have, or to shape otherwise.
     pub fn waive(&mut self, net: &str) {
         self.nets.remove(net);

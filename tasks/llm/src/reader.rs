@@ -161,9 +161,9 @@ impl Opened {
                 );
             }
             if self.has_tensors {
-                let id = format!("{written} {}", directory.identity());
+                let id = format!("{written} {} {}", directory.identity(), family.model_type);
                 checkpoint = planner
-                    .shared(&id, || Adapter::open(&directory))?
+                    .shared(&id, || Adapter::open(&directory, family))?
                     .apply(&checkpoint, family)?
                     .into();
             }

@@ -21,7 +21,7 @@ pub fn check_version(planner: &Planner, options: &Options) -> Result<()> {
     if options.frontend != Frontend::Native && numbers.is_ok_and(|it| it[..] < OLDEST_BRIDGED[..]) {
         let message = format_args!("mlkiln cannot drive the converters of tpu_mlir {version}");
         bail!(toolchain.problem("tpu_mlir", message).help(format_args!(
-            "use {PROVEN_VERSION}; or, for llama, mistral, qwen2 and qwen3, try frontend = \"native\""
+            "use {PROVEN_VERSION}; or, for a family of the Rust front end, try frontend = \"native\""
         )));
     }
     Ok(())

@@ -4,6 +4,8 @@
 //! checkpoint is the same on every machine. Values are made as they are written: a large checkpoint
 //! takes the memory of one tensor.
 
+pub mod vision;
+
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{BufWriter, Read, Seek, SeekFrom, Write};

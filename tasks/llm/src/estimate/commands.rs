@@ -5,6 +5,7 @@
 //! constants are read from blocks that tpu_mlir 1.30.2 compiled, from 256 to 3,584 wide.
 
 use super::model::{Bits, Matrix, Model};
+use super::tower::Vit;
 
 /// The longest side of a tile of attention scores.
 const LONGEST_TILE: u64 = 512;
@@ -26,27 +27,71 @@ pub struct Commands {
     pub transfers: f64,
 }
 
+/// A layer that takes many tokens at once: a block that reads a prompt, or a layer of a vision tower.
+struct Layer {
+    tokens: u64,
+    heads: u64,
+    key_heads: u64,
+    /// The number of weights in its matrices.
+    elements: f64,
+    /// The longest side of those matrices.
+    widest: u64,
+    bits: Bits,
+    fuses_mlp: bool,
+}
+
 impl Commands {
     /// Of the block that reads a prompt.
     pub fn of_prefill(model: &Model, bits: Bits) -> Self {
+        let config = model.config;
+        let layer = Layer {
+            tokens: model.options.max_input_length,
+            heads: config.heads,
+            key_heads: config.kv_heads,
+            elements: elements(model, bits),
+            widest: config.ffn.max(config.hidden),
+            bits,
+            fuses_mlp: model.fuses_mlp(),
+        };
+        Self::of_layer(model, &layer)
+    }
+
+    /// Of one layer of a vision tower.
+    pub fn of_tower_layer(model: &Model, vit: Vit) -> Self {
+        let tower = vit.tower;
+        let layer = Layer {
+            tokens: vit.patches as u64,
+            heads: tower.heads,
+            key_heads: tower.heads,
+            elements: vit.matrices().map(|[inputs, outputs]| inputs * outputs).sum(),
+            widest: tower.ffn.max(tower.hidden),
+            bits: None,
+            fuses_mlp: false,
+        };
+        Self::of_layer(model, &layer)
+    }
+
+    fn of_layer(model: &Model, layer: &Layer) -> Self {
         if model.options.dynamic {
             return Self { arithmetic: 0.0, transfers: DYNAMIC_PROGRAM };
         }
         let is_small = model.hardware.local_memory() <= SMALL_LOCAL_MEMORY;
-        let tokens = model.options.max_input_length as f64;
-        let (tiles, heads_in_tile) = attention_tiles(model);
+        let tokens = layer.tokens as f64;
+        let (tiles, heads_in_tile) = attention_tiles(model, layer);
         let [per_tile, per_head, moved_per_tile] =
             if is_small { [2680.0, 175.0, 430.0] } else { [2600.0, 60.0, 330.0] };
 
-        let per_filling = match (bits, is_small) {
+        let per_filling = match (layer.bits, is_small) {
             (Some(_), true) => 115.0,
             (Some(_), false) | (None, true) => 45.0,
             (None, false) => 17.0,
         };
-        let widest = model.config.ffn.max(model.config.hidden) as f64;
-        let products = fillings(model, bits) * tokens * per_filling * (widest / WIDE).min(1.0);
-        let fused = if model.fuses_mlp() { model.cores() * tokens } else { 0.0 };
-        let fixed_transfers = model.cores() * if bits.is_some() { 6500.0 } else { 3200.0 };
+        let products = fillings(model, layer.elements)
+            * tokens
+            * per_filling
+            * (layer.widest as f64 / WIDE).min(1.0);
+        let fused = if layer.fuses_mlp { model.cores() * tokens } else { 0.0 };
+        let fixed_transfers = model.cores() * if layer.bits.is_some() { 6500.0 } else { 3200.0 };
         Self {
             arithmetic: model.cores() * 6000.0
                 + tiles * (per_tile + per_head * heads_in_tile)
@@ -59,7 +104,7 @@ impl Commands {
     /// Of one stage of the block that decodes a token. Further cores than two have little to do.
     pub fn of_decode(model: &Model, bits: Bits) -> Self {
         let busy_cores = model.cores().min(2.0);
-        let fillings = fillings(model, bits);
+        let fillings = fillings(model, elements(model, bits));
         let [per_core, per_filling] =
             if bits.is_some() { [6500.0, 4500.0] } else { [2800.0, 20_000.0] };
         Self {
@@ -69,19 +114,24 @@ impl Commands {
     }
 }
 
-/// How many times a layer's weights, at a byte each, fill a core's local memory.
-fn fillings(model: &Model, bits: Bits) -> f64 {
-    model.matrices(bits).iter().map(Matrix::elements).sum::<f64>() / model.hardware.local_memory()
+/// The number of weights in the matrices of a block.
+fn elements(model: &Model, bits: Bits) -> f64 {
+    model.matrices(bits).iter().map(Matrix::elements).sum()
+}
+
+/// How many times so many weights, at a byte each, fill a core's local memory.
+fn fillings(model: &Model, elements: f64) -> f64 {
+    elements / model.hardware.local_memory()
 }
 
 /// The number of tiles in the attention over a prompt, and of query heads in each.
 ///
 /// Each core takes some of the key heads. Until a tile fits its local memory, the compiler first
 /// halves the key heads in the tile, and then its side.
-fn attention_tiles(model: &Model) -> (f64, f64) {
-    let (key_heads, cores) = (model.config.kv_heads, u64::from(model.options.num_core));
-    let queries_per_key = model.config.heads / key_heads;
-    let tokens = model.options.max_input_length;
+fn attention_tiles(model: &Model, layer: &Layer) -> (f64, f64) {
+    let Layer { tokens, heads, key_heads, .. } = *layer;
+    let cores = u64::from(model.options.num_core);
+    let queries_per_key = heads / key_heads;
     let mut side = LONGEST_TILE.min(1 << tokens.ilog2());
     let mut keys_in_tile = (key_heads / cores).max(1);
     while (keys_in_tile * queries_per_key * side * side) as f64 * BYTES_PER_SCORE

@@ -10,7 +10,8 @@ use mlkiln_tpu::Chip;
 use mlkiln_tpu::device::Memory;
 
 use super::commands::Commands;
-use super::model::{Bits, HALF, Model, PAGE, WORD, paged};
+use super::model::{Bits, Model};
+use super::units::{HALF, PAGE, WORD, paged};
 
 /// The bytes of a bmodel's tables for one stage of a block.
 const TABLES_PER_STAGE: f64 = 5000.0;
@@ -34,8 +35,8 @@ impl Footprint {
         let mut bmodels = Vec::new();
         if model.options.is_pipeline() {
             let per_device = layers.div_ceil(model.options.num_device as usize - 2);
-            if !model.options.embedding_disk {
-                bmodels.push(Tally::new(model).with_embedding());
+            if !model.options.embedding_disk || model.vit.is_some() {
+                bmodels.push(Tally::new(model).with_tower().with_embedding());
             }
             bmodels.push(Tally::new(model).with_head(false));
             let firsts = (0..layers).step_by(per_device);
@@ -44,7 +45,7 @@ impl Footprint {
         } else {
             // With `tp`, tpu_mlir gives each device the whole of each net, and the file holds it once.
             let shares_table = !model.options.embedding_disk;
-            let ends = Tally::new(model).with_embedding().with_head(shares_table);
+            let ends = Tally::new(model).with_tower().with_embedding().with_head(shares_table);
             bmodels.push(ends.with_layers(0..layers));
         }
         Self {
@@ -92,6 +93,17 @@ impl<'a> Tally<'a> {
         let Model { config, options, .. } = self.model;
         let side = |size: u64| paged((size * options.lora_max_rank) as f64 * HALF);
         side(config.vocab) + side(config.hidden)
+    }
+
+    fn with_tower(mut self) -> Self {
+        let Some(vit) = self.model.vit else { return self };
+        let Commands { arithmetic, transfers } = Commands::of_tower_layer(self.model, vit);
+        let commands = vit.tower.depth as f64 * (arithmetic + transfers);
+        self.weights += vit.weights();
+        self.stored += commands;
+        self.commands += commands;
+        self.working = self.working.max(vit.working(self.model.options.dynamic));
+        self
     }
 
     fn with_embedding(mut self) -> Self {
@@ -174,7 +186,7 @@ fn layer_weights(model: &Model, bits: Bits, holds_final_norm: bool) -> f64 {
     let vector = |length: u64| paged(length as f64 * HALF);
     let norms = if holds_final_norm { 3.0 } else { 2.0 } * vector(config.hidden);
     let head_norms = config.family.head_norms.map_or(0.0, |_| 2.0 * vector(config.head_dim));
-    let rotary = 2.0 * vector(options.seq_length * config.head_dim);
+    let rotary = 2.0 * vector(options.seq_length * config.rotary.width());
     let mask = if options.dynamic { paged(options.mask_size().pow(2) as f64 * WORD) } else { 0.0 };
     model.matrices_bytes(bits) + norms + head_norms + rotary + mask
 }

@@ -6,22 +6,13 @@ use anyhow::Result;
 use mlkiln_tpu::Chip;
 
 use super::chips::Hardware;
+use super::tower::Vit;
+use super::units::{HALF, paged};
 use crate::native::Config;
 use crate::options::Options;
 
-/// The bytes of an activation, and of a weight that is not quantised.
-pub const HALF: f64 = 2.0;
-/// The bytes of a token id, a position or a logit.
-pub const WORD: f64 = 4.0;
-/// The compiler starts each tensor, and each section of a bmodel, at a multiple of this.
-pub const PAGE: f64 = 4096.0;
 /// With `q_group_size = 0`, a row's scale is repeated for every run of this many inputs.
 const WHOLE_ROW_GROUP: f64 = 128.0;
-
-/// `bytes`, rounded up to whole pages.
-pub fn paged(bytes: f64) -> f64 {
-    (bytes / PAGE).ceil() * PAGE
-}
 
 /// The bits of a quantised weight. None stands for 16-bit floats.
 pub type Bits = Option<u8>;
@@ -52,6 +43,7 @@ pub struct Model<'a> {
     pub layers: Vec<Bits>,
     /// The bits of lm_head's matrix.
     pub head: Bits,
+    pub vit: Option<Vit<'a>>,
 }
 
 impl<'a> Model<'a> {
@@ -63,7 +55,15 @@ impl<'a> Model<'a> {
         };
         let modes = options.quantize_pieces.resolve(config.layers)?;
         let layer = |layer| modes.block(layer).map_or(usual, |rule| rule.mode.weight_bits());
+        let vit = config.tower.as_ref().map(|tower| {
+            anyhow::Ok(Vit {
+                tower,
+                patches: tower.patches(options)? as f64,
+                output: config.hidden as f64,
+            })
+        });
         Ok(Self {
+            vit: vit.transpose()?,
             config,
             options,
             hardware: Hardware::of(options.chip),

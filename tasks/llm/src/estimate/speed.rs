@@ -3,7 +3,8 @@
 //! Both figures are for the full lengths, which is what a static net always computes.
 
 use super::chips::Rates;
-use super::model::{HALF, Matrix, Model};
+use super::model::{Matrix, Model};
+use super::units::HALF;
 
 /// The seconds that the host takes to start a net.
 const LAUNCH_SECONDS: f64 = 50e-6;

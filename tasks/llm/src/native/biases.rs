@@ -4,6 +4,7 @@ use mlkiln_cache::Digest;
 
 use crate::checkpoint::{Checkpoint, Tensor};
 use crate::native::family::Family;
+use crate::native::{language, names};
 
 /// Far above the bytes of any bias that fits its matrix.
 const MAX_BYTES: u64 = 1 << 26;
@@ -11,9 +12,7 @@ const MAX_BYTES: u64 = 1 << 26;
 /// The names of the biases that transformers would not use. One that is all zeros, as GPTQ's packers
 /// write for every matrix, changes nothing and is not among them.
 pub fn stray_biases(checkpoint: &Checkpoint, family: &Family) -> Vec<String> {
-    let is_on = |key| {
-        family.bias_keys.contains(&key) && checkpoint.config.get(key).is_some_and(|on| on == true)
-    };
+    let is_on = |key| family.bias_keys.contains(&key) && language::is_on(&checkpoint.config, key);
     let roles = [
         (
             &[family.query, family.key, family.value][..],
@@ -31,7 +30,9 @@ pub fn stray_biases(checkpoint: &Checkpoint, family: &Family) -> Vec<String> {
         source.size() <= MAX_BYTES && source.digest() == Digest::of(vec![0; source.size() as usize])
     };
     let stray = checkpoint.tensors.iter().filter(|(name, tensor)| {
-        name.strip_suffix(".bias").is_some_and(is_unused) && !is_zero(tensor)
+        name.strip_suffix(".bias").is_some_and(is_unused)
+            && !names::is_of_tower(name)
+            && !is_zero(tensor)
     });
     stray.map(|(name, _)| name.clone()).collect()
 }

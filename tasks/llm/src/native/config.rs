@@ -3,40 +3,23 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 
-use crate::native::family::{FAMILIES, Family, Windowed};
+use crate::native::activation::Activation;
+use crate::native::family::{Design, FAMILIES, Family, Windowed};
 use crate::native::json::Object;
+use crate::native::language::{TEXT_CONFIG, language_settings};
 use crate::native::packing::Packing;
 use crate::native::rotary::Rotary;
+use crate::native::tower::{POSITION_AXES, Tower};
 
 /// Limits far above any real model's, which keep every product of sizes inside 64 bits.
 const MAX_LAYERS: u64 = 4096;
 const MAX_HEADS: u64 = 4096;
 const MAX_WIDTH: u64 = 1 << 24;
 
-/// transformers' defaults, which all native families share.
+/// transformers' defaults, unless a family has its own.
 const DEFAULT_NORM_EPS: f64 = 1e-6;
 const DEFAULT_WINDOW: u64 = 4096;
 const DEFAULT_LAYERS_WITHOUT_WINDOW: i64 = 28;
-
-/// The values of `hidden_act` that mean one function, and the operation that computes it.
-#[derive(Debug)]
-pub struct Activation {
-    pub names: &'static [&'static str],
-    pub op: &'static str,
-    pub attributes: &'static str,
-}
-
-const ACTIVATIONS: &[Activation] = &[
-    Activation { names: &["silu", "swish"], op: "SiLU", attributes: "" },
-    Activation { names: &["gelu", "gelu_python"], op: "GELU", attributes: "" },
-    Activation {
-        names: &["gelu_pytorch_tanh", "gelu_python_tanh", "gelu_new", "gelu_fast", "gelu_accurate"],
-        op: "GELU",
-        attributes: "approx_mode = \"tanh\"",
-    },
-    Activation { names: &["quick_gelu"], op: "Swish", attributes: "beta = 1.702 : f64" },
-    Activation { names: &["relu"], op: "Relu", attributes: "" },
-];
 
 /// The architecture of a model of a native family.
 #[derive(Debug)]
@@ -60,12 +43,14 @@ pub struct Config {
     pub attention_bias: bool,
     pub mlp_bias: bool,
     pub rotary: Rotary,
+    pub tower: Option<Tower>,
 }
 
 impl Config {
     /// Reads the configuration of a model that will run on up to `seq_length` tokens.
-    pub fn read(json: &Map<String, Value>, seq_length: u64) -> Result<Self> {
-        let json = Object(json);
+    pub fn read(whole: &Map<String, Value>, seq_length: u64) -> Result<Self> {
+        let language = language_settings(whole);
+        let (whole, json) = (Object(whole), Object(&language));
         let model_type = json.need("model_type", Object::text)?;
         let family = Family::find(model_type).ok_or_else(|| {
             let known: Vec<_> = FAMILIES.iter().map(|family| family.model_type).collect();
@@ -74,6 +59,10 @@ impl Config {
                 known.join(", ")
             )
         })?;
+        // transformers would pass over such a model's keys at the top, and build its default one.
+        if family.vision.is_some_and(|vision| vision.design == Design::Qwen3) {
+            whole.need(TEXT_CONFIG, Object::object)?;
+        }
         let count = |key, limit| json.need(key, |json, key| json.count(key, limit));
         let hidden = count("hidden_size", MAX_WIDTH)?;
         let layers = count("num_hidden_layers", MAX_LAYERS)?;
@@ -97,6 +86,10 @@ impl Config {
             json.count("max_position_embeddings", u64::MAX)?.unwrap_or(family.default_context);
         let has_bias =
             |key| anyhow::Ok(family.bias_keys.contains(&key) && json.flag(key)? == Some(true));
+        let rotary =
+            Rotary::read(json, head_dim, context, seq_length).context("in its rope settings")?;
+        let tower =
+            family.vision.map(|vision| Tower::read(vision, whole, json, [hidden, head_dim]));
         Ok(Self {
             family,
             dtype: json.text("dtype")?.or(json.text("torch_dtype")?).map(str::to_owned),
@@ -114,14 +107,18 @@ impl Config {
             head_dim,
             vocab: count("vocab_size", MAX_WIDTH)?,
             norm_eps: json.float("rms_norm_eps")?.unwrap_or(DEFAULT_NORM_EPS),
-            activation: (ACTIVATIONS.iter().find(|row| row.names.contains(&activation)))
-                .ok_or_else(|| anyhow!("hidden_act {activation:?} is not supported"))?,
+            activation: Activation::named(activation)?,
             tied: json.flag("tie_word_embeddings")?.unwrap_or(false),
             attention_bias: has_bias("attention_bias")?,
             mlp_bias: has_bias("mlp_bias")?,
-            rotary: Rotary::read(json, head_dim, context, seq_length)
-                .context("in its rope settings")?,
+            rotary: if tower.is_some() { rotary.without_repeat() } else { rotary },
+            tower: tower.transpose()?,
         })
+    }
+
+    /// How many numbers make up a token's position.
+    pub fn position_axes(&self) -> u64 {
+        if self.tower.is_some() { POSITION_AXES } else { 1 }
     }
 }
 
@@ -161,6 +158,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::native::rotary::Wave;
 
     fn read(changes: Value) -> Result<Config> {
         let text = "{\"model_type\": \"qwen2\", \"hidden_size\": 256, \"intermediate_size\": 512,
@@ -249,7 +247,8 @@ mod tests {
                 accepted += 1;
                 let sample = accepted % 8 == 0;
                 assert!(
-                    !sample || config.rotary.table(f64::cos).iter().all(|entry| entry.is_finite()),
+                    !sample
+                        || config.rotary.table(Wave::Cosine).iter().all(|entry| entry.is_finite()),
                     "{changes}"
                 );
             }

@@ -15,8 +15,9 @@ use crate::checkpoint::{Checkpoint, Dtype, Tensor};
 use crate::contract::{Contract, Sizes};
 use crate::native::calibration::Calibration;
 use crate::native::config::Config;
-use crate::native::family::Family;
-use crate::native::nets::{Model, Net};
+use crate::native::family::{Design, Family};
+use crate::native::language::language_settings;
+use crate::native::nets::{CORNERS, Model, Net};
 use crate::native::pieces::Piece;
 use crate::native::values::{Tables, Values};
 use crate::native::{biases, blocks, names};
@@ -35,17 +36,22 @@ pub struct Converted {
 
 /// Why the Rust front end cannot convert a checkpoint, if upstream's converters might.
 pub fn obstacle(checkpoint: &Checkpoint) -> Option<String> {
-    let method = checkpoint
-        .config
-        .get("quantization_config")
-        .and_then(|config| config["quant_method"].as_str());
+    let language = language_settings(&checkpoint.config);
+    let method =
+        language.get("quantization_config").and_then(|config| config["quant_method"].as_str());
     let files = &checkpoint.file_names;
     let has_shards = files.iter().any(|file| file == shards::SINGLE || shards::is_numbered(file));
     let pickled =
         checkpoint.tensors.is_empty() && !has_shards && !shards::pickles(files).is_empty();
+    let is_packed_tower = |name: &String| {
+        names::is_of_tower(name) && (name.ends_with(".qweight") || name.ends_with(".weight_packed"))
+    };
     match checkpoint.model_type() {
         Some(family) if Family::find(family).is_none() => Some(format!("model_type {family:?}")),
         _ if method == Some("fp8") => Some("fp8 weights".to_owned()),
+        _ if checkpoint.tensors.keys().any(is_packed_tower) => {
+            Some("a quantised vision tower".to_owned())
+        }
         _ if pickled => Some("weights in .bin files".to_owned()),
         _ => None,
     }
@@ -86,6 +92,7 @@ pub fn convert(
     let calibration = Calibration::add(planner, settings, model, &pieces)?;
     let tables = Tables::new(config.rotary.clone());
     let member = |Piece { name, mut net, deploy, shares_weights, stage_of }| {
+        let tables = net.own_rotary.take().map_or_else(|| tables.clone(), Tables::new);
         let mlir = add_mlir(
             planner.graph(),
             format!("{}/{name}:mlir", settings.name()),
@@ -109,16 +116,35 @@ pub fn convert(
         };
         Ok(Member { calibrated: calibration.of(&piece.name), piece, shares_weights, stage_of })
     };
-    let Config { layers, hidden, vocab, kv_heads, head_dim, .. } = config;
     Ok(Converted {
         members: pieces.into_iter().map(member).collect::<Result<_>>()?,
         quantize,
-        contract: Contract::new(
-            options,
-            Sizes { layers, hidden, vocab, attention: Some([kv_heads, head_dim]) },
-        ),
+        contract: contract(&config, options)?,
         embedding: embedding.map(|tensor| (tensor, half)),
     })
+}
+
+/// The nets that the runtime programs expect of such a model.
+fn contract(config: &Config, options: &Options) -> Result<Contract> {
+    let Config { layers, hidden, vocab, kv_heads, head_dim, .. } = *config;
+    let sizes = Sizes { layers, hidden, vocab, attention: Some([kv_heads, head_dim]) };
+    let mut contract = Contract::new(options, sizes);
+    let Some(tower) = &config.tower else { return Ok(contract) };
+    contract.set_position_axes(config.position_axes());
+    let patches = tower.patches(options)?;
+    let (tokens, mask) = (patches / tower.patches_per_token, vec![1, 1, patches, patches]);
+    let mut inputs = vec![vec![patches, tower.patch_width()], vec![patches, 2]];
+    match tower.design {
+        Design::Qwen2_5 => inputs.extend([mask.clone(), mask, vec![tokens]]),
+        Design::Qwen3 => {
+            inputs.extend([vec![patches, CORNERS], vec![patches, CORNERS, 1]]);
+            inputs.extend((!options.dynamic).then_some(mask));
+            let states = vec![options.max_input_length * hidden];
+            contract.require("add", vec![states.clone(); 2], vec![states]);
+        }
+    }
+    contract.require("vit", inputs, vec![vec![tokens, hidden]; 1 + tower.tapped_layers().count()]);
+    Ok(contract)
 }
 
 /// Fails if [`convert`] would.
@@ -151,6 +177,9 @@ fn read_config(
     let model = Model { checkpoint, config: &config, options };
     let quantize = model.quantize().map_err(|error| settings.problem("quantize", error))?;
     options.check_mode(settings, &quantize.to_string())?;
+    if let Some(tower) = &config.tower {
+        tower.patches(options).map_err(|error| settings.problem("max_pixels", error))?;
+    }
     Ok((config, quantize))
 }
 
@@ -202,8 +231,11 @@ fn check_all_read(model: Model, pieces: &[Piece]) -> Result<()> {
     let mut read: BTreeSet<_> = pieces.iter().flat_map(|piece| piece.net.tensors.keys()).collect();
     read.insert(&embedding);
     read.extend(is_copy(checkpoint, &lm_head, &embedding).then_some(&lm_head));
-    let unread = checkpoint.tensors.keys().filter(|name| !read.contains(name));
-    options.allow_unread.check(&checkpoint.name, unread.map(String::as_str))
+    let unread = checkpoint.tensors.iter().filter(|(name, _)| !read.contains(name));
+    // A vision model's tensors have two spellings, and a user knows the one in the files.
+    let names =
+        unread.map(|(name, tensor)| if config.tower.is_some() { &*tensor.name } else { name });
+    options.allow_unread.check(&checkpoint.name, names)
 }
 
 /// The module is keyed on its own text. The settings and tensors are there to explain a rebuild.

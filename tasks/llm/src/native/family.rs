@@ -31,6 +31,31 @@ pub struct Family {
     pub default_head_dim: Option<u64>,
     /// Which layers attend through `sliding_window`.
     pub windowed: Windowed,
+    /// The vision tower, if the family has one.
+    pub vision: Option<&'static Vision>,
+}
+
+/// What a family with a vision tower has besides.
+#[derive(Debug)]
+pub struct Vision {
+    pub design: Design,
+    /// The start of the tower's paths.
+    pub path: &'static str,
+    /// transformers' defaults for the language half, as a JSON object.
+    pub language_defaults: &'static str,
+    /// transformers' defaults for `vision_config`, as a JSON object.
+    pub tower_defaults: &'static str,
+    /// `mrope_section`, if config.json has none.
+    pub default_sections: [u64; 3],
+}
+
+/// How a vision model is built.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Design {
+    /// RMS norms, a gated MLP and attention in windows. The rotary frequencies are shared out in runs.
+    Qwen2_5,
+    /// Layer norms, learnt positions and a deepstack. The rotary frequencies are shared out in turn.
+    Qwen3,
 }
 
 /// Which of a family's layers attend through a sliding window.
@@ -63,9 +88,51 @@ const LLAMA: Family = Family {
     default_context: 2048,
     default_head_dim: None,
     windowed: Windowed::Never,
+    vision: None,
 };
 
 const QWEN: Family = Family { default_context: 32_768, windowed: Windowed::IfAsked, ..LLAMA };
+
+const QWEN2: Family = Family { model_type: "qwen2", always_biased: true, bias_keys: &[], ..QWEN };
+
+const QWEN3: Family = Family {
+    model_type: "qwen3",
+    head_norms: Some(["self_attn.q_norm", "self_attn.k_norm"]),
+    default_head_dim: Some(128),
+    bias_keys: &["attention_bias"],
+    ..QWEN
+};
+
+const QWEN2_5_VISION: Vision = Vision {
+    design: Design::Qwen2_5,
+    path: "visual",
+    language_defaults: r#"{
+        "vocab_size": 152064, "hidden_size": 8192, "intermediate_size": 29568, "num_hidden_layers": 80,
+        "num_attention_heads": 64, "num_key_value_heads": 8, "rms_norm_eps": 1e-5, "rope_theta": 1e6,
+        "max_window_layers": 80
+    }"#,
+    tower_defaults: r#"{
+        "depth": 32, "hidden_size": 3584, "intermediate_size": 3420, "num_heads": 16, "hidden_act": "silu",
+        "in_channels": 3, "patch_size": 14, "temporal_patch_size": 2, "spatial_merge_size": 2,
+        "fullatt_block_indexes": [7, 15, 23, 31]
+    }"#,
+    default_sections: [16, 24, 24],
+};
+
+const QWEN3_VISION: Vision = Vision {
+    design: Design::Qwen3,
+    path: "model.visual",
+    language_defaults: r#"{
+        "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32,
+        "num_attention_heads": 32, "num_key_value_heads": 32, "rope_theta": 5e5
+    }"#,
+    tower_defaults: r#"{
+        "depth": 27, "hidden_size": 1152, "intermediate_size": 4304, "num_heads": 16,
+        "hidden_act": "gelu_pytorch_tanh", "in_channels": 3, "patch_size": 16, "temporal_patch_size": 2,
+        "spatial_merge_size": 2, "num_position_embeddings": 2304, "deepstack_visual_indexes": [8, 16, 24]
+    }"#,
+    default_sections: [24, 20, 20],
+};
 
 /// Every family of the Rust front end.
 pub const FAMILIES: &[Family] = &[
@@ -77,13 +144,18 @@ pub const FAMILIES: &[Family] = &[
         windowed: Windowed::Always,
         ..LLAMA
     },
-    Family { model_type: "qwen2", always_biased: true, bias_keys: &[], ..QWEN },
+    QWEN2,
+    QWEN3,
+    Family { model_type: "qwen2_5_vl", vision: Some(&QWEN2_5_VISION), ..QWEN2 },
     Family {
-        model_type: "qwen3",
-        head_norms: Some(["self_attn.q_norm", "self_attn.k_norm"]),
-        default_head_dim: Some(128),
-        bias_keys: &["attention_bias"],
-        ..QWEN
+        model_type: "qwen3_vl",
+        embedding: "model.language_model.embed_tokens",
+        final_norm: "model.language_model.norm",
+        layers: "model.language_model.layers",
+        default_context: 128_000,
+        windowed: Windowed::Never,
+        vision: Some(&QWEN3_VISION),
+        ..QWEN3
     },
 ];
 

@@ -61,6 +61,14 @@ impl<'a> Object<'a> {
         })
     }
 
+    /// A list of whole numbers that are not negative, and fit 32 bits.
+    pub fn indices(self, key: &str) -> Result<Option<Vec<u64>>> {
+        let index = |item| u32::try_from(whole(item)?).ok().map(u64::from);
+        self.typed(key, "a list of whole numbers", |value| {
+            value.as_array()?.iter().map(index).collect()
+        })
+    }
+
     /// An object that is not empty.
     pub fn object(self, key: &str) -> Result<Option<Object<'a>>> {
         Ok(self

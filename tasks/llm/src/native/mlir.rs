@@ -138,6 +138,42 @@ impl Module {
         self.op(op, name, operands, attributes, &operands[0].shape)
     }
 
+    /// The part of `x` from the place `from` up to the place `to`.
+    pub fn slice(&mut self, name: &str, x: &Value, from: [u64; 4], to: [u64; 4]) -> Value {
+        let attributes = format!("ends = {to:?}, offset = {from:?}, steps = [1, 1, 1, 1]");
+        let shape = [0, 1, 2, 3].map(|axis| to[axis] - from[axis]);
+        self.op("Slice", name, &[x, NONE, NONE, NONE], &attributes, &shape)
+    }
+
+    /// `parts`, which have four axes, one after another along the last.
+    pub fn join(&mut self, name: &str, parts: &[&Value]) -> Value {
+        let shape = parts[0].with_width(parts.iter().map(|part| part.width()).sum());
+        self.op("Concat", name, parts, "axis = 3 : si32", &shape)
+    }
+
+    /// `x`, which has four axes, twice along the last.
+    pub fn twice(&mut self, name: &str, x: &Value) -> Value {
+        self.op("Tile", name, &[x], "tile = [1, 1, 1, 2]", &x.with_width(2 * x.width()))
+    }
+
+    /// `x`, which has four axes, with the second and the last exchanged.
+    pub fn swap_second_and_last(&mut self, name: &str, x: &Value) -> Value {
+        let order = [0, 3, 2, 1];
+        self.op(
+            "Permute",
+            name,
+            &[x],
+            &format!("order = {order:?}"),
+            &order.map(|axis| x.shape[axis]),
+        )
+    }
+
+    /// The rows of `table` that `numbers` names.
+    pub fn gather(&mut self, name: &str, table: &Value, numbers: &Value) -> Value {
+        let shape = [&numbers.shape[..], &table.shape[1..]].concat();
+        self.op("Gather", name, &[table, numbers], "axis = 0 : si32", &shape)
+    }
+
     /// The `count` largest values of a row, and their places.
     pub fn top_k(
         &mut self,

@@ -1,8 +1,9 @@
-//! The Rust front end: the MLIR of llama, mistral, qwen2 and qwen3, written with no Python.
+//! The Rust front end: the MLIR of the families in [`FAMILIES`], written with no Python.
 //!
 //! All that can be checked without compiling is checked while planning: config.json, and the name,
 //! type and shape of every tensor. No tensor's values are read until a piece is compiled or linked.
 
+mod activation;
 mod biases;
 mod blocks;
 mod calibration;
@@ -11,12 +12,14 @@ mod convert;
 mod family;
 mod float_model;
 mod json;
+mod language;
 mod mlir;
 mod names;
 mod nets;
 mod packing;
 mod pieces;
 mod rotary;
+mod tower;
 mod values;
 
 use anyhow::Result;
@@ -26,10 +29,12 @@ pub use self::biases::stray_biases;
 pub use self::blocks::GROUP as GGUF_GROUP;
 pub use self::config::Config;
 pub use self::convert::{check, check_settings, obstacle};
-pub use self::family::{FAMILIES, Family};
+pub use self::family::{Design, FAMILIES, Family};
 pub use self::float_model::{FloatModel, FloatPiece};
+pub use self::language::{TEXT_CONFIG, is_on};
 pub use self::names::{standard_name, standardised};
 pub use self::packing::Packing;
+pub use self::tower::Tower;
 use crate::assemble::{Assembly, main_output};
 use crate::built::Built;
 use crate::checkpoint::Checkpoint;

@@ -5,6 +5,7 @@ use mlkiln_tpu::{AddrMode, Chip, Deploy, Quantize};
 
 use crate::contract::CANDIDATES;
 use crate::native::config::Config;
+use crate::native::family::Design;
 use crate::native::nets::{Model, Net, Phase};
 use crate::native::packing::Format;
 use crate::native::values::Values;
@@ -84,6 +85,13 @@ impl Model<'_> {
         };
 
         let mut pieces = Vec::new();
+        if let Some(tower) = &config.tower {
+            if tower.design == Design::Qwen3 {
+                pieces.push(piece(self.add(), alone(&ends), false));
+            }
+            let deploy = Deploy { quant_input: false, dynamic: options.dynamic, ..ends.clone() };
+            pieces.push(piece(self.vit(tower)?, deploy, false));
+        }
         let prompt = options.max_input_length;
         if !options.embedding_disk {
             pieces.push(piece(self.embedding("embedding", prompt)?, ends.clone(), false));

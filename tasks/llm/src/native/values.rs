@@ -1,5 +1,6 @@
 //! Where a weight's values come from. Nothing is read or computed until a compile or a link asks.
 
+use std::io::{self, Cursor, Read};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
@@ -10,12 +11,15 @@ use serde::Serialize;
 use crate::checkpoint::{Dtype, Tensor};
 use crate::native::mlir::Element;
 use crate::native::packing::{Format, Packing, transpose};
-use crate::native::rotary::Rotary;
+use crate::native::rotary::{Rotary, Wave};
 
 /// The values of one weight.
 pub enum Values {
     Tensor(Tensor),
     Transposed(Tensor),
+    /// The first, second or third part of a tensor that holds those of query, key and value. A matrix
+    /// is transposed.
+    Third(Tensor, usize),
     Packed(Packed),
     Order(Order),
     Cosines,
@@ -77,15 +81,15 @@ impl Tables {
         })
     }
 
-    fn weight(self: &Arc<Self>, name: &str, index: usize, function: fn(f64) -> f64) -> Weight {
+    fn weight(self: &Arc<Self>, name: &str, wave: Wave) -> Weight {
         let tables = self.clone();
         Weight::computed(
             name,
             DType::F32,
-            recipe_digest("rotary table", &(self.digest, index)),
+            recipe_digest("rotary table", &(self.digest, wave)),
             move || {
-                Ok(tables.computed[index]
-                    .get_or_init(|| bytes(tables.rotary.table(function)))
+                Ok(tables.computed[wave as usize]
+                    .get_or_init(|| bytes(tables.rotary.table(wave)))
                     .clone())
             },
         )
@@ -125,6 +129,21 @@ fn stored(name: &str, tensor: &Tensor) -> Weight {
     weight.labelled(label(tensor))
 }
 
+/// A tensor is checked against its digest at its end, so each third is read with the other two.
+fn third(name: &str, tensor: Tensor, index: usize) -> Weight {
+    let (dtype, label, size) = (float_type(&tensor), label(&tensor), tensor.size() / 3);
+    let (recipe, is_matrix) =
+        (recipe_digest("third", &(tensor.digest(), index)), tensor.shape.len() == 2);
+    let weight = Weight::streamed(name, dtype, recipe, size, move || {
+        let (mut whole, mut part) = (tensor.reader()?, Vec::with_capacity(size as usize));
+        io::copy(&mut whole.by_ref().take(size * index as u64), &mut io::sink())?;
+        whole.by_ref().take(size).read_to_end(&mut part)?;
+        io::copy(&mut whole, &mut io::sink())?;
+        Ok(Box::new(Cursor::new(part)))
+    });
+    if is_matrix { weight.transposed() } else { weight }.labelled(label)
+}
+
 impl Values {
     /// The type that the module declares.
     pub fn element(&self) -> Element {
@@ -143,10 +162,11 @@ impl Values {
         match self {
             Self::Tensor(tensor) => stored(name, &tensor),
             Self::Transposed(tensor) => stored(name, &tensor).transposed(),
+            Self::Third(tensor, index) => third(name, tensor, index),
             Self::Packed(packed) => packed.weight(name),
             Self::Order(order) => order.weight(name),
-            Self::Cosines => tables.weight(name, 0, f64::cos),
-            Self::Sines => tables.weight(name, 1, f64::sin),
+            Self::Cosines => tables.weight(name, Wave::Cosine),
+            Self::Sines => tables.weight(name, Wave::Sine),
             Self::CausalMask => Weight::computed(
                 name,
                 DType::F32,

@@ -1,4 +1,4 @@
-//! The keys of config.json that transformers 5.6 reads for llama, mistral, qwen2 and qwen3.
+//! The keys of config.json that transformers 5.6 reads for the language models of the native families.
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value};
@@ -42,10 +42,10 @@ const ROPE: Table = Table {
             CarriedOut,
             "rope_type type rope_theta partial_rotary_factor factor original_max_position_embeddings
              attention_factor beta_fast beta_slow mscale mscale_all_dim truncate short_factor
-             long_factor low_freq_factor high_freq_factor",
+             long_factor low_freq_factor high_freq_factor mrope_section",
         ),
         // Models are published with these, and transformers ignores them in these families.
-        (Harmless, "attn_factor finetuned mrope_section mrope_interleaved"),
+        (Harmless, "attn_factor finetuned mrope_interleaved"),
     ],
     is_unknown_refused: |_| true,
 };
@@ -60,8 +60,12 @@ pub fn check(config: &Map<String, Value>, is_native_family: bool, seq_length: u6
              `rope_parameters`, and remove `rope_scaling`"
         );
     }
+    if is_native_family && let Some(text) = text {
+        CONFIG.check(text).context("in `text_config`")?;
+    }
+    let levels = || [config].into_iter().chain(text).filter(|_| is_native_family);
     for key in ["rope_parameters", "rope_scaling"] {
-        if is_native_family && let Some(Value::Object(rope)) = config.get(key) {
+        for rope in levels().filter_map(|level| level.get(key)?.as_object()) {
             ROPE.check(rope).with_context(|| format!("in `{key}`"))?;
         }
     }

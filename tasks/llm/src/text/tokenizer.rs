@@ -60,8 +60,11 @@ impl TokenizerFiles {
                 )
             );
         }
-        let vocab = checkpoint.config.get("vocab_size").and_then(Value::as_u64);
-        let end_tokens = checkpoint.config.get("eos_token_id").cloned().unwrap_or_default();
+        let nested =
+            |key| checkpoint.config.get("text_config")?.get(key).filter(|it| !it.is_null());
+        let stated = |key| nested(key).or(checkpoint.config.get(key));
+        let vocab = stated("vocab_size").and_then(Value::as_u64);
+        let end_tokens = stated("eos_token_id").cloned().unwrap_or_default();
         Ok(Self { model, files, vocab, end_tokens })
     }
 

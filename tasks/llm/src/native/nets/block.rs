@@ -38,7 +38,7 @@ impl Model<'_> {
             net.shaped_by("max_input_length", tokens);
         }
         let states = net.input("input_states", &[1, tokens, config.hidden]);
-        let positions = net.index_input("position_ids", &[1, tokens]);
+        let positions = net.index_input("position_ids", &[config.position_axes(), tokens]);
         let keys = history.unwrap_or(0) + tokens;
         let mask = (matches!(phase, Phase::Decode(_)) || !options.dynamic)
             .then(|| net.input("attention_mask", &[1, 1, tokens, keys]));
@@ -128,19 +128,7 @@ impl Block<'_> {
     }
 
     fn rotate(&mut self, [query, key]: [Value; 2], positions: &Value) -> [Value; 2] {
-        let Model { config, options, .. } = self.net.model;
-        let [cos, sin] = [("rotary_cos", Values::Cosines), ("rotary_sin", Values::Sines)].map(
-            |(name, values)| {
-                let table = self.net.weight(
-                    &format!("{name}.weight"),
-                    &[options.seq_length, 1, config.head_dim],
-                    values,
-                    "",
-                );
-                let shape = [1, positions.width(), 1, config.head_dim];
-                self.net.module.op("Gather", name, &[&table, positions], "axis = 0 : si32", &shape)
-            },
-        );
+        let [cos, sin] = self.net.angles(positions);
         [("q_proj", query), ("k_cache", key)].map(|(name, heads)| {
             self.net.module.map(
                 "Rope",
@@ -223,8 +211,7 @@ impl Block<'_> {
         }
         let (bias, activation) = (Bias::needed_if(config.mlp_bias), config.activation);
         let gate = self.linear(&x, family.gate, config.ffn, bias)?;
-        let name = self.path(family.gate, &format!(".{}", activation.op.to_lowercase()));
-        let gate = self.net.module.map(activation.op, &name, &[&gate], activation.attributes);
+        let gate = self.net.activate(&gate, &self.path(family.gate, ""), activation);
         let up = self.linear(&x, family.up, config.ffn, bias)?;
         let gated = self.net.module.map("Mul", &self.path(family.up, ".mul"), &[&gate, &up], "");
         self.linear(&gated, family.down, config.hidden, bias)

@@ -6,8 +6,10 @@ use anyhow::{Result, ensure};
 use mlkiln_cache::Digest;
 
 use crate::checkpoint::{Checkpoint, Dtype, Tensor};
+use crate::native::activation::Activation;
 use crate::native::config::Config;
 use crate::native::mlir::{self, Element, Module, Value};
+use crate::native::rotary::Rotary;
 use crate::native::values::Values;
 use crate::options::Options;
 
@@ -32,6 +34,8 @@ pub struct Net {
     pub tensors: BTreeMap<String, Tensor>,
     /// The tensors that the net would have used, had they been there.
     pub absent: BTreeSet<String>,
+    /// What its cosines and sines are of, if not of the language model's rope.
+    pub own_rotary: Option<Rotary>,
 }
 
 /// A weight of a [`Net`].
@@ -124,6 +128,12 @@ impl<'a> Builder<'a> {
         let weight = self.vector(&format!("{path}.weight"), &x.shape)?;
         let attributes = format!("eps = {}", mlir::float(self.model.config.norm_eps));
         Ok(self.module.map("RMSNorm", name, &[x, &weight], &attributes))
+    }
+
+    /// `function` of `x`, which is the result of the linear at `path`.
+    pub fn activate(&mut self, x: &Value, path: &str, function: &Activation) -> Value {
+        let name = format!("{path}.{}", function.op.to_lowercase());
+        self.module.map(function.op, &name, &[x], function.attributes)
     }
 
     /// `lora_rank` is 0 outside the blocks, as upstream has it.

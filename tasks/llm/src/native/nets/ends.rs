@@ -19,13 +19,7 @@ impl Model<'_> {
         net.shaped_by("max_input_length", tokens);
         let ids = net.index_input("input_ids", &[1, tokens]);
         let table = net.matrix(config.family.embedding, [config.vocab, config.hidden], false)?;
-        let states = net.module.op(
-            "Gather",
-            name,
-            &[&table, &ids],
-            "axis = 0 : si32",
-            &[1, tokens, config.hidden],
-        );
+        let states = net.module.gather(name, &table, &ids);
         Ok(net.finish(&[&states], 0))
     }
 
@@ -43,8 +37,7 @@ impl Model<'_> {
         let ids = net.index_input("input_ids", &[1, tokens]);
         let states = net.input("input_states", &[1, tokens, config.hidden]);
         let table = net.lora_weight(&format!("{path}.lora_A.weight"), [config.vocab, rank], 1, 0.0);
-        let (gather, shape) = (format!("{name}.lora_A"), [1, tokens, rank]);
-        let narrow = net.module.op("Gather", &gather, &[&table, &ids], "axis = 0 : si32", &shape);
+        let narrow = net.module.gather(&format!("{name}.lora_A"), &table, &ids);
         let sum = net.lora_up(&narrow, &states, path, name);
         net.finish(&[&sum], 0)
     }

@@ -8,6 +8,9 @@ mod block;
 mod builder;
 mod ends;
 mod linear;
+mod positions;
+mod vit;
 
 pub use block::Phase;
 pub use builder::{Model, Net};
+pub use vit::CORNERS;

@@ -2,6 +2,7 @@
 //!
 //! Where upstream would ignore a scaling and so build a wrong model, it is refused.
 
+mod numpy;
 mod real;
 
 use std::f64::consts::TAU;
@@ -23,6 +24,17 @@ pub struct Rotary {
     gain: f64,
     /// Whether angles are computed in double precision.
     double: bool,
+    /// Whether a row holds each angle twice, once for each half of a head.
+    repeats: bool,
+    /// Whether the entries are numpy's, and not the correctly rounded ones.
+    is_as_numpy: bool,
+}
+
+/// One of the two tables.
+#[derive(Clone, Copy, Serialize)]
+pub enum Wave {
+    Cosine,
+    Sine,
 }
 
 impl Rotary {
@@ -82,20 +94,44 @@ impl Rotary {
             frequencies.iter().chain([&gain]).all(|n| n.abs() < 1e20),
             "they give a frequency or a gain that is not a usable number"
         );
-        Ok(Self { positions, frequencies, gain, double })
+        Ok(Self { positions, frequencies, gain, double, repeats: true, is_as_numpy: false })
     }
 
-    /// `function` (cosine or sine) of every angle: `positions` rows of a head's width.
-    pub fn table(&self, function: fn(f64) -> f64) -> Vec<f32> {
+    /// The tables of a vision tower, in which half of a head follows a patch's row and half its column.
+    pub fn of_tower(head_dim: u64, positions: u64) -> Result<Self> {
+        let plain = Self::read(Object(&Map::new()), head_dim / 2, positions, positions)?;
+        Ok(Self { is_as_numpy: true, ..plain.without_repeat() })
+    }
+
+    /// The same tables with each angle once, for a net that repeats them itself.
+    pub fn without_repeat(self) -> Self {
+        Self { repeats: false, ..self }
+    }
+
+    /// The number of entries for one position.
+    pub fn width(&self) -> u64 {
+        self.frequencies.len() as u64 * if self.repeats { 2 } else { 1 }
+    }
+
+    /// The cosine or the sine of every angle: a row for each position.
+    pub fn table(&self, wave: Wave) -> Vec<f32> {
+        let function: fn(f64) -> f64 = match (wave, self.is_as_numpy) {
+            (Wave::Cosine, false) => f64::cos,
+            (Wave::Sine, false) => f64::sin,
+            (Wave::Cosine, true) => numpy::cos,
+            (Wave::Sine, true) => numpy::sin,
+        };
         let real = |value| Real { value, double: self.double };
-        let mut table = Vec::with_capacity(self.positions as usize * self.frequencies.len() * 2);
+        let mut table = Vec::with_capacity((self.positions * self.width()) as usize);
         for position in 0..self.positions {
             let row = table.len();
             table.extend(self.frequencies.iter().map(|&frequency| {
                 let angle = real(frequency) * position as f64;
                 (real(function(angle.value)) * self.gain).value as f32
             }));
-            table.extend_from_within(row..);
+            if self.repeats {
+                table.extend_from_within(row..);
+            }
         }
         table
     }
@@ -209,7 +245,7 @@ mod tests {
 
     #[test]
     fn a_row_holds_each_angle_twice() {
-        let table = read(json!({"rope_theta": 4.0})).unwrap().table(f64::sin);
+        let table = read(json!({"rope_theta": 4.0})).unwrap().table(Wave::Sine);
         assert_eq!(table[8..], [2f32.sin(), 1f32.sin(), 2f32.sin(), 1f32.sin()]);
     }
 
