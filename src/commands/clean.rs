@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use mlkiln_cache::Scratch;
-use mlkiln_driver::delivery::{clean, leftovers};
+use mlkiln_driver::delivery::{clean, leftovers, leftovers_in_scope};
 use mlkiln_driver::execution::FAILED;
 use mlkiln_exec::status;
 use mlkiln_plan::{BuildFile, OUT, is_named_by};
@@ -26,10 +26,11 @@ pub struct Arguments {
 fn named(file: &BuildFile, arguments: &Arguments) -> Result<Option<Vec<String>>> {
     let name_of = |index: usize| file.targets()[index].name().to_owned();
     if arguments.stale {
-        return Ok(Some(leftovers(file)));
+        return Ok(Some(leftovers_in_scope(file)));
     }
     if arguments.targets.is_empty() {
-        return Ok((!file.is_at_root()).then(|| file.in_scope().map(name_of).collect()));
+        let of_model = || file.in_scope().map(name_of).chain(leftovers_in_scope(file)).collect();
+        return Ok((!file.is_at_root()).then(of_model));
     }
     let gone = leftovers(file);
     let mut names = Vec::new();

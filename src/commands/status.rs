@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use mlkiln_driver::delivery::{State, leftovers};
+use mlkiln_driver::delivery::{State, leftovers_in_scope};
 use mlkiln_driver::project::Narrowing;
 use mlkiln_driver::status::status;
 use mlkiln_plan::Target;
@@ -41,7 +41,7 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let file = project.planner.file();
     let is_bare = arguments.targets.is_empty();
     let chosen = if is_bare { file.in_scope().collect() } else { file.select(&arguments.targets)? };
-    let gone = if is_bare && file.is_at_root() { leftovers(file) } else { Vec::new() };
+    let gone = if is_bare { leftovers_in_scope(file) } else { Vec::new() };
     let states = status(&mut project, &chosen)?;
 
     let all = project.planner.file().targets();

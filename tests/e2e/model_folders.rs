@@ -2,6 +2,7 @@
 
 use mlkiln_testkit::checkpoint::Model;
 use mlkiln_testkit::{Project, Run, Running};
+use serde_json::json;
 
 const ROOT: &str = "
 include = ['models/**/Build.toml', 'models/*/more/*.toml']
@@ -44,6 +45,29 @@ fn a_build_in_a_models_folder_is_the_roots_and_takes_that_models_targets() {
     assert_eq!(project.read("out/n/o"), "n\nbm1688\n");
     run_in(&project, "models/m", &["clean"]).ok();
     assert!(!project.path("out/m").exists() && project.path("out/n").exists());
+}
+
+#[test]
+fn a_models_folder_lists_and_cleans_only_that_models_leftovers() {
+    let project = project();
+    project.build(&[]);
+    // A target that moves is a leftover of the folder that it was last built from.
+    project.write("models/m/more/extra.toml", OWN.replace("NAME", "n"));
+    project.write("models/m/in", "n\n");
+    project.write("models/vision/n/Build.toml", OWN.replace("NAME", "other"));
+    project.build(&[]);
+    project.edit("Build.toml", "task.base", "task.renamed");
+    for file in ["models/m/more/extra.toml", "models/vision/n/Build.toml"] {
+        project.write(file, "");
+    }
+    let leftovers =
+        |folder| run_in(&project, folder, &["status", "--json"]).ok().json()["leftovers"].take();
+    assert_eq!(leftovers("models/m"), json!(["n"]));
+    run_in(&project, "models/m", &["clean", "--stale"]).ok();
+    assert!(project.path("out/m").exists());
+    assert_eq!(leftovers("."), json!(["base", "other"]));
+    run_in(&project, "models/vision/n", &["clean"]).ok();
+    assert_eq!(leftovers("."), json!(["base"]));
 }
 
 #[test]

@@ -29,13 +29,22 @@ pub fn clean(file: &BuildFile, targets: Option<Vec<String>>) -> Result<usize> {
 
 /// The sorted names of the targets that this project has delivered and does not have any more.
 pub fn leftovers(file: &BuildFile) -> Vec<String> {
+    leftovers_where(file, |_| true)
+}
+
+/// The [leftovers] of the Build.toml that the command was started at, and of those below it.
+pub fn leftovers_in_scope(file: &BuildFile) -> Vec<String> {
+    leftovers_where(file, |manifest| file.has_in_scope(&manifest.defined_in))
+}
+
+fn leftovers_where(file: &BuildFile, is_wanted: impl Fn(&Manifest) -> bool) -> Vec<String> {
     let out = OutFolder::of(file.root());
     let entries = out.path.read_dir().into_iter().flatten().flatten();
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
     let was_delivered = |name: &String| {
-        let mut folders = [name.clone()].into_iter().chain(pieces::folders_in(&out, name));
-        folders
-            .any(|it| Manifest::in_folder(&out.path.join(it)).is_some_and(|it| it.target == *name))
+        let folders = [name.clone()].into_iter().chain(pieces::folders_in(&out, name));
+        let mut manifests = folders.filter_map(|it| Manifest::in_folder(&out.path.join(it)));
+        manifests.any(|manifest| manifest.target == *name && is_wanted(&manifest))
             && owner::is_ours(&out, name, false)
     };
     let mut gone: Vec<_> =

@@ -19,7 +19,7 @@ mod pieces;
 mod stamps;
 mod stand_in;
 
-pub use clean::{clean, leftovers};
+pub use clean::{clean, leftovers, leftovers_in_scope};
 pub(crate) use currency::OutAsItIs;
 pub use currency::State;
 pub(crate) use deliveries::{Completed, Deliveries, output_folders};

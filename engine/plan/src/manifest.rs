@@ -33,13 +33,16 @@ pub struct Manifest {
     pub mlkiln: String,
     /// The target's name.
     pub target: String,
+    /// The folder of the target's Build.toml, as seen from the project's. It is empty for the root's.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub defined_in: String,
     /// The target's kind.
     pub kind: String,
     /// The target's settings, with every default.
     pub settings: Map<String, Value>,
     /// What the kind tells of its sources and tools.
     pub provenance: Map<String, Value>,
-    /// The targets that it read, and those with a provenance that they read in turn, by name.
+    /// The targets that this one read, and those with a provenance that they read in turn, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub upstream: BTreeMap<String, Origin>,
     /// The delivered files.

@@ -69,11 +69,12 @@ impl<'a> Ingredients<'a> {
         self.draft().complete(self.all_visits, outputs)
     }
 
-    /// A digest of the target's name and settings, and of the provenance that planning gave it.
+    /// A digest of the target's name, folder and settings, and of the provenance that planning gave it.
     fn as_planned(&self) -> Digest {
         *self.plan.fingerprint.get_or_init(|| {
             let settings = &self.target.settings;
-            Digest::of_value("target", &(&settings.name, &settings.entries, &self.plan.provenance))
+            let written = (&settings.name, settings.folder(), &settings.entries);
+            Digest::of_value("target", &(written, &self.plan.provenance))
         })
     }
 
@@ -90,8 +91,12 @@ impl<'a> Ingredients<'a> {
             provenance: of.plan.provenance.clone(),
         };
         let upstream = self.upstream().map(|it| (it.target.name().to_owned(), origin(&it)));
-        let target = self.target.name().to_owned();
-        Draft { target, own: origin(self), upstream: upstream.collect() }
+        Draft {
+            target: self.target.name().to_owned(),
+            defined_in: self.target.settings.folder().to_owned(),
+            own: origin(self),
+            upstream: upstream.collect(),
+        }
     }
 }
 
@@ -99,13 +104,14 @@ impl<'a> Ingredients<'a> {
 #[derive(Clone)]
 struct Draft {
     target: String,
+    defined_in: String,
     own: Origin,
     upstream: BTreeMap<String, Origin>,
 }
 
 impl Draft {
     fn complete(self, visits: &VisitsByTarget<'_>, outputs: Outputs) -> Manifest {
-        let Self { target, mut own, mut upstream } = self;
+        let Self { target, defined_in, mut own, mut upstream } = self;
         for (name, origin) in upstream.iter_mut().chain([(&target, &mut own)]) {
             origin.provenance.extend(told(visits_of(visits, name)).flat_map(Map::clone));
         }
@@ -113,6 +119,7 @@ impl Draft {
         Manifest {
             complete: true,
             mlkiln: env!("CARGO_PKG_VERSION").to_owned(),
+            defined_in,
             kind: own.kind,
             settings: own.settings,
             provenance: own.provenance,
