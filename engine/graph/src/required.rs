@@ -118,13 +118,6 @@ impl Provider for Asker<'_> {
             None => bail!("it needs {}, which failed", node.id),
         }
     }
-
-    fn cached(&self, node: &Node) -> Result<Option<Arc<Record>>> {
-        let declared = describe(node, &Finished::none(self.store()))?;
-        let key = declared.key();
-        let visit = self.look_up(node, declared)?;
-        Ok(if visit.record.is_some() { self.settle(key, visit) } else { None })
-    }
 }
 
 impl Asker<'_> {

@@ -22,8 +22,6 @@ pub(crate) type Work<'a> = dyn Fn(&mut Run<'_>) -> Result<()> + 'a;
 pub(crate) trait Provider {
     /// See [`Run::require`].
     fn require(&self, node: &Node, work: &Work<'_>) -> Result<Arc<Record>>;
-    /// See [`Run::cached`].
-    fn cached(&self, node: &Node) -> Result<Option<Arc<Record>>>;
 }
 
 /// One run of a node. It dereferences to the results of the node's dependencies.
@@ -162,11 +160,6 @@ impl<'a> Run<'a> {
         work: impl Fn(&mut Run<'_>) -> Result<()>,
     ) -> Result<Arc<Record>> {
         self.provider.require(&node.with_sorted_settings(), &work)
-    }
-
-    /// Like [`require`](Self::require), but gives `None` where that would run the work.
-    pub fn cached(&self, node: Node) -> Result<Option<Arc<Record>>> {
-        self.provider.cached(&node.with_sorted_settings())
     }
 
     /// Says in one word how the result was made, such as "linked" or "compiled".

@@ -45,20 +45,6 @@ fn it_is_cached_shared_and_healed_like_any_node() {
 }
 
 #[test]
-fn a_look_finds_only_what_is_stored() {
-    let bench = Bench::new();
-    let graph = Graph::default();
-    let finds = |id| {
-        let looker =
-            graph.add(node(id), |run| run.set_facts(&run.cached(node("kernel"))?.is_some()));
-        bench.build(&graph, &[looker]).reached[&looker].facts::<bool>().unwrap()
-    };
-    assert!(!finds("before"));
-    bench.build(&graph, &[asker(&graph, "a")]);
-    assert!(finds("after"));
-}
-
-#[test]
 fn an_export_finds_it_behind_a_cached_asker() {
     let bench = Bench::new();
     let graph = Graph::default();
