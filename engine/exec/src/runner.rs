@@ -50,6 +50,21 @@ pub struct Attempt {
     pub ran_unconfined: bool,
 }
 
+impl Attempt {
+    /// An attempt of `node` in which nothing has run yet, and which keeps no failed job's folder.
+    pub fn new(node: impl Into<String>, log: File, deadline: Option<Instant>) -> Self {
+        Self {
+            node: node.into(),
+            log,
+            deadline,
+            keep_failed_in: None,
+            peak_memory: 0,
+            ran_remotely: false,
+            ran_unconfined: false,
+        }
+    }
+}
+
 /// Runs jobs.
 pub struct Runner {
     store: Store,

@@ -90,15 +90,7 @@ fn start(node: &Node, store: &Store, options: &Options<'_>) -> Result<Attempt> {
     fs_err::remove_file(path)?;
     let timeout = options.timeouts.get(node.id.target()).copied().or(options.timeout);
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    Ok(Attempt {
-        node: node.id.to_string(),
-        log,
-        deadline,
-        keep_failed_in: None,
-        peak_memory: 0,
-        ran_remotely: false,
-        ran_unconfined: false,
-    })
+    Ok(Attempt::new(node.id.as_str(), log, deadline))
 }
 
 fn store(

@@ -23,15 +23,7 @@ impl Bench {
 
     /// Gives the job's end, and what it printed.
     fn run(&self, job: &Job<'_>, deadline: Option<Instant>) -> (Result<Workspace>, String) {
-        let mut attempt = Attempt {
-            node: "test".to_owned(),
-            log: tempfile::tempfile().unwrap(),
-            deadline,
-            keep_failed_in: None,
-            peak_memory: 0,
-            ran_remotely: false,
-            ran_unconfined: false,
-        };
+        let mut attempt = Attempt::new("test", tempfile::tempfile().unwrap(), deadline);
         let result = self.runner.run(job, &mut attempt);
         attempt.log.rewind().unwrap();
         (result, std::io::read_to_string(attempt.log).unwrap())

@@ -127,15 +127,7 @@ impl Farm {
         fs_err::create_dir(&folder)?;
         let log = fs_err::File::create(self.store.scratch().fresh_path())?.into_file();
         let deadline = Some(Instant::now() + Duration::from_secs(60));
-        let mut attempt = Attempt {
-            node: "check".to_owned(),
-            log,
-            deadline,
-            keep_failed_in: None,
-            peak_memory: 0,
-            ran_remotely: false,
-            ran_unconfined: false,
-        };
+        let mut attempt = Attempt::new("check", log, deadline);
         let job = Job { commands: vec![mlkiln_exec::Command::new("true")], ..Job::default() };
         self.execute(&job, &folder, &mut attempt).map(|_| "runs commands")
     }
