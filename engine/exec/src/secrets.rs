@@ -9,7 +9,7 @@ use memchr::memmem;
 use crate::{Job, Segment, Workspace};
 
 /// A shorter value, such as `1` or `release`, would be found in texts that do not come from it.
-const SHORTEST_SECRET: usize = 8;
+const SHORTEST_MASKED_VALUE: usize = 8;
 
 /// What the user has declared a secret is protected from this length on.
 const SHORTEST_DECLARED_SECRET: usize = 4;
@@ -38,13 +38,12 @@ impl Masker {
         let values = job.secrets.values().chain(passed);
         let pieces =
             values.flat_map(|value| value.split(['\n', '\r', '\'']).chain([value.as_str()]));
-        let long = pieces.filter(|value| value.len() >= SHORTEST_SECRET);
-        Self::new(long.chain(job.secrets.values().map(|value| value.trim())))
+        let long = pieces.filter(|value| value.len() >= SHORTEST_MASKED_VALUE);
+        Self::new(long.chain(protected_secrets(job).map(|(_, value)| value)))
     }
 
     fn new<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
-        let long = values.into_iter().filter(|value| value.len() >= SHORTEST_DECLARED_SECRET);
-        let mut values: Vec<Vec<u8>> = long.map(Vec::from).collect();
+        let mut values: Vec<Vec<u8>> = values.into_iter().map(Vec::from).collect();
         values.sort_by_key(|value| std::cmp::Reverse(value.len()));
         values.dedup();
         Self { values, held: Vec::new(), has_masked: false }
@@ -89,22 +88,26 @@ impl Masker {
     }
 }
 
+/// The name and the trimmed value of each secret of `job` that is long enough to be looked for.
+fn protected_secrets<'a>(job: &'a Job<'_>) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let secrets = job.secrets.iter().map(|(name, value)| (name.as_str(), value.trim()));
+    secrets.filter(|(_, value)| value.len() >= SHORTEST_DECLARED_SECRET)
+}
+
 /// The name of a secret of `job` whose value is in `path`.
 pub fn secret_in<'a>(job: &'a Job<'_>, path: &Path) -> Option<&'a str> {
     let path = path.as_os_str().as_encoded_bytes();
-    let is_in = |value: &str| {
-        value.len() >= SHORTEST_DECLARED_SECRET && memmem::find(path, value.as_bytes()).is_some()
-    };
-    job.secrets.iter().find(|(_, value)| is_in(value.trim())).map(|(name, _)| name.as_str())
+    let is_in_path = |value: &str| memmem::find(path, value.as_bytes()).is_some();
+    protected_secrets(job).find(|(_, value)| is_in_path(value)).map(|(name, _)| name)
 }
 
 /// Fails if the name or content of an output holds the value of a secret.
 pub fn check_outputs(job: &Job<'_>, workspace: &Workspace) -> Result<()> {
-    for (name, value) in &job.secrets {
+    for (name, value) in protected_secrets(job) {
         for output in job.outputs.iter().chain(&job.optional_outputs) {
             let path = workspace.path(output);
-            let mut masker = Masker::new([value.trim()]);
-            if masker.values.is_empty() || !path.exists() {
+            let mut masker = Masker::new([value]);
+            if !path.exists() {
                 continue;
             }
             for entry in walkdir::WalkDir::new(path).follow_links(true) {
@@ -134,7 +137,7 @@ mod tests {
     fn a_value_is_masked_wherever_the_stream_is_cut() {
         let text = b"a secret-value, secret-value-2 and no.secret-value";
         for size in 1..text.len() {
-            let mut masker = Masker::new(["secret-value", "secret-value-2", "no"]);
+            let mut masker = Masker::new(["secret-value", "secret-value-2"]);
             let pieces = text.chunks(size).chain([&[][..]]);
             let masked: Vec<u8> = pieces.flat_map(|piece| masker.mask(piece)).collect();
             assert_eq!(masked, b"a ***, *** and no.***", "{size}");
