@@ -12,13 +12,13 @@ use mlkiln_exec::{Attempt, check_interrupt, log_tail};
 
 use crate::history::file_name;
 use crate::run::{Provider, Work};
-use crate::{Description, Failure, Finished, Node, Options, Run, Status, Visit, latest, lookup};
+use crate::{Description, Failure, Finished, Node, Options, Run, Status, Visit, lookup, observed};
 
 /// A node that is about to run.
 pub(crate) struct Task<'a> {
     pub(crate) node: &'a Node,
     pub(crate) work: &'a Work<'a>,
-    /// The node's description, without the inputs that the work will discover.
+    /// The node's description, without its undeclared inputs.
     pub(crate) declared: &'a Description,
     pub(crate) finished: &'a Finished,
     /// The seconds of the nodes that it is the first to need.
@@ -117,7 +117,7 @@ fn store(
     }
     if let Some(why) = not_reusable {
         mlkiln_exec::warn(format_args!("{} will run again in the next build: {why}", node.id));
-        return Ok((latest::file_unfindable(finished.store(), declared, &why, &record)?, record));
+        return Ok((observed::file_unfindable(finished.store(), declared, &why, &record)?, record));
     }
     let reads = reads.into_iter().collect();
     let description = lookup::publish(finished.store(), node, declared, reads, &record)?;

@@ -12,7 +12,7 @@ use crate::{Finished, Input, Node};
 /// Starts the one label of a run whose reads are not wholly known. The reason follows.
 pub(crate) const NOT_REUSABLE: &str = "not reusable: ";
 
-/// Discovered inputs by label. `None` is an absence.
+/// Undeclared inputs by label. `None` is an absence.
 pub(crate) type Reads = Arc<[(Arc<str>, Option<Digest>)]>;
 
 /// A node with its inputs reduced to digests.
@@ -28,7 +28,7 @@ pub struct Description {
     pub settings: Vec<(Arc<str>, Arc<str>)>,
     /// Inputs by label, in the order that they were declared. `None` is an absence.
     pub inputs: Vec<(Arc<str>, Option<Digest>)>,
-    /// What the run [used besides](Node::discovers_digests). It is checked beside the key.
+    /// What an [observed](Node::observed) run read besides its inputs. It is checked beside the key.
     pub reads: Reads,
 }
 

@@ -8,14 +8,15 @@
 mod attempt;
 mod critical_path;
 mod description;
+mod discovered;
 mod finished;
 mod graph;
 mod history;
 mod id;
-mod latest;
 mod ledger;
 mod lookup;
 mod node;
+mod observed;
 mod options;
 mod pass;
 mod queue;

@@ -1,26 +1,22 @@
 //! Finding a node's result, and filing a new one.
 //!
-//! A node that discovers sources is filed in two steps. The key of its declared inputs holds the
-//! lists of labels that recent runs read; the key that adds those inputs holds the result.
+//! A result lies under its node's key. [`discovered`] and [`observed`] add what it takes for a node
+//! with [undeclared inputs](Undeclared).
 
 use std::collections::HashSet;
-use std::sync::{Arc, RwLock};
+use std::sync::RwLock;
 use std::time::Duration;
 
 use anyhow::Result;
-use mlkiln_cache::{Blob, CacheKey, Digest, Miss, Origin, Record, Store};
+use mlkiln_cache::{Blob, CacheKey, Miss, Origin, Record, Store};
 
-use crate::latest::{self, LastList, Search};
-use crate::node::Resolver;
-use crate::{Description, Node};
+use crate::description::Reads;
+use crate::node::Undeclared;
+use crate::observed::{self, LastList, Search};
+use crate::{Description, Node, discovered};
 
 /// How often to try again for a key that another thread or process holds.
 pub(crate) const LOCK_POLL: Duration = Duration::from_millis(20);
-
-/// How many different lists of reads are kept for one declared key.
-const READ_LISTS: usize = 8;
-
-type ReadLists = Vec<Vec<Arc<str>>>;
 
 /// Why a look-up found nothing to use.
 #[derive(Clone, Copy, Debug)]
@@ -34,11 +30,11 @@ pub(crate) enum Unusable {
 /// Stored results that this build does not use.
 #[derive(Clone, Copy)]
 pub(crate) struct Distrust<'a> {
-    /// Those that name one of these blobs, unless it is back.
+    /// The blobs that were found lost. A result that names one is not used, unless the blob is back.
     pub(crate) lost: &'a RwLock<HashSet<Blob>>,
-    /// Those that were made outside the sandbox.
+    /// Whether to pass over results that were made outside the sandbox.
     pub(crate) unconfined: bool,
-    /// Those that [uncached](Node::uncached) nodes left in earlier builds.
+    /// Whether to pass over results that [uncached](Node::uncached) nodes left in earlier builds.
     pub(crate) uncached: bool,
 }
 
@@ -81,12 +77,12 @@ pub(crate) fn find(
     }
     let mut found = find_with(store, node, declared, distrust, last, |key| store.record(key))?;
     // This machine's latest result does not fit, but the shared cache may have another.
-    if let (Err(Unusable::Miss(_)), Some(resolver), Some(remote)) =
-        (&found.result, &node.resolver, store.remote())
+    if let (Err(Unusable::Miss(_)), Some(Undeclared::Observed(resolve)), Some(remote)) =
+        (&found.result, &node.undeclared, store.remote())
         && !found.description.reads.is_empty()
         && let Some(latest) = remote.record(found.key)?
     {
-        let search = Search { store, key: found.key, resolver, last };
+        let search = Search { store, key: found.key, resolve, last };
         if let (reads, Some((record, _))) = search.from((latest, Origin::Remote))? {
             search.adopt(&reads, &record)?;
             found.description.reads = reads;
@@ -123,69 +119,48 @@ fn find_with(
         let key = description.key();
         Ok(Found { key, description, result: distrust.judge(store, read(key)?) })
     };
-    let Some(resolver) = &node.resolver else { return look(declared) };
-    if let Resolver::Digests(_) = resolver {
-        let key = declared.key();
-        let mut description = declared;
-        let result = match read(key)? {
-            Ok(latest) => {
-                let (reads, result) = Search { store, key, resolver, last }.from(latest)?;
-                description.reads = reads;
-                result.ok_or(Miss::Absent)
+    match &node.undeclared {
+        None => look(declared),
+        Some(Undeclared::Discovered(resolve)) => {
+            let mut newest = None;
+            for description in discovered::candidates(store, &declared, resolve)? {
+                let found = look(description?)?;
+                if found.result.is_ok() {
+                    return Ok(found);
+                }
+                newest.get_or_insert(found);
             }
-            miss => miss,
-        };
-        return Ok(Found { key, description, result: distrust.judge(store, result) });
-    }
-    let mut newest = None;
-    for labels in read_lists(store, &declared)? {
-        let reads = labels.into_iter().map(|label| resolver.digest(&label).map(|it| (label, it)));
-        let found = look(with_reads(&declared, reads.collect::<Result<Vec<_>>>()?))?;
-        if found.result.is_ok() {
-            return Ok(found);
+            let result = Err(Unusable::Miss(Miss::Absent));
+            Ok(newest.unwrap_or(Found { key: declared.key(), description: declared, result }))
         }
-        newest.get_or_insert(found);
+        Some(Undeclared::Observed(resolve)) => {
+            let key = declared.key();
+            let mut description = declared;
+            let result = match read(key)? {
+                Ok(latest) => {
+                    let (reads, result) = Search { store, key, resolve, last }.from(latest)?;
+                    description.reads = reads;
+                    result.ok_or(Miss::Absent)
+                }
+                miss => miss,
+            };
+            Ok(Found { key, description, result: distrust.judge(store, result) })
+        }
     }
-    let result = Err(Unusable::Miss(Miss::Absent));
-    Ok(newest.unwrap_or(Found { key: declared.key(), description: declared, result }))
 }
 
-/// Files `record`, and gives the description that it is filed under.
+/// Files `record`, whose run read the undeclared `reads`, and gives the description that it is
+/// filed under.
 pub(crate) fn publish(
     store: &Store,
     node: &Node,
     declared: &Description,
-    reads: Vec<(Arc<str>, Option<Digest>)>,
+    reads: Reads,
     record: &Record,
 ) -> Result<Description> {
-    if let Some(Resolver::Digests(_)) = node.resolver {
-        let description = Description { reads: reads.into(), ..declared.clone() };
-        latest::publish(store, description.key(), &description.reads, record)?;
-        return Ok(description);
+    match node.undeclared {
+        None => store.put_record(declared.key(), record).map(|()| declared.clone()),
+        Some(Undeclared::Discovered(_)) => discovered::publish(store, declared, &reads, record),
+        Some(Undeclared::Observed(_)) => observed::publish(store, declared, reads, record),
     }
-    let labels: Vec<_> = reads.iter().map(|(label, _)| label.clone()).collect();
-    let description = with_reads(declared, reads);
-    store.put_record(description.key(), record)?;
-    if node.resolver.is_some() {
-        let mut lists = read_lists(store, declared)?;
-        lists.retain(|list| *list != labels);
-        lists.insert(0, labels);
-        lists.truncate(READ_LISTS);
-        store.remember(lists_key(declared), &lists)?;
-    }
-    Ok(description)
-}
-
-fn with_reads(declared: &Description, reads: Vec<(Arc<str>, Option<Digest>)>) -> Description {
-    let mut description = declared.clone();
-    description.inputs.extend(reads);
-    description
-}
-
-fn read_lists(store: &Store, declared: &Description) -> Result<ReadLists> {
-    Ok(store.recall(lists_key(declared))?.unwrap_or_default())
-}
-
-fn lists_key(declared: &Description) -> CacheKey {
-    CacheKey::of("read lists", declared)
 }

@@ -54,21 +54,22 @@ impl Dependency {
     }
 }
 
-type Resolve<T> = Box<dyn Fn(&str) -> Result<Option<T>> + Send + Sync>;
+/// Finds what the label of an undeclared input stands for at present. `None` is an absence.
+pub(crate) type Resolve<T> = Box<dyn Fn(&str) -> Result<Option<T>> + Send + Sync>;
 
-/// Finds what the label of a discovered input stands for at present.
-pub(crate) enum Resolver {
-    Sources(Resolve<Source>),
-    Digests(Resolve<Digest>),
-}
-
-impl Resolver {
-    pub(crate) fn digest(&self, label: &str) -> Result<Option<Digest>> {
-        match self {
-            Self::Sources(resolve) => Ok(resolve(label)?.map(|source| source.digest())),
-            Self::Digests(resolve) => resolve(label),
-        }
-    }
+/// The two kinds of input that a node knows only once it has run.
+///
+/// | | Discovered | Observed |
+/// |---|---|---|
+/// | They are | parts of the project's inputs, such as tensors | files of the machine, by the thousand |
+/// | In the key, and so in the manifest | yes | no; they are checked beside the key |
+/// | Results that differ only in them | serve side by side, as for two fine-tunes | take turns, as before and after `pip install` |
+/// | A hit reads | a memo, and a record for each list that is tried | one record |
+pub(crate) enum Undeclared {
+    /// See [`Node::discovers`].
+    Discovered(Resolve<Source>),
+    /// See [`Node::observed`].
+    Observed(Resolve<Digest>),
 }
 
 /// Everything that decides a result: the code or job that makes it, its settings and its inputs.
@@ -86,7 +87,7 @@ pub struct Node {
     /// The nodes behind `inputs`.
     pub(crate) producers: Vec<NodeRef>,
     pub(crate) needs: Vec<NodeRef>,
-    pub(crate) resolver: Option<Resolver>,
+    pub(crate) undeclared: Option<Undeclared>,
     pub(crate) estimate: Estimate,
     /// For a node that [runs in every build](Self::uncached): whether it has run in this one.
     pub(crate) has_run: Option<AtomicBool>,
@@ -111,7 +112,7 @@ impl Node {
             inputs: Vec::new(),
             producers: Vec::new(),
             needs: Vec::new(),
-            resolver: None,
+            undeclared: None,
             has_run: None,
             estimate: Estimate { seconds: UNKNOWN_COMMAND_SECONDS, ..Estimate::default() },
         }
@@ -181,25 +182,26 @@ impl Node {
         self
     }
 
-    /// Lets the work [report what it really read](crate::Run::depend_on). `resolve` gives the
-    /// present source for a label, or `None` if there is no such thing. The result is then found in
-    /// two steps: the declared inputs lead to the labels that earlier runs read, and those to it.
+    /// Keys the node on the sources that its work [turns out to read](crate::Run::depend_on), such as
+    /// some tensors of a checkpoint. `resolve` gives the present source for a label, or `None` if
+    /// there is no such thing.
     pub fn discovers(
         mut self,
         resolve: impl Fn(&str) -> Result<Option<Source>> + Send + Sync + 'static,
     ) -> Self {
-        self.resolver = Some(Resolver::Sources(Box::new(resolve)));
+        self.undeclared = Some(Undeclared::Discovered(Box::new(resolve)));
         self
     }
 
-    /// Like [`discovers`](Self::discovers), for inputs that are known only by their digests. The
-    /// work [reports](crate::Run::depend_on_digest) them, and checks that they did not change.
-    /// A label is one line.
-    pub fn discovers_digests(
+    /// Has the node's result used only while all that its run [was seen to use](crate::Run::note_observed)
+    /// on the machine is unchanged. None of that enters the key or a manifest. `resolve` gives the
+    /// present digest for a label, which is one line. The work must check by itself that nothing
+    /// changed while it ran.
+    pub fn observed(
         mut self,
         resolve: impl Fn(&str) -> Result<Option<Digest>> + Send + Sync + 'static,
     ) -> Self {
-        self.resolver = Some(Resolver::Digests(Box::new(resolve)));
+        self.undeclared = Some(Undeclared::Observed(Box::new(resolve)));
         self
     }
 
@@ -207,7 +209,7 @@ impl Node {
     /// result stays on this machine, and what it reports to have read does not count.
     pub fn uncached(self) -> Self {
         let has_run = Some(AtomicBool::new(false));
-        Self { has_run, resolver: None, ..self }.setting("cache", false)
+        Self { has_run, undeclared: None, ..self }.setting("cache", false)
     }
 
     /// Whether the node is [uncached](Self::uncached), and has yet to run in this build.

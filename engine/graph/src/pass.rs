@@ -7,7 +7,7 @@ use mlkiln_exec::check_interrupt;
 
 use crate::finished::Product;
 use crate::graph::Vertex;
-use crate::latest::LastList;
+use crate::observed::LastList;
 use crate::ledger::Ledger;
 use crate::lookup::LOCK_POLL;
 use crate::queue::{Queue, Taken};

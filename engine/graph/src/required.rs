@@ -182,8 +182,8 @@ impl Asker<'_> {
 
 fn describe(node: &Node, finished: &Finished) -> Result<Description> {
     ensure!(
-        node.producers.is_empty() && node.needs.is_empty() && node.resolver.is_none(),
-        "internal error: the required node {} depends on other nodes or discovers inputs",
+        node.producers.is_empty() && node.needs.is_empty() && node.undeclared.is_none(),
+        "internal error: the required node {} depends on other nodes or has undeclared inputs",
         node.id
     );
     Description::of(node, finished)

@@ -12,7 +12,7 @@ use mlkiln_cache::{Content, Digest, Record, Source, TreePath};
 use mlkiln_exec::{Attempt, Job, Observation, Runner, Workspace, log_tail};
 use serde::Serialize;
 
-use crate::node::Resolver;
+use crate::node::Undeclared;
 use crate::{Finished, Node, NodeId};
 
 /// What a node does when no cache has its result.
@@ -121,18 +121,18 @@ impl<'a> Run<'a> {
 
     /// Reports that the work read, or looked for, the input `label`. See [`Node::discovers`].
     pub fn depend_on(&mut self, label: &str) -> Result<Option<Source>> {
-        let Some(Resolver::Sources(resolve)) = &self.node.resolver else {
+        let Some(Undeclared::Discovered(resolve)) = &self.node.undeclared else {
             bail!("internal error: the node discovers no sources");
         };
         let source = resolve(label)?;
-        self.depend_on_digest(label, source.as_ref().map(Source::digest));
+        self.reads.insert(label.into(), source.as_ref().map(Source::digest));
         self.read_sources.extend(source.clone().map(|source| (label.into(), source)));
         Ok(source)
     }
 
-    /// Reports that the work used the input `label` while it had this digest, or was absent. See
-    /// [`Node::discovers_digests`].
-    pub fn depend_on_digest(&mut self, label: &str, digest: Option<Digest>) {
+    /// Reports that the work was seen to use `label` while that had this digest, or was absent. See
+    /// [`Node::observed`].
+    pub fn note_observed(&mut self, label: &str, digest: Option<Digest>) {
         self.reads.insert(label.into(), digest);
     }
 
@@ -151,7 +151,7 @@ impl<'a> Run<'a> {
     /// [incidental](crate::Visit::incidental) visit, so give each key an id of its own. A bundle
     /// that holds this node's result holds it too.
     ///
-    /// `node` must not depend on other nodes or [discover](Node::discovers) inputs. As with
+    /// `node` must declare all its inputs, and none may come from another node. As with
     /// [`Node::needs`], this node is *not* keyed on it: this node's own key must decide whatever
     /// the result can change.
     pub fn require(

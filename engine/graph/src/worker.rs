@@ -11,7 +11,7 @@ use mlkiln_exec::check_interrupt;
 use crate::attempt::{Task, without_panic};
 use crate::finished::Product;
 use crate::graph::Vertex;
-use crate::latest::LastList;
+use crate::observed::LastList;
 use crate::lookup::{self, Distrust, Found, Unusable};
 use crate::queue::{Missed, Taken};
 use crate::required::{RequiredVisits, Slot};

@@ -46,7 +46,7 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     let node = if settings.flag("cache") {
         let machine = machine.clone();
         let tools = observed::tools_of(&job);
-        node.discovers_digests(move |label| Ok(machine.recall(label, &tools)))
+        node.observed(move |label| Ok(machine.recall(label, &tools)))
     } else {
         // A farm has a cache of its own.
         job.local_only = true;

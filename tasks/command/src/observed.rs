@@ -30,7 +30,7 @@ pub(crate) fn execute(run: &mut Run<'_>, job: &Job<'_>, machine: &Machine) -> Re
     let tools = tools_of(job);
     let depend_on = |run: &mut Run<'_>, label: &Label| {
         let text = label.to_string();
-        machine.examine(&text, &tools).map(|digest| run.depend_on_digest(&text, digest))
+        machine.examine(&text, &tools).map(|digest| run.note_observed(&text, digest))
     };
     match observation {
         Observation::Complete { accesses, .. } => {

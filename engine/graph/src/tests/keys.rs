@@ -109,6 +109,24 @@ fn only_the_inputs_that_were_read_are_in_a_discovering_nodes_key() {
 }
 
 #[test]
+fn what_an_observed_node_read_is_checked_beside_its_one_key() {
+    let bench = Bench::new();
+    let visit_with = |version: &str| {
+        let package = Some(Digest::of(version));
+        let graph = Graph::default();
+        let reader = graph.add(node("n").observed(move |_| Ok(package)), move |run| {
+            run.note_observed("package", package);
+            Ok(())
+        });
+        bench.build(&graph, &[reader]).visits.remove(0)
+    };
+    let visits = ["1", "1", "2", "1"].map(visit_with);
+    let statuses = visits.each_ref().map(|visit| visit.status);
+    assert_eq!(statuses, [Status::Ran, Status::Cached, Status::Ran, Status::Cached]);
+    assert!(visits.iter().all(|visit| visit.key() == visits[0].key()));
+}
+
+#[test]
 fn a_job_that_the_node_did_not_declare_is_refused() {
     for (script, status) in [("true", Status::Ran), ("true undeclared", Status::Failed)] {
         let graph = Graph::default();

@@ -1,4 +1,4 @@
-//! How the results of a node that [discovers digests](crate::Node::discovers_digests) are filed.
+//! How the results of an [observed](crate::Node::observed) node are filed.
 //!
 //! The key of the declared inputs holds the result that was made or used last, with the labels that
 //! its run read and one digest of what they stood for. So the usual look-up reads a single record.
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Description;
 use crate::description::{NOT_REUSABLE, Reads};
-use crate::node::Resolver;
+use crate::node::Resolve;
 
 /// How many lists of labels of displaced results are kept.
 const EARLIER_LISTS: usize = 8;
@@ -32,12 +32,12 @@ struct Filing {
 
 /// A list of labels, and what they stand for at present.
 #[derive(Clone)]
-pub(crate) struct Resolved {
-    pub(crate) reads: Reads,
+struct Resolved {
+    reads: Reads,
     digest: Digest,
 }
 
-/// The list that one thread resolved last. Like nodes read like files, and can share it.
+/// The list of labels that one thread resolved last. Similar nodes read the same files, and share it.
 #[derive(Default)]
 pub(crate) struct LastList(RefCell<Option<(String, Resolved)>>);
 
@@ -45,7 +45,7 @@ pub(crate) struct LastList(RefCell<Option<(String, Resolved)>>);
 pub(crate) struct Search<'a> {
     pub(crate) store: &'a Store,
     pub(crate) key: CacheKey,
-    pub(crate) resolver: &'a Resolver,
+    pub(crate) resolve: &'a Resolve<Digest>,
     pub(crate) last: &'a LastList,
 }
 
@@ -57,12 +57,12 @@ impl Search<'_> {
         (mut latest, origin): (Record, Origin),
     ) -> Result<(Reads, Option<(Record, Origin)>)> {
         let filing = take_filing(&mut latest);
-        let present = self.resolve(&filing.labels)?;
+        let present = self.resolve_all(&filing.labels)?;
         if filing.reads == Some(present.digest) {
             return Ok((present.reads, Some((latest, origin))));
         }
         for labels in &filing.earlier {
-            let Resolved { reads, digest } = self.resolve(labels)?;
+            let Resolved { reads, digest } = self.resolve_all(labels)?;
             if let Ok((mut record, origin)) = self.store.record(displaced_key(self.key, digest))? {
                 take_filing(&mut record);
                 self.adopt(&reads, &record)?;
@@ -77,10 +77,10 @@ impl Search<'_> {
         self.store.put_local_record(self.key, &displace(self.store, self.key, reads, record)?)
     }
 
-    fn resolve(&self, labels: &str) -> Result<Resolved> {
+    fn resolve_all(&self, labels: &str) -> Result<Resolved> {
         let mut last = self.last.0.borrow_mut();
         let holds = |(label, digest): &(Arc<str>, _)| {
-            self.resolver.digest(label).is_ok_and(|present| present == *digest)
+            (self.resolve)(label).is_ok_and(|present| present == *digest)
         };
         if let Some((known, resolved)) = &*last
             && known == labels
@@ -88,7 +88,7 @@ impl Search<'_> {
         {
             return Ok(resolved.clone());
         }
-        let read = |label: &str| Ok((label.into(), self.resolver.digest(label)?));
+        let read = |label: &str| Ok((label.into(), (self.resolve)(label)?));
         let reads: Reads = labels.split_terminator('\n').map(read).collect::<Result<_>>()?;
         let resolved = Resolved { digest: digest_of(&reads), reads };
         *last = Some((labels.to_owned(), resolved.clone()));
@@ -96,9 +96,17 @@ impl Search<'_> {
     }
 }
 
-/// Files `record`, whose run read `reads`, as the latest result here and in the shared cache.
-pub(crate) fn publish(store: &Store, key: CacheKey, reads: &Reads, record: &Record) -> Result<()> {
-    store.put_record(key, &displace(store, key, reads, record)?)
+/// Files `record`, whose run read `reads`, as the latest result here and in the shared cache. Gives
+/// the description that it is filed under.
+pub(crate) fn publish(
+    store: &Store,
+    declared: &Description,
+    reads: Reads,
+    record: &Record,
+) -> Result<Description> {
+    let key = declared.key();
+    store.put_record(key, &displace(store, key, &reads, record)?)?;
+    Ok(Description { reads, ..declared.clone() })
 }
 
 /// Files `record` on this machine under a key that no look-up arrives at, and gives that key.
