@@ -108,22 +108,18 @@ impl Graph {
         compose: impl Fn(&Finished) -> Result<Tree> + Send + Sync + 'static,
     ) -> NodeRef {
         let after = std::iter::once(first).chain(others).collect();
-        let compose = Box::new(compose);
-        self.push(Vertex::View { id: id.into(), after, with_visits: false, compose })
+        self.push(Vertex::View { id: id.into(), after, with_visits: false, compose: Box::new(compose) })
     }
 
-    /// Like [`view`](Self::view), for a tree that tells how its sources were made: `compose` also
-    /// gets [the visits](Finished::visits) behind `first` and `others`.
+    /// Adds a [view](Self::view) of the first of `after` that tells how its sources were made:
+    /// `compose` also gets [the visits](Finished::visits) behind all of `after`.
     pub fn view_with_visits(
         &self,
-        id: impl Into<NodeId>,
-        first: NodeRef,
-        others: impl IntoIterator<Item = NodeRef>,
+        id: NodeId,
+        after: Vec<NodeRef>,
         compose: impl Fn(&Finished) -> Result<Tree> + Send + Sync + 'static,
     ) -> NodeRef {
-        let after = std::iter::once(first).chain(others).collect();
-        let compose = Box::new(compose);
-        self.push(Vertex::View { id: id.into(), after, with_visits: true, compose })
+        self.push(Vertex::View { id, after, with_visits: true, compose: Box::new(compose) })
     }
 
     /// Adds something to do with the result of `root` in every build, such as delivering it. It is

@@ -154,7 +154,8 @@ impl Planner {
             let draft = planned.draft();
             let id = format!("{}:manifest", draft.target);
             let upstream = planned.upstream().map(|it| it.plan.root);
-            self.graph().view_with_visits(id, root, upstream, move |finished| {
+            let after = std::iter::once(root).chain(upstream).collect();
+            self.graph().view_with_visits(id.into(), after, move |finished| {
                 let mut tree = finished.record(root)?.outputs.clone();
                 let outputs = identify(finished.store(), &tree)?;
                 let manifest = draft.clone().complete(&by_target(finished.visits()), outputs);
