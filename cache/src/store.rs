@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, SystemTime};
 
@@ -67,6 +67,8 @@ struct Session {
     read_only: Option<Layout>,
     scratch: Scratch,
     remote: OnceLock<Arc<dyn Remote>>,
+    /// Whether [`Store::only_look`] has been called.
+    only_looks: AtomicBool,
     hits: AtomicU32,
     memos: Mutex<Vec<CacheKey>>,
     /// The bytes of the blobs that are [held](Store::hold).
@@ -101,6 +103,7 @@ impl Store {
             read_only,
             scratch,
             remote: OnceLock::new(),
+            only_looks: AtomicBool::new(false),
             hits: AtomicU32::new(0),
             memos: Mutex::default(),
             held: Mutex::default(),
@@ -126,6 +129,18 @@ impl Store {
     /// Puts a shared cache behind this one. Only the first call has an effect.
     pub fn set_remote(&self, remote: Arc<dyn Remote>) {
         let _ = self.0.remote.set(remote);
+    }
+
+    /// Says that this session builds nothing, and so fetches no result's files.
+    pub fn only_look(&self) {
+        self.0.only_looks.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether a result of the shared cache gets a copy on this machine. In a session that
+    /// [only looks](Self::only_look), one with files does not: a later command without the shared
+    /// cache would take it for built.
+    pub fn keeps_copy_of(&self, record: &Record) -> bool {
+        !self.0.only_looks.load(Ordering::Relaxed) || record.blobs().next().is_none()
     }
 
     /// The shared cache, if there is one.
@@ -165,7 +180,9 @@ impl Store {
             (Ok(record), Some(remote)) => remote.offer(self, key, record),
             (Err(_), Some(remote)) if !self.is_evicted(key) => {
                 if let Some(record) = remote.record(key)? {
-                    self.put_local_record(key, &record)?;
+                    if self.keeps_copy_of(&record) {
+                        self.put_local_record(key, &record)?;
+                    }
                     return Ok(Ok((record, Origin::Remote)));
                 }
             }

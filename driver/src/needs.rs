@@ -18,7 +18,7 @@ use crate::survey::{Look, dry_run};
 /// come out the same, or a variable may be set in the next build. For a cache that `is_shared`, this
 /// machine's history does not tell all, so a node whose key is unknown fails too.
 pub fn needed_keys(project: &mut Project, is_shared: bool) -> Result<HashSet<CacheKey>> {
-    project.remotes.stop_uploads();
+    project.only_look();
     let targets: Vec<_> = (0..project.planner.file().targets().len()).collect();
     project.plan_all(&targets)?;
     let plans = targets.iter().filter_map(|&target| project.planner.plan_of(target));

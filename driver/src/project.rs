@@ -113,6 +113,13 @@ impl Project {
         std::mem::forget(self.planner);
     }
 
+    /// For a command that builds nothing: no result is uploaded, and none of the shared cache is
+    /// left here without its files.
+    pub fn only_look(&self) {
+        self.remotes.stop_uploads();
+        self.store().only_look();
+    }
+
     /// The cache.
     pub fn store(&self) -> &Store {
         self.planner.store()

@@ -17,7 +17,7 @@ use crate::survey::{Look, dry_run};
 /// The state of each of `targets`, which are planned and looked up as for a build. A target with
 /// `default = false` that has no folder is missing, and is not planned.
 pub fn status(project: &mut Project, targets: &[usize]) -> Result<Vec<State>> {
-    project.remotes.stop_uploads();
+    project.only_look();
     let out = OutAsItIs::of(project);
     let all = project.planner.file().targets();
     let is_wanted = |&at: &usize| all[at].is_default() || out.has(all[at].name());

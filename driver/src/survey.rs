@@ -26,7 +26,7 @@ pub struct Survey {
 
 /// Looks up every node of what `words` name. Nothing runs, and Build.lock is not written.
 pub fn survey(project: &mut Project, words: &[String]) -> Result<Survey> {
-    project.remotes.stop_uploads();
+    project.only_look();
     let targets = Request::targets(project, words)?;
     project.plan_all(&targets)?;
 

@@ -115,7 +115,7 @@ fn needs_of(global: &Global, folders: &[PathBuf]) -> Result<HashSet<CacheKey>> {
     let mut keys = HashSet::new();
     for directory in folders {
         let mut options = ProjectOptions { directory, ..global.into() };
-        // A result that was looked up elsewhere would be added to the cache that is to shrink.
+        // What this machine's cache must keep does not depend on what a remote has.
         options.remotes.off |= shared.is_none();
         let needed = Project::open(options)
             .and_then(|mut project| needed_keys(&mut project, shared.is_some()));

@@ -56,7 +56,7 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
 fn list_nodes(global: &Global, arguments: &Arguments) -> Result<()> {
     let mut project = Project::open(global)?;
     let targets = project.planner.file().select(&arguments.targets)?;
-    project.remotes.stop_uploads();
+    project.only_look();
     project.plan_all(&targets)?;
     let unknown_pieces = add_cached_pieces(&project, &targets)?;
     note_unknown_pieces(&unknown_pieces);

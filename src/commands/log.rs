@@ -21,6 +21,7 @@ pub struct Arguments {
 
 pub fn run(global: &Global, arguments: &Arguments) -> Result<()> {
     let project = Project::open(global)?;
+    project.only_look();
     let history = project.history.nodes();
     let mut ids = matching(&arguments.node, history.keys())?;
     let has_failed = |id: &&NodeId| history[*id].status == Status::Failed;

@@ -82,6 +82,32 @@ fn gc_keeps_the_last_result_of_a_node_that_may_need_it_again() {
 }
 
 #[test]
+fn a_look_at_a_shared_cache_leaves_no_result_here_without_its_files() {
+    let builder = Project::new(
+        "[task.t]\nrun = 'cat \"$AT\" > o'\noutputs = 'o'\nenv = ['AT']\n\
+         [task.after]\nrun = 'cat out/t/o out/t/o > o'\ninputs = 'out/t/o'\noutputs = 'o'",
+    );
+    let builder = builder.clone().with_env("AT", builder.outside("read"));
+    let url = format!("file://{}", builder.outside("shared").display());
+    for version in ["displaced", "latest"] {
+        builder.write("../read", version);
+        builder.build(&["--remote-cache", &url]);
+    }
+    for version in ["displaced", "latest"] {
+        builder.write("../read", version);
+        let mut looker = builder.clone();
+        looker.cache = builder.outside(version);
+        let look = |command: &[&str]| looker.run(&[command, &["--remote-cache", &url]].concat());
+        assert_eq!(look(&["plan", "--json"]).ok().json()["would_run"], 0);
+        for command in [&["status"][..], &["explain"], &["cache", "gc", "--keep", ".", "--dry-run"]] {
+            look(command).ok();
+        }
+        assert_eq!(looker.run(&["cache", "verify", "--json"]).ok().json()["incomplete"], 0);
+        assert_eq!(looker.run(&["plan", "--json"]).ok().json()["would_run"], 1);
+    }
+}
+
+#[test]
 fn evict_frees_what_no_other_result_names() {
     let project = Project::new(&format!(
         "{BUILD}\n[task.copy]\nrun = 'cp out/big/o o'\ninputs = 'out/big/o'\noutputs = 'o'"

@@ -107,7 +107,7 @@ impl Base {
         grammar: Grammar,
         words: &[String],
     ) -> Result<Comparison> {
-        project.remotes.stop_uploads();
+        project.only_look();
         let file = project.planner.file();
         let chosen = match words {
             [] => file.in_scope().collect(),

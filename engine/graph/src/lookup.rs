@@ -84,7 +84,7 @@ pub(crate) fn find(
     {
         let search = Search { store, key: found.key, resolve, last };
         if let (reads, Some((record, _))) = search.from((latest, Origin::Remote))? {
-            search.adopt(&reads, &record)?;
+            search.adopt(&reads, &record, Origin::Remote)?;
             found.description.reads = reads;
             found.result = distrust.judge(store, Ok((record, Origin::Remote)));
         }

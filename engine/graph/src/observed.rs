@@ -65,7 +65,7 @@ impl Search<'_> {
             let Resolved { reads, digest } = self.resolve_all(labels)?;
             if let Ok((mut record, origin)) = self.store.record(displaced_key(self.key, digest))? {
                 take_filing(&mut record);
-                self.adopt(&reads, &record)?;
+                self.adopt(&reads, &record, origin)?;
                 return Ok((reads, Some((record, origin))));
             }
         }
@@ -73,7 +73,10 @@ impl Search<'_> {
     }
 
     /// Makes `record`, whose run read `reads`, the latest result on this machine.
-    pub(crate) fn adopt(&self, reads: &Reads, record: &Record) -> Result<()> {
+    pub(crate) fn adopt(&self, reads: &Reads, record: &Record, origin: Origin) -> Result<()> {
+        if origin == Origin::Remote && !self.store.keeps_copy_of(record) {
+            return Ok(());
+        }
         self.store.put_local_record(self.key, &displace(self.store, self.key, reads, record)?)
     }
 
