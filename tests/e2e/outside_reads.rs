@@ -51,6 +51,26 @@ fn a_file_that_was_read_is_in_the_key_by_any_way_to_it() {
 }
 
 #[test]
+fn a_build_with_nothing_to_do_does_not_download_the_list_of_what_was_read() {
+    let project = reading(r#"cat "$AT"/* > o"#);
+    let url = format!("file://{}", project.outside("shared").display());
+    let build = || project.build(&["--remote-cache", &url]);
+    (0..500).for_each(|number| project.write(format!("../data/{number:0200}"), ""));
+    for version in ["1", "2"] {
+        project.write(format!("../data/{version}"), version);
+        build().ran_only(&["t"]);
+        let downloaded = build().ran_only(&[]).report["remote"]["downloaded_bytes"].take();
+        assert!(downloaded.as_u64().unwrap() < 2000, "{downloaded}");
+    }
+    // Such a build still finds out that the remote has been emptied.
+    fs::remove_dir_all(project.outside("shared/cas")).unwrap();
+    build().ran_only(&[]);
+    let mut elsewhere = project.clone();
+    elsewhere.cache = project.outside("empty cache");
+    elsewhere.build(&["--remote-cache", &url]).ran_only(&[]);
+}
+
+#[test]
 fn a_static_program_is_observed_too() {
     let project = reading(r#""$AT/first-byte" "$AT/x" > o"#);
     let source =

@@ -17,8 +17,9 @@ use crate::proto::{ActionResult, Digest};
 /// below any server's limit.
 pub const CHUNK: u64 = 8 << 20;
 
-/// A larger record is stored beside its result, not in it.
-pub const MAX_INLINE: usize = 256 << 10;
+/// A larger record is stored beside its result, not in it. That costs a request to read, and keeps
+/// the result small that a build with nothing to do asks for.
+pub const MAX_INLINE: usize = 32 << 10;
 
 /// The SHA-256 digests of a blob's chunks.
 pub type Chunks = Arc<[Digest]>;
@@ -61,6 +62,12 @@ pub fn chunks(result: &ActionResult, record: &Record) -> Option<BTreeMap<Blob, C
         Some((blob, (0..blob.size.div_ceil(CHUNK)).map(chunk).collect::<Option<_>>()?))
     };
     record.blobs().map(of_blob).collect()
+}
+
+/// The first chunk of `blob`, if `result` lists it.
+pub fn first_chunk(result: &ActionResult, blob: Blob) -> Option<Digest> {
+    let path = name(blob, 0);
+    Digest::from_field(&result.output_files.iter().find(|file| file.path == path)?.digest)
 }
 
 fn name(blob: Blob, index: usize) -> String {

@@ -77,7 +77,7 @@ impl SharedCache {
     fn upload_if_missing(&self, store: &Store, key: CacheKey) {
         let (session, store) = (self.0.clone(), store.clone());
         self.0.uploads.push(move || match store.local_record(key) {
-            Ok(record) if session.needs(&store, key, usize::MAX)? => {
+            Ok(record) if session.needs(&store, key)? => {
                 session.send(&store, key, &record)
             }
             _ => Ok(()),
@@ -133,10 +133,11 @@ impl Remote for SharedCache {
         // behind the ledger's back.
         let mut in_ledger = std::mem::take(&mut lock(knowledge).in_ledger);
         fastrand::shuffle(&mut in_ledger);
-        let with_blob =
-            in_ledger.iter().find(|(store, _, blob)| blob.is_some_and(|blob| store.has(blob)));
-        if let Some((store, key, _)) = with_blob.or(in_ledger.first())
-            && self.0.needs(store, *key, 1)?
+        // Only a blob that this machine has could be sent again.
+        let mut samples =
+            in_ledger.iter().map(|(store, key, blob)| (*key, blob.filter(|&blob| store.has(blob))));
+        if let Some((key, blob)) = samples.clone().find(|(_, blob)| blob.is_some()).or(samples.next())
+            && self.0.has_lost(key, blob)?
             && health.serves(Purpose::Write)?
         {
             lock(ledger).clear();

@@ -50,11 +50,7 @@ pub struct Knowledge {
 impl Session {
     /// The record under `key`. It also tells how the record's blobs are stored.
     pub fn fetch(&self, key: CacheKey) -> Result<Option<Record>> {
-        let action = Digest::of(&entry::action(key)[0]);
-        let ask = || Fault::optional(self.backend.result(&action));
-        let Some(Some(bytes)) = self.health.attempt(Purpose::Read, ask)? else { return Ok(None) };
-        self.health.totals.received.fetch_add(bytes.len() as u64, Relaxed);
-        let mut result = ActionResult::decode(&*bytes).unwrap_or_default();
+        let Some(mut result) = self.fetch_result(key)? else { return Ok(None) };
         // A server may also move a small record out of its result.
         if let Some(stored) =
             Digest::from_field(&result.stdout_digest).filter(|_| result.stdout_raw.is_empty())
@@ -75,9 +71,33 @@ impl Session {
         Ok(Some(record))
     }
 
+    /// The result under `key`, without a record that is stored beside it. A damaged one is empty.
+    fn fetch_result(&self, key: CacheKey) -> Result<Option<ActionResult>> {
+        let action = Digest::of(&entry::action(key)[0]);
+        let ask = || Fault::optional(self.backend.result(&action));
+        let Some(Some(bytes)) = self.health.attempt(Purpose::Read, ask)? else { return Ok(None) };
+        self.health.totals.received.fetch_add(bytes.len() as u64, Relaxed);
+        Ok(Some(ActionResult::decode(&*bytes).unwrap_or_default()))
+    }
+
+    /// Whether the remote lacks a sound result of `key`, or the first chunk of that result's `blob`.
+    /// It takes two small requests, however large the record is.
+    pub fn has_lost(&self, key: CacheKey, blob: Option<Blob>) -> Result<bool> {
+        let is_sound = |result: &ActionResult| {
+            result.stdout_digest.is_some() || Record::decode(key, &result.stdout_raw).is_ok()
+        };
+        let Some(result) = self.fetch_result(key)?.filter(is_sound) else { return Ok(true) };
+        let chunk = blob.and_then(|blob| entry::first_chunk(&result, blob));
+        chunk.map_or(Ok(false), |chunk| self.lacks(&chunk))
+    }
+
+    fn lacks(&self, chunk: &Digest) -> Result<bool> {
+        Ok(self.health.attempt(Purpose::Write, || self.backend.lacks(chunk))? == Some(true))
+    }
+
     /// Whether the remote lacks the result of `key`, or has lost a chunk of it that `store` can make
-    /// up for. At most `limit` chunks are asked about.
-    pub fn needs(&self, store: &Store, key: CacheKey, limit: usize) -> Result<bool> {
+    /// up for.
+    pub fn needs(&self, store: &Store, key: CacheKey) -> Result<bool> {
         let Some(theirs) = self.fetch(key)? else { return Ok(true) };
         let is_whole_here =
             store.local_record(key).is_ok_and(|ours| ours.sections().all(|blob| store.has(blob)));
@@ -85,11 +105,11 @@ impl Session {
             .blobs()
             .filter(|&blob| store.has(blob) || (is_whole_here && theirs.log != Some(blob)));
         let chunks = blobs.filter_map(|blob| lock(&self.knowledge).chunks.get(&blob).cloned());
-        for chunk in chunks.flat_map(|chunks| chunks.to_vec()).take(limit) {
+        for chunk in chunks.flat_map(|chunks| chunks.to_vec()) {
             if lock(&self.knowledge).present.contains(&chunk) {
                 continue;
             }
-            if self.health.attempt(Purpose::Write, || self.backend.lacks(&chunk))? == Some(true) {
+            if self.lacks(&chunk)? {
                 return Ok(true);
             }
             lock(&self.knowledge).present.insert(chunk);
