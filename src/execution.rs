@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use clap::Args;
 use mlkiln_cache::Size;
-use mlkiln_driver::build::Built;
-use mlkiln_driver::build::TargetReport;
+use mlkiln_driver::build::{Built, TargetReport};
 use mlkiln_driver::project::Project;
 use mlkiln_driver::request::Request;
 use mlkiln_driver::resources::available_memory;
@@ -21,6 +20,9 @@ use crate::summary::summarise;
 
 /// How many different reasons are shown for targets that cannot be planned.
 const SHOWN_CAUSES: usize = 20;
+
+/// How many of the targets that fail for one reason are named.
+const SHOWN_NAMES: usize = 5;
 
 /// How nodes are run, for every command that builds.
 #[derive(Args, Clone, Default)]
@@ -78,38 +80,57 @@ impl Execution {
         began: Instant,
         built: &mut Built,
     ) -> Result<()> {
-        self.plan(project, words, built)?;
-        let progress = Progress::new(project.store());
-        mlkiln_driver::build::build(project, &self.with(&progress), words, built)?;
-        drop(progress);
-        summarise(built, began)
+        let ended = self.plan(project, words, built).and_then(|status| {
+            let progress = Progress::new(project.store());
+            mlkiln_driver::build::build(project, &self.with(&progress), words, built)?;
+            Ok(status)
+        });
+        built.explain_failures(&project.planner);
+        let status_of_planning = ended?;
+        let summarised = summarise(built, began);
+        if status_of_planning == exit::WRONG_INPUT {
+            bail!(Shown(status_of_planning));
+        }
+        summarised
     }
 
     /// Plans the targets in `words`, and shows why some cannot be. Fails unless the build is to go
-    /// on without those.
-    fn plan(&self, project: &mut Project, words: &[String], built: &mut Built) -> Result<()> {
+    /// on without those; then it gives the exit status that they call for.
+    fn plan(&self, project: &mut Project, words: &[String], built: &mut Built) -> Result<u8> {
         let targets = Request::targets(project, words)?;
         let failures = project.planner.plan(&targets)?;
         check_interrupt()?;
-        let mut status = 0;
-        let mut shown = Vec::new();
+        // Variants of one table tend to fail alike, so each cause is shown once.
+        let mut causes = Vec::<(String, anyhow::Error, Vec<&str>)>::new();
         for (target, error) in failures {
             let name = project.name_of(target);
             let cause = exit::describe(&error);
-            // Variants of one table tend to fail alike.
-            if !shown.contains(&cause) && shown.len() < SHOWN_CAUSES {
-                status = status.max(exit::show(&error.context(format!("cannot build `{name}`"))));
-                shown.push(cause.clone());
+            if let Some((.., names)) = causes.iter_mut().find(|(known, ..)| *known == cause) {
+                names.push(name);
+            } else if causes.len() < SHOWN_CAUSES {
+                causes.push((cause.clone(), error, vec![name]));
             }
             let report = TargetReport { error: Some(cause), ..TargetReport::default() };
             built.targets.insert(name.to_owned(), report);
         }
-        if status == exit::WRONG_INPUT || (status != 0 && !self.keep_going) {
+        let mut status = 0;
+        for (_, error, names) in causes {
+            let error = error.context(format!("cannot build {}", listed(&names)));
+            status = status.max(exit::show(&error));
+        }
+        if status != 0 && !self.keep_going {
             for &target in &targets {
                 built.targets.entry(project.name_of(target).to_owned()).or_default();
             }
             bail!(Shown(status));
         }
-        Ok(())
+        Ok(status)
     }
+}
+
+/// The first few of `names` in backticks, and the number of the others.
+fn listed(names: &[&str]) -> String {
+    let (shown, others) = names.split_at(names.len().min(SHOWN_NAMES));
+    let shown = format!("`{}`", shown.join("`, `"));
+    if others.is_empty() { shown } else { format!("{shown} and {} more", others.len()) }
 }

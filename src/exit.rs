@@ -45,15 +45,21 @@ pub fn show(error: &anyhow::Error) -> u8 {
         return *status;
     }
     let problems = problems_in(error);
-    problems.iter().for_each(|problem| console::raw(format_args!("{}\n", problem.render())));
     if problems.is_empty() {
         console::error(describe(error));
+        return FAILED;
     }
-    if problems.is_empty() { FAILED } else { WRONG_INPUT }
+    // Variants share their base's lines, so only the context tells which of them is meant.
+    let contexts = error.chain().filter(|cause| cause.source().is_some());
+    let notes: Vec<_> = contexts.map(ToString::to_string).collect();
+    for problem in problems {
+        console::raw(format_args!("{}\n", problem.render(&notes)));
+    }
+    WRONG_INPUT
 }
 
 /// The mistakes in Build.toml or on the command line that `error` consists of.
-pub fn problems_in(error: &anyhow::Error) -> &[Problem] {
+fn problems_in(error: &anyhow::Error) -> &[Problem] {
     let several = error.downcast_ref::<Problems>().map(|problems| &problems.0[..]);
     several.or(error.downcast_ref().map(std::slice::from_ref)).unwrap_or_default()
 }

@@ -8,6 +8,8 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 use mlkiln_cache::Record;
+use mlkiln_driver::budget::Budgets;
+use mlkiln_driver::build::{Built, TargetReport};
 use mlkiln_exec::{check_interrupt, status};
 use mlkiln_graph::{NodeRef, Outcome, Visit};
 use mlkiln_plan::commands::{self, Delivery, Host, OnFailure};
@@ -20,9 +22,6 @@ use crate::exit::{self, Shown};
 use crate::grammar::GRAMMAR;
 use crate::project::Project;
 use crate::summary::summarise;
-use mlkiln_driver::budget::Budgets;
-use mlkiln_driver::build::Built;
-use mlkiln_driver::build::TargetReport;
 
 /// One use of a command, with the options that all kinds share.
 pub struct Invocation<'a> {
@@ -126,8 +125,9 @@ impl commands::Project for LentProject<'_> {
         report.ok = is_complete;
         report.outputs = outputs;
         built.visits = visits;
-        check_interrupt()?;
         let Project { planner, .. } = &self.project;
+        built.explain_failures(planner);
+        check_interrupt()?;
         Budgets::read(None)?.after_build(planner.store(), planner.file(), &built.visits);
         summarise(&built, self.invocation.began)
     }

@@ -1,16 +1,17 @@
 //! One build: from planned targets to delivered folders.
 
-use std::collections::{BTreeMap, HashSet};
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 use mlkiln_cache::TreePath;
 use mlkiln_exec::check_interrupt;
-use mlkiln_graph::{NodeRef, Outcome, Status, Visit};
+use mlkiln_graph::{NodeId, NodeRef, Outcome, Status, Visit};
 use mlkiln_plan::figures::{ESTIMATE, EVAL, RUNTIMES};
 use mlkiln_plan::manifest::Output;
-use mlkiln_plan::{Ingredients, OUT, by_target};
+use mlkiln_plan::{Ingredients, OUT, Planner, by_target};
 use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -46,12 +47,61 @@ pub struct TargetReport {
     /// The size and digest of each of `outputs`, if mlkiln's own delivery wrote them.
     #[serde(skip)]
     pub identities: Vec<Output>,
-    /// Why it could not be planned.
+    /// Why it was not delivered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// The entries `eval`, `estimate` and `runtimes` of its provenance, as far as it has them.
     #[serde(flatten)]
     pub findings: Map<String, Value>,
+}
+
+impl Built {
+    /// Gives each target that was not delivered, and has no `error` yet, the cause as its `error`.
+    pub fn explain_failures(&mut self, planner: &Planner) {
+        let unexplained = self.targets.iter_mut().filter(|(_, it)| !it.ok && it.error.is_none());
+        let culprits = LazyCell::new(|| culprits(planner, &self.visits));
+        for (name, report) in unexplained {
+            let requested = NodeId::from(name.as_str());
+            report.error = Some(match culprits.get(requested.target()) {
+                Some((node, error)) if node.target() == requested.target() => {
+                    format!("{node} failed: {error:#}")
+                }
+                Some((node, _)) => format!("it needs {node}, which failed"),
+                None => "the build stopped before it was finished".to_owned(),
+            });
+        }
+    }
+}
+
+/// By a target's name: its first node that failed, or else one that failed in a target which it
+/// reads, directly or through others.
+fn culprits<'a>(
+    planner: &'a Planner,
+    visits: &'a [Visit],
+) -> HashMap<&'a str, (&'a NodeId, &'a anyhow::Error)> {
+    let mut culprits = HashMap::new();
+    for visit in visits {
+        if let Some(failure) = &visit.failure {
+            culprits.entry(visit.id.target()).or_insert((&visit.id, &failure.error));
+        }
+    }
+    let targets = planner.file().targets();
+    let mut readers = HashMap::<_, Vec<_>>::new();
+    for (index, target) in targets.iter().enumerate() {
+        for &read in planner.plan_of(index).iter().flat_map(|plan| &plan.reads) {
+            readers.entry(targets[read].name()).or_default().push(target.name());
+        }
+    }
+    let mut blocked: Vec<_> = culprits.keys().copied().collect();
+    blocked.sort_unstable();
+    while let Some(name) = blocked.pop() {
+        for reader in readers.remove(name).unwrap_or_default() {
+            let culprit = culprits[name];
+            culprits.entry(reader).or_insert(culprit);
+            blocked.push(reader);
+        }
+    }
+    culprits
 }
 
 /// Builds and delivers the targets, pieces or nodes that `words` name; all targets if there are no

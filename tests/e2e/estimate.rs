@@ -106,6 +106,17 @@ fn a_limit_refuses_before_any_compile_and_its_advice_fits() {
 }
 
 #[test]
+fn a_variant_above_the_limit_is_named_and_keep_going_builds_the_others() {
+    let project = Project::new(
+        "[llm.m]\nmodel = 'model'\nmax_device_memory = '2.5MB'\nseq_length = 128\n\
+         matrix.quantize = ['bf16', 'w4bf16']",
+    );
+    Model::tiny("llama").write(project.path("model"));
+    let run = project.try_build(&["m/block_0:mlir", "-k"]).exits(2).says("`max_device_memory`");
+    run.says("cannot build `m.quantize-bf16`").ran_only(&["m.quantize-w4bf16/block_0:mlir"]);
+}
+
+#[test]
 fn a_built_bmodel_is_held_to_the_limit_to_the_byte() {
     // The checkpoint leaves its matrices in floats, which its config.json does not tell.
     let project = Project::new("[llm.m]\nmodel = 'model'\nseq_length = 128\n");

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use mlkiln_testkit::{Project, Running, files_below, processes_in, wait_until};
+use serde_json::Value;
 
 /// `done` succeeds. `slow` writes half its output, starts a grandchild, and waits for a gate.
 fn gated() -> (Project, Running) {
@@ -101,6 +102,37 @@ fn keep_going_builds_all_that_does_not_depend_on_the_failure() {
     assert_eq!(run.report["targets"]["other"]["ok"], true);
     assert_eq!(run.report["targets"]["other"]["outputs"], serde_json::json!(["out/other/o"]));
     assert_eq!(run.report["targets"]["after"]["ok"], false);
+}
+
+#[test]
+fn each_target_that_is_not_built_says_why_in_its_event() {
+    let project = Project::new(
+        "[task.bad]\nrun = 'exit 3'\n[task.between]\nrun = 'true'\ninputs = 'out/bad'\n\
+         [task.last]\nrun = 'true'\ninputs = 'out/between'\n[task.other]\nrun = 'true'",
+    );
+    let run = project.run(&["build", "bad", "last", "other", "-j1", "--message-format=json"]);
+    let run = run.exits(1);
+    let events = run.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let errors: Vec<_> = events
+        .filter(|event| event["reason"] == "target-finished")
+        .map(|event| event["error"].as_str().unwrap().to_owned())
+        .collect();
+    assert!(errors[0].starts_with("bad failed: ") && errors[0].contains("status 3"), "{errors:?}");
+    assert_eq!(
+        errors[1..],
+        ["it needs bad, which failed", "the build stopped before it was finished"]
+    );
+}
+
+#[test]
+fn keep_going_passes_the_variants_that_cannot_be_planned_and_names_them() {
+    let project = Project::new(
+        "[task.t]\nrun = 'touch o'\ninputs = 'missing'\noutputs = 'o'\n\
+         [task.t.variant.twin]\n[task.t.variant.good]\ninputs = []",
+    );
+    project.try_build(&[]).exits(2).says("cannot build `t`, `t.twin`").ran_only(&[]);
+    project.try_build(&["-k"]).exits(2).says("2 of 3 targets not built").ran_only(&["t.good"]);
+    project.run(&["plan", "t.twin"]).exits(2).says("cannot build `t.twin`");
 }
 
 #[test]

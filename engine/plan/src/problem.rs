@@ -55,13 +55,14 @@ impl Problem {
         }
     }
 
-    /// The problem with its line, in colour.
-    pub fn render(&self) -> String {
+    /// The problem with its line, in colour. Each of `notes` gets a line before the next step.
+    pub fn render(&self, notes: &[String]) -> String {
         let mut group = Group::with_title(Level::ERROR.primary_title(&self.message));
         if let Some(span) = &self.span {
             let snippet = Snippet::source(&span.document.text).path(&span.document.name);
             group = group.element(snippet.annotation(AnnotationKind::Primary.span(span.range())));
         }
+        group = group.elements(notes.iter().map(|note| Level::NOTE.message(note)));
         if let Some(help) = &self.help {
             group = group.element(Level::HELP.message(help));
         }

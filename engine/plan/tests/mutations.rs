@@ -112,7 +112,7 @@ fn no_mutation_panics() {
                 let problem = error
                     .downcast_ref::<Problem>()
                     .or_else(|| error.downcast_ref::<Problems>()?.0.first());
-                assert!(problem.unwrap().render().contains("Build.toml"), "{text}");
+                assert!(problem.unwrap().render(&[]).contains("Build.toml"), "{text}");
             }
         }
     }
