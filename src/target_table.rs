@@ -74,7 +74,7 @@ fn table(built: &Built, targets: &[(&String, &TargetReport, Reuse)]) -> Vec<Colu
     }
     let reused = |Reuse { reused, nodes }| format!("{reused} of {}", count(nodes, "node"));
     columns.push(Column::new("Reused", Align::Left, targets.iter().map(|one| reused(one.2))));
-    columns.push(Column::new("Runs with", Align::Left, reports().map(runtimes)));
+    columns.push(Column::new("Demo programs", Align::Left, reports().map(runtimes)));
     columns
 }
 

@@ -44,11 +44,14 @@ fn a_named_program_refuses_what_it_cannot_run() {
         ("Llama3", "do_sample = true", "`do_sample`", "Qwen2_5"),
         ("Qwen3", "chip = 'bm1690'", "a runtime of its own", "Qwen3/python_demo_v7"),
         ("Qwen3_VL", "", "model_type \"llama\"", "Llama3"),
+        ("Llama3/python_demo", "dynamic = true", "no mask input", "can: Qwen3;"),
     ] {
         let keys = format!("runtime = '{program}'\n{keys}");
         plan(&project, &keys).exits(2).says("cannot run").says(cause).says(other);
     }
     plan(&project, "runtime = 'Qwen25'").exits(2).says("Qwen2_5");
+    plan(&project, "runtime = 'Qwen3/python_demo'").ok();
+    plan(&project, "runtime = 'Qwen3/pyhton_demo'").exits(2).says("mean `Qwen3/python_demo`");
     plan(&project, "runtime = 'Qwen2_5'\nmax_input_length = 128\nchunk_length = 32").ok();
     plan(&project, "runtime = 'Qwen3'\nuse_history_kv = true\ndo_sample = true").ok();
 }

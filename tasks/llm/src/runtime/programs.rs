@@ -68,8 +68,9 @@ impl Feature {
 /// One demo program.
 #[derive(Debug)]
 struct Program {
-    /// Its folder below `models/`. One without a second part stands for its `python_demo`.
-    name: &'static str,
+    /// The values of `runtime` that mean this program. Each is a folder below `models/`, and the
+    /// first is the one that is shown.
+    names: &'static [&'static str],
     /// The values of `model_type` whose nets it knows.
     families: &'static [&'static str],
     /// The features that a bmodel may have.
@@ -78,12 +79,19 @@ struct Program {
     needs: Option<Feature>,
 }
 
+/// The names of a model's usual program: the model's folder, and the program's own.
+macro_rules! python_demo {
+    ($model:literal) => {
+        &[$model, concat!($model, "/python_demo")]
+    };
+}
+
 const fn program(
-    name: &'static str,
+    names: &'static [&'static str],
     families: &'static [&'static str],
     accepts: &'static [Feature],
 ) -> Program {
-    Program { name, families, accepts, needs: None }
+    Program { names, families, accepts, needs: None }
 }
 
 /// The families that have the plain nets of a language model, and no others.
@@ -94,43 +102,53 @@ const CURRENT: &[Feature] = &[History, Dynamic, ShortPrompt, Sampling];
 
 #[rustfmt::skip]
 const PROGRAMS: &[Program] = &[
-    program("Qwen3", TEXT, CURRENT),
-    program("MiniCPM4", TEXT, &[ShortPrompt, Sampling]),
-    program("Qwen2_5", TEXT, &[Sampling]),
-    program("Llama3", TEXT, &[]),
-    program("Qwen3/python_demo_v7", TEXT, &[ShortPrompt]).needing(V7Chip),
-    // It takes two of the nets to be the sampling heads, and then takes lm_head's result for a token.
-    program("Phi-3", &[], &[]),
-    program("ChatGLM3", &["chatglm"], &[]).needing(Sampling),
-    program("Llama3_2-Vision", &["mllama"], &[]).needing(Sampling),
-    program("Gemma3", &["gemma3"], &[Sampling]),
-    program("Gemma4", &["gemma4"], &[Dynamic, ShortPrompt, Sampling]),
-    program("GLM4V", &["glm4v"], &[Sampling]),
-    program("InternVL3", &["internvl_chat"], &[ShortPrompt, Sampling]),
-    program("LocateAnything", &["locateanything"], &[Dynamic, ShortPrompt, Sampling]),
-    program("Falcon-Perception", &["falcon_perception"], &[]),
-    program("MiniCPMV4", &["minicpmv"], &[Sampling]),
-    program("MiniCPMV4_6", &["minicpmv4_6"], CURRENT),
-    program("Qwen2_VL", &["qwen2_vl"], &[Sampling]),
-    program("Qwen2_5_VL", &["qwen2_5_vl"], &[ShortPrompt, Sampling]),
-    program("Qwen2_5_Omni", &["qwen2_5_omni"], &[ShortPrompt, Sampling]),
-    program("Qwen3_ASR", &["qwen3_asr"], &[ShortPrompt]),
-    program("Qwen3_VL", &["qwen3_vl"], CURRENT),
-    program("Qwen3_VL/cpp_demo_pp", &["qwen3_vl"], CURRENT).needing(Pipeline),
-    program("Qwen3_5", QWEN3_5, CURRENT),
-    program("Qwen3_5/cpp_demo_pp", QWEN3_5, CURRENT).needing(Pipeline),
-    program("Step3_VL", &["step_robotics"], &[Dynamic, ShortPrompt]),
+    program(&["Qwen3", "Qwen3/python_demo", "Qwen3/cpp_demo"], TEXT, CURRENT),
+    program(python_demo!("MiniCPM4"), TEXT, &[ShortPrompt, Sampling]),
+    program(python_demo!("Qwen2_5"), TEXT, &[Sampling]),
+    program(python_demo!("Llama3"), TEXT, &[]),
+    program(&["Qwen3/python_demo_v7"], TEXT, &[ShortPrompt]).needing(V7Chip),
+    // Phi-3's takes two of the nets to be the sampling heads, and then takes lm_head's result for a token.
+    program(python_demo!("Phi-3"), &[], &[]),
+    program(python_demo!("ChatGLM3"), &["chatglm"], &[]).needing(Sampling),
+    program(python_demo!("Llama3_2-Vision"), &["mllama"], &[]).needing(Sampling),
+    program(python_demo!("Gemma3"), &["gemma3"], &[Sampling]),
+    program(python_demo!("Gemma4"), &["gemma4"], &[Dynamic, ShortPrompt, Sampling]),
+    program(python_demo!("GLM4V"), &["glm4v"], &[Sampling]),
+    program(python_demo!("InternVL3"), &["internvl_chat"], &[ShortPrompt, Sampling]),
+    program(python_demo!("LocateAnything"), &["locateanything"], &[Dynamic, ShortPrompt, Sampling]),
+    program(python_demo!("Falcon-Perception"), &["falcon_perception"], &[]),
+    program(python_demo!("MiniCPMV4"), &["minicpmv"], &[Sampling]),
+    program(python_demo!("MiniCPMV4_6"), &["minicpmv4_6"], CURRENT),
+    program(python_demo!("Qwen2_VL"), &["qwen2_vl"], &[Sampling]),
+    program(python_demo!("Qwen2_5_VL"), &["qwen2_5_vl"], &[ShortPrompt, Sampling]),
+    program(python_demo!("Qwen2_5_Omni"), &["qwen2_5_omni"], &[ShortPrompt, Sampling]),
+    program(python_demo!("Qwen3_ASR"), &["qwen3_asr"], &[ShortPrompt]),
+    program(python_demo!("Qwen3_VL"), &["qwen3_vl"], CURRENT),
+    program(&["Qwen3_VL/cpp_demo_pp"], &["qwen3_vl"], CURRENT).needing(Pipeline),
+    program(python_demo!("Qwen3_5"), QWEN3_5, CURRENT),
+    program(&["Qwen3_5/cpp_demo_pp"], QWEN3_5, CURRENT).needing(Pipeline),
+    program(python_demo!("Step3_VL"), &["step_robotics"], &[Dynamic, ShortPrompt]),
 ];
 
-/// The values that `runtime` takes.
-pub const NAMES: &[&str] = &{
-    let mut names = [OWN; PROGRAMS.len() + 1];
-    let mut index = 0;
-    while index < PROGRAMS.len() {
-        names[index] = PROGRAMS[index].name;
-        index += 1;
-    }
-    names
+/// The values that `runtime` takes: [`OWN`], and all names of each program.
+pub const NAMES: &[&str] = {
+    /// The names at the start of a list with room for three of each program, and their number.
+    const FOUND: (&[&str], usize) = {
+        let mut names = [OWN; 3 * PROGRAMS.len()];
+        let mut count = 1;
+        let mut programs = PROGRAMS;
+        while let [program, later @ ..] = programs {
+            let mut own = program.names;
+            while let [name, others @ ..] = own {
+                names[count] = name;
+                count += 1;
+                own = others;
+            }
+            programs = later;
+        }
+        (&{ names }, count)
+    };
+    FOUND.0.split_at(FOUND.1).0
 };
 
 /// Why a program cannot run a bmodel.
@@ -142,6 +160,10 @@ enum Misfit {
 }
 
 impl Program {
+    fn name(&self) -> &'static str {
+        self.names[0]
+    }
+
     const fn needing(self, feature: Feature) -> Self {
         Self { needs: Some(feature), ..self }
     }
@@ -165,19 +187,18 @@ pub fn fitting(settings: &Settings, options: &Options, family: &str) -> Result<V
     let features = Feature::all_of(options);
     let misfits = |program: &Program| program.misfits(family, &features);
     let fitting = PROGRAMS.iter().filter(|program| misfits(program).is_empty());
-    let fitting: Vec<_> = fitting.map(|program| program.name).collect();
+    let fitting: Vec<_> = fitting.map(|program| program.name()).collect();
     let chosen = settings.text(KEY);
-    if chosen == Some(OWN) || chosen.map_or(!fitting.is_empty(), |name| fitting.contains(&name)) {
-        return Ok(fitting);
-    }
     // Without a choice, the program that comes nearest tells what to change.
     let is_candidate = |program: &&Program| match chosen {
-        Some(name) => program.name == name,
+        Some(name) => program.names.contains(&name),
         None => program.families.contains(&family),
     };
     let nearest = PROGRAMS.iter().filter(is_candidate).map(misfits).min_by_key(Vec::len);
-    let misfit = nearest.and_then(|all| all.into_iter().next()).unwrap_or(Misfit::Family);
-    bail!(refusal(settings, family, &misfit, &fitting))
+    match nearest.unwrap_or(vec![Misfit::Family]).first() {
+        Some(misfit) if chosen != Some(OWN) => bail!(refusal(settings, family, misfit, &fitting)),
+        _ => Ok(fitting),
+    }
 }
 
 fn refusal(settings: &Settings, family: &str, misfit: &Misfit, fitting: &[&str]) -> Problem {
@@ -223,7 +244,7 @@ mod tests {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/runtimes.md");
         let manual = std::fs::read_to_string(path).unwrap();
         for program in PROGRAMS {
-            let start = format!("| `{}` |", program.name);
+            let start = format!("| `{}` |", program.name());
             let row = manual.lines().find(|line| line.starts_with(&start)).expect(&start);
             let marks: Vec<_> = row.split('|').skip(3).take(4).map(str::trim).collect();
             let expected = [ShortPrompt, Dynamic, History, Sampling].map(|feature| match program {
