@@ -33,8 +33,8 @@ pub fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     }))
 }
 
-/// Fails if `build` would refuse the model that has been `opened`. It needs no toolchain.
-pub fn check(finder: Finder, opened: &Opened) -> Result<()> {
+/// Reads the model that has been `opened`, and fails if `build` would refuse it. It needs no toolchain.
+pub fn check(finder: Finder, opened: &Opened) -> Result<Read> {
     let Finder { planner, settings } = finder;
     let mut options = Options::read(settings)?;
     let read = opened.read(finder, &mut options, route::PROVEN_VERSION)?;
@@ -48,7 +48,7 @@ pub fn check(finder: Finder, opened: &Opened) -> Result<()> {
         }
         Read::Bridged(_) => {}
     }
-    for_the_device(Planned::new(), settings, &options, opened, &read).map(drop)
+    for_the_device(Planned::new(), settings, &options, opened, &read).map(|_| read)
 }
 
 fn plan_found(finder: Finder, mut options: Options) -> Result<Planned> {

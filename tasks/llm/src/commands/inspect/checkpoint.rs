@@ -39,7 +39,7 @@ pub fn show_model(host: &dyn Host, model: &str, json: bool) -> Result<()> {
     if summary.quantisation.is_none() && !has_blocks {
         keys.set_default("q_group_size", 0);
     }
-    plan::check(flags::finder(&*keys.project(host, "model")?), &opened)
+    plan::check(flags::finder(&*keys.project(host, "model")?), &opened).map(drop)
 }
 
 /// Shows the model of the target at `index`, and then fails if the target would not be built.
@@ -54,7 +54,7 @@ pub fn show_target(host: &dyn Host, project: &dyn Project, index: usize, json: b
     let finder = Finder { planner, settings };
     let opened = Opened::new(finder, false)?;
     show(host, &opened, &opened.summary()?, json)?;
-    plan::check(finder, &opened)
+    plan::check(finder, &opened).map(drop)
 }
 
 /// Shows a model. Of one on the hub, no weights have been downloaded.
