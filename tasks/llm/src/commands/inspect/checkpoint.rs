@@ -7,17 +7,41 @@ use anyhow::{Result, bail};
 use mlkiln_cache::Size;
 use mlkiln_plan::commands::{Host, Project};
 use mlkiln_plan::{Problem, Target};
-use serde_json::{Value, json};
+use serde::Serialize;
 
+use super::adapter::Adaptation;
 use crate::commands::flags::{self, Keys};
 use crate::converters::Converter;
 use crate::location::Finder;
 use crate::plan;
-use crate::reader::{Opened, Stored};
+use crate::reader::{Opened, Read, Stored};
 use crate::summary::Summary;
 
 /// The most layers whose blocks are listed. It is far above the deepest real model.
 const MAX_LAYERS: u64 = 4096;
+
+/// How many tensors have one type, and their size together.
+#[derive(Default, Serialize)]
+struct Total {
+    count: u64,
+    bytes: u64,
+}
+
+fn tensors_by_type(stored: &Stored) -> BTreeMap<String, Total> {
+    let mut totals = BTreeMap::<_, Total>::new();
+    let mut add = |dtype: String, bytes: u64| {
+        let total = totals.entry(dtype).or_default();
+        total.count += 1;
+        total.bytes += bytes;
+    };
+    match stored {
+        Stored::Gguf(gguf) => (gguf.header.tensors.iter().zip(&gguf.tensors))
+            .for_each(|(tensor, (source, _))| add(tensor.dtype.clone(), source.size())),
+        Stored::Folder(checkpoint) => (checkpoint.tensors.values())
+            .for_each(|tensor| add(tensor.dtype.to_string(), tensor.source.size())),
+    }
+    totals
+}
 
 fn row(host: &dyn Host, label: &str, value: impl Display) {
     host.answer(&format_args!("{label:14}{value}"));
@@ -31,7 +55,7 @@ pub fn show_model(host: &dyn Host, model: &str, json: bool) -> Result<()> {
     let project = keys.project(host, "model")?;
     let opened = Opened::new(flags::finder(&*project), false)?;
     let summary = opened.summary()?;
-    show(host, &opened, &summary, json)?;
+    show(host, &opened, &summary, None, json)?;
     keys.complete(&opened, &summary);
     keys.set_default("runtime", "own");
     // Whole rows fit any matrix that is still to be quantised.
@@ -42,7 +66,8 @@ pub fn show_model(host: &dyn Host, model: &str, json: bool) -> Result<()> {
     plan::check(flags::finder(&*keys.project(host, "model")?), &opened).map(drop)
 }
 
-/// Shows the model of the target at `index`, and then fails if the target would not be built.
+/// Shows the model of the target at `index` with its adapter, and then fails if the target would not
+/// be built.
 pub fn show_target(host: &dyn Host, project: &dyn Project, index: usize, json: bool) -> Result<()> {
     let planner = project.planner();
     let Target { kind, settings, .. } = &planner.file().targets()[index];
@@ -53,25 +78,31 @@ pub fn show_target(host: &dyn Host, project: &dyn Project, index: usize, json: b
     }
     let finder = Finder { planner, settings };
     let opened = Opened::new(finder, false)?;
-    show(host, &opened, &opened.summary()?, json)?;
-    plan::check(finder, &opened).map(drop)
+    let checked = plan::check(finder, &opened);
+    let adapted = match &checked {
+        Ok(Read::Native(checkpoint)) if opened.has_tensors => Some(&**checkpoint),
+        _ => None,
+    };
+    let mut summary = opened.summary()?;
+    if let Some(model) = adapted {
+        // An adapter may add tokens.
+        summary.vocab = Summary::of_config(&model.config)?.vocab;
+    }
+    // An adapter that cannot be found has failed the check.
+    let adapter = finder.find("adapter").ok().flatten();
+    show(host, &opened, &summary, adapter.map(|it| Adaptation::of(it, adapted)), json)?;
+    checked.map(drop)
 }
 
 /// Shows a model. Of one on the hub, no weights have been downloaded.
-fn show(host: &dyn Host, opened: &Opened, summary: &Summary, json: bool) -> Result<()> {
-    let mut tensors = BTreeMap::<String, [u64; 2]>::new();
-    let mut note = |dtype: String, bytes: u64| {
-        let [count, size] = tensors.entry(dtype).or_default();
-        (*count, *size) = (*count + 1, *size + bytes);
-    };
-    match &opened.stored {
-        Stored::Gguf(gguf) => (gguf.header.tensors.iter().zip(&gguf.tensors))
-            .for_each(|(tensor, bytes)| note(tensor.dtype.clone(), bytes.0.size())),
-        Stored::Folder(checkpoint) => {
-            checkpoint.tensors.values().for_each(|t| note(t.dtype.to_string(), t.source.size()));
-        }
-    }
-
+fn show(
+    host: &dyn Host,
+    opened: &Opened,
+    summary: &Summary,
+    adapter: Option<Adaptation>,
+    json: bool,
+) -> Result<()> {
+    let tensors = tensors_by_type(&opened.stored);
     let why_bridged = opened.obstacle();
     let converter = Converter::find(&summary.family);
     let frontend = converter.map(|_| if why_bridged.is_some() { "upstream" } else { "native" });
@@ -84,14 +115,12 @@ fn show(host: &dyn Host, opened: &Opened, summary: &Summary, json: bool) -> Resu
     if json {
         let blocks =
             (0..layers).flat_map(|at| [format!("block_{at}"), format!("block_cache_{at}")]);
-        let types = tensors.iter().map(|(dtype, [count, bytes])| {
-            (dtype.clone(), json!({"count": count, "bytes": bytes}))
-        });
         let mut all = serde_json::to_value(summary)?;
         all["frontend"] = frontend.into();
         all["converter"] = converter.map(|converter| converter.class).into();
         all["suggested_quantize"] = mode.into();
-        all["tensors"] = Value::Object(types.collect());
+        all["adapter"] = serde_json::to_value(adapter)?;
+        all["tensors"] = serde_json::to_value(tensors)?;
         all["pieces"] = pieces.into_iter().map(str::to_owned).chain(blocks).collect();
         return host.answer_json(&all);
     }
@@ -106,6 +135,7 @@ fn show(host: &dyn Host, opened: &Opened, summary: &Summary, json: bool) -> Resu
             format_args!("bridged to upstream's {}, for {why_bridged}", converter.class),
         ),
     }
+    adapter.iter().for_each(|adapter| row(host, "adapter", adapter));
     summary.dtype.iter().for_each(|dtype| row(host, "dtype", dtype));
     let quantisation = summary.quantisation.as_ref().map(|stated| {
         let bits = stated.bits.map(|bits| format!(", {bits} bits"));
@@ -129,11 +159,11 @@ fn show(host: &dyn Host, opened: &Opened, summary: &Summary, json: bool) -> Resu
     ] {
         size.iter().for_each(|size| row(host, label, size));
     }
-    for (index, (dtype, [number, bytes])) in tensors.iter().enumerate() {
+    for (index, (dtype, Total { count, bytes })) in tensors.iter().enumerate() {
         row(
             host,
             if index == 0 { "tensors" } else { "" },
-            format_args!("{number} of {dtype}, {}", Size(*bytes)),
+            format_args!("{count} of {dtype}, {}", Size(*bytes)),
         );
     }
     let total = pieces.len() as u64 + 2 * layers;

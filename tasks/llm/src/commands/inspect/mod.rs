@@ -1,5 +1,6 @@
 //! `mlkiln inspect`.
 
+mod adapter;
 mod bmodel;
 mod checkpoint;
 
@@ -26,9 +27,9 @@ fn run(host: &dyn Host, given: &ArgMatches) -> Result<()> {
     if path.extension().is_some_and(|end| end == "bmodel") && !path.is_dir() {
         bmodel::show(host, &path, json)
     } else if !path.exists()
-        && let Some(target) = find_target(host, &model)?
+        && let Some((project, target)) = find_target(host, &model)?
     {
-        checkpoint::show_target(host, &*target.0, target.1, json)
+        checkpoint::show_target(host, &*project, target, json)
     } else {
         checkpoint::show_model(host, &model, json)
     }
@@ -44,6 +45,6 @@ fn find_target<'a>(
         return Ok(None);
     }
     let project = host.open_build_file()?;
-    let target = project.planner().file().targets().iter().position(|target| target.name() == name);
+    let target = project.planner().file().index_of(name);
     Ok(target.map(|target| (project, target)))
 }
