@@ -187,6 +187,21 @@ fn an_adapter_brings_its_own_tokens() {
 }
 
 #[test]
+fn inspect_shows_what_a_targets_adapter_changes() {
+    let model = Model::tiny("llama");
+    let project = project(&model, "variant.plain.adapter = false");
+    let tuned = Tuned::new(&model, json!({"modules_to_save": ["embed_tokens", "lm_head"]}));
+    let tuned = tuned.whole(EMBEDDING, &[520, 256]).whole("lm_head", &[520, 256]);
+    tuned.lora(QUERY, 4, 2.0).write(&project);
+    let shown = project.run(&["inspect", "m", "--json"]).ok().json();
+    let adapter = json!({"name": "lora", "revision": null, "merged": 1, "ranks": [4], "replaced": 2});
+    assert_eq!([&shown["adapter"], &shown["vocab"]], [&adapter, &json!(520)]);
+    project.run(&["inspect", "m"]).ok().says("lora; merged into 1 of the tensors, with rank 4");
+    let plain = project.run(&["inspect", "m.plain", "--json"]).ok().json();
+    assert_eq!([&plain["adapter"], &plain["vocab"]], [&Value::Null, &json!(512)]);
+}
+
+#[test]
 fn what_cannot_be_merged_is_refused_by_name() {
     let model = Model::tiny("llama");
     let project = project(&model, "");
