@@ -1,0 +1,117 @@
+//! Each command downloads only the files that it needs.
+
+use std::fs;
+
+use mlkiln_testkit::checkpoint::Model;
+use mlkiln_testkit::gguf::Gguf;
+
+use super::{BUILD, Hub, NODE, WEIGHTS};
+
+#[test]
+fn an_estimate_downloads_only_the_configuration() {
+    let hub = Hub::new();
+    let answer = hub.project.run(&["estimate", "--json"]).ok().json();
+    assert!(answer["targets"]["m"]["device_bytes"].as_u64() > Some(1_000_000), "{answer}");
+    assert!(hub.cached("config.json").exists() && !hub.cached(WEIGHTS).exists());
+}
+
+#[test]
+fn a_command_that_only_looks_downloads_no_file() {
+    let hub = Hub::new();
+    for query in [&["plan"][..], &["explain"], &["graph"], &["list", "--nodes"]] {
+        hub.project.run(query).ok().says("the pieces of `m` are not known yet");
+    }
+    assert!(!hub.server.take_requests().iter().any(|request| request.path.contains("/resolve/")));
+    hub.project.build(NODE);
+    hub.project.run(&["list", "--nodes"]).ok().says("m/block_1:bmodel");
+}
+
+#[test]
+fn a_task_reads_pinned_files_that_are_downloaded_only_when_it_runs() {
+    let hub = Hub::new();
+    let project = &hub.project;
+    project.write(
+        "Build.toml",
+        "[task.short]
+        run = 'cat config.json onnx/* > o'
+        inputs = ['hf:org/${NAME}/config.json', 'hf:org/tiny/onnx']
+        env = { NAME = 'tiny' }
+        outputs = ['o']
+        [task.full]
+        run = 'cp hf:org/tiny/onnx/unused.onnx o'
+        inputs = ['hf:org/tiny/onnx/*.onnx']
+        outputs = ['o']",
+    );
+    project.run(&["plan"]).ok().says("2 would run");
+    assert!(!hub.server.take_requests().iter().any(|request| request.path.contains("/resolve/")));
+    project.build(&[]);
+    assert!(project.read("out/short/o").ends_with("unused") && !hub.cached(WEIGHTS).exists());
+    assert_eq!(project.read("out/full/o"), "unused");
+    assert!(project.read("out/full/mlkiln-manifest.json").contains(&"a".repeat(40)));
+
+    hub.change(|state| {
+        state.commit = "b".repeat(40);
+        state.files.insert("config.json".into(), b"{}".into());
+    });
+    let lock = project.read("Build.lock");
+    project.run(&["update", "--dry-run"]).ok().says("aaaaaaaaaaaa -> bbbbbbbbbbbb");
+    assert_eq!(project.read("Build.lock"), lock);
+    project.build(&["--locked"]).ran_only(&[]);
+    project.commit();
+    project.run(&["update", "hf:org/tiny/config.json"]).ok();
+    project.run(&["plan", "--base", "HEAD"]).ok().says("input hf:org/tiny/config.json");
+    project.build(&["--locked"]).ran_only(&["short"]);
+
+    for (input, says) in
+        [("hf:org/tiny", "names no file"), ("hf:org/tiny/confg.json", "`config.json`")]
+    {
+        project.try_build(&["--set", &format!("inputs={input}")]).exits(2).says(says);
+    }
+}
+
+#[test]
+fn an_onnx_file_on_the_hub_is_updated_inspected_and_given_a_build_file() {
+    const MODEL: &str = "hf:org/tiny/onnx/net.onnx";
+    let hub = Hub::new();
+    let project = &hub.project;
+    let bytes = fs::read(mlkiln_testkit::repository().join("examples/lower/conv.onnx")).unwrap();
+    hub.change(|state| drop(state.files.insert("onnx/net.onnx".into(), bytes)));
+    project.run(&["inspect", MODEL]).ok().says("ONNX, opset");
+    project.run(&["init", MODEL]).exits(2).says("exists already");
+    fs::remove_file(project.path("Build.toml")).unwrap();
+    project.run(&["init", MODEL, "--chip", "bm1688"]).ok();
+    let listed = project.run(&["list", "--json"]).ok().json();
+    assert_eq!(listed["targets"][0]["kind"], "cnn");
+    assert_eq!(listed["targets"][0]["settings"]["chip"], "bm1688");
+    project.run(&["update", "org/tiny"]).ok();
+    assert!(project.read("Build.lock").contains("org/tiny@main"));
+}
+
+#[test]
+fn a_folder_or_a_gguf_file_of_a_repository_is_fetched_alone() {
+    let hub = Hub::new();
+    let gguf = Gguf::of(&Model::tiny("llama")).bytes();
+    hub.change(|state| {
+        let moved = std::mem::take(&mut state.files).into_iter();
+        state.files = moved.map(|(name, bytes)| (format!("runs/best/{name}"), bytes)).collect();
+        state.files.extend(["a.gguf", "b.gguf"].map(|name| (name.to_owned(), gguf.clone())));
+    });
+    let build = |model: &str| {
+        hub.project.write("Build.toml", BUILD.replace("org/tiny", model));
+        hub.project.try_build(&["m/block_0:mlir", "m:config"])
+    };
+    build("org/tiny").exits(2).says("\"hf:org/tiny/a.gguf\"");
+    build("org/tiny/runs/bset").exits(2).says("did you mean `runs/best`");
+    build("org/tiny/a.gguf@main").ok();
+    assert!(
+        hub.cached("a.gguf").exists()
+            && !hub.cached("b.gguf").exists()
+            && !hub.cached("runs").exists()
+    );
+    build("org/tiny/runs/best").ok();
+
+    // With a warm cache, no file of either is needed.
+    fs::remove_dir_all(hub.project.outside("hf hôme")).unwrap();
+    build("org/tiny/a.gguf").ok().ran_only(&[]);
+    assert!(!hub.cached("a.gguf").exists());
+}
