@@ -4,6 +4,7 @@
 //! names, whose tensors are decoded as they are read.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,7 +12,7 @@ use mlkiln_cache::{Blob, CacheKey, Source, Store, TreePath};
 use mlkiln_checkpoint::json::CONFIG;
 use mlkiln_gguf::{Header, Kind, model, split, tokenizer};
 
-use crate::checkpoint::directory::{Directory, Reading, Slice};
+use crate::checkpoint::directory::Directory;
 use crate::checkpoint::tensor::{BlockPart, Blocks, Recipe};
 use crate::checkpoint::{Checkpoint, Dtype, Tensor, stored};
 
@@ -37,12 +38,12 @@ pub struct Gguf {
     store: Store,
 }
 
-/// One file of a model.
+/// One file of a model. An `S` stands for some of its bytes.
 #[derive(serde::Serialize, serde::Deserialize)]
-struct Part {
+pub struct Part<S> {
     header: Header,
     /// The bytes before the tensors, and then each tensor's.
-    slices: Vec<Slice>,
+    slices: Vec<S>,
     /// The bytes of [`model::ROPE_DIVISORS`], if this file has it.
     rope_divisors: Option<Vec<u8>>,
 }
@@ -59,25 +60,39 @@ impl Gguf {
         }
         let (parts, slices) = directory.only(&files).index("gguf", |reading| {
             let mut read = |at: usize| {
-                Part::read(reading, &files, at).with_context(|| directory.unusable(&files[at]))
+                let file = reading.open(&files[at])?;
+                let hash = |ranges: &[_]| reading.slices(&files[at], &file, ranges);
+                Part::read(|range| file.read(range), file.size(), at, files.len(), hash)
             };
-            (0..files.len()).map(&mut read).collect::<Result<Vec<_>>>()
+            let read = |at| read(at).with_context(|| directory.unusable(&files[at]));
+            (0..files.len()).map(read).collect::<Result<Vec<_>>>()
         })?;
+        Self::of_parts(directory, &files, name, parts, |slice| slices.get(*slice))
+    }
+
+    /// The model whose `files` hold these `parts`. `source` gives the bytes that an `S` stands for.
+    pub fn of_parts<S>(
+        directory: &Directory,
+        files: &[String],
+        name: &str,
+        parts: Vec<Part<S>>,
+        source: impl Fn(&S) -> Result<Source>,
+    ) -> Result<Self> {
         let first = parts.first().context("a model has a file")?;
         let mut gguf = Self {
             name: name.to_owned(),
             header: Header { tensors: Vec::new(), ..first.header.clone() },
-            header_bytes: slices.get(*first.slices.first().context("a file has a header")?)?,
+            header_bytes: source(first.slices.first().context("a file has a header")?)?,
             tensors: Vec::new(),
             parts: parts.len(),
             rope_divisors: None,
             store: directory.store.clone(),
         };
-        for (part, file) in parts.into_iter().zip(&files) {
+        for (part, file) in parts.into_iter().zip(files) {
             let file = Arc::<str>::from(directory.label(file));
             gguf.header.tensors.extend(part.header.tensors);
-            for slice in part.slices.into_iter().skip(1) {
-                gguf.tensors.push((slices.get(slice)?, file.clone()));
+            for slice in part.slices.iter().skip(1) {
+                gguf.tensors.push((source(slice)?, file.clone()));
             }
             if let Some(bytes) = part.rope_divisors {
                 Kind::F32.decode(&bytes, gguf.rope_divisors.insert(Vec::new()));
@@ -220,15 +235,21 @@ impl Tokenizer {
     }
 }
 
-impl Part {
-    /// Reads the file at this `index` of all `files`.
-    fn read(reading: &mut Reading, files: &[String], index: usize) -> Result<Self> {
-        let file = reading.open(&files[index])?;
-        let header = Header::parse(|range| file.read(range), file.size())?;
+impl<S> Part<S> {
+    /// Reads the file at this `index` of so many `files`, which has `size` bytes. `read` gives a range
+    /// of it, and `slice` an `S` for each of some ranges.
+    pub fn read(
+        read: impl Fn(Range<u64>) -> Result<Vec<u8>>,
+        size: u64,
+        index: usize,
+        files: usize,
+        slice: impl FnOnce(&[Range<u64>]) -> Result<Vec<S>>,
+    ) -> Result<Self> {
+        let header = Header::parse(&read, size)?;
         let number = header.number("split.no").unwrap_or(0);
         let count = header.number("split.count").unwrap_or(1).max(1);
         ensure!(
-            [number, count] == [index as u64, files.len() as u64],
+            [number, count] == [index as u64, files as u64],
             "it is part {} of {count} of a model, which its name does not say; give the parts the \
              names that llama-gguf-split gave them",
             number.saturating_add(1)
@@ -240,10 +261,10 @@ impl Part {
                 "tensor {} is not a float32 value for each rotary frequency",
                 tensor.name
             );
-            rope_divisors = Some(file.read(tensor.data())?);
+            rope_divisors = Some(read(tensor.data())?);
         }
         let tensors = header.tensors.iter().map(mlkiln_gguf::Tensor::data);
         let ranges: Vec<_> = std::iter::once(0..header.size).chain(tensors).collect();
-        Ok(Self { slices: reading.slices(&files[index], &file, &ranges)?, header, rope_divisors })
+        Ok(Self { slices: slice(&ranges)?, header, rope_divisors })
     }
 }
