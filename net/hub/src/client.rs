@@ -17,7 +17,7 @@ use crate::environment::Environment;
 use crate::hub::Hub;
 use crate::listing::{ListedFile, MAX_FILES};
 use crate::modelscope::listing as modelscope;
-use crate::retry::{Retries, Unreachable, asked_wait};
+use crate::retry::{Unreachable, asked_wait, retrying};
 use crate::spec::is_hex;
 
 /// The largest real answers, a page of 1,000 files, are under 1 MB.
@@ -112,20 +112,26 @@ impl Client {
         }
     }
 
-    /// The bytes of a file from `offset`, or from 0 if the server knows no ranges. Returns which.
+    /// The bytes of a file from `offset` to its end, or to the byte `last`. A server that knows no
+    /// ranges sends the whole file, so this also gives where the bytes start.
     pub fn open(
         &self,
         repo: &str,
         commit: &str,
         name: &str,
         offset: u64,
+        last: Option<u64>,
     ) -> Result<(u64, impl Read + use<>)> {
         let endpoint = &self.env.endpoint;
         let url = match self.env.hub {
             Hub::HuggingFace => format!("{endpoint}/{repo}/resolve/{commit}/{}", escape_path(name)),
             Hub::ModelScope => modelscope::file_url(endpoint, repo, commit, name),
         };
-        let response = self.get(repo, &url, offset)?;
+        let range = match last {
+            Some(last) => Some(format!("bytes={offset}-{last}")),
+            None => (offset > 0).then(|| format!("bytes={offset}-")),
+        };
+        let response = self.get(repo, &url, range.as_deref())?;
         let start = if response.status() == 206 { offset } else { 0 };
         Ok((start, response.into_body().into_reader()))
     }
@@ -136,34 +142,27 @@ impl Client {
         repo: &str,
         url: &str,
     ) -> Result<(T, Option<String>)> {
-        let attempt = || {
-            let mut response = self.get(repo, url, 0)?;
+        retrying(|| {
+            let mut response = self.get(repo, url, None)?;
             let next = header(&response, "link").and_then(next_link).map(str::to_owned);
             let body = response.body_mut().with_config().limit(MAX_ANSWER).read_to_vec();
             let value = serde_json::from_slice(&body.map_err(|error| self.unreachable(error))?)
                 .with_context(|| format!("{} does not answer as a model hub does", self.name()))?;
-            anyhow::Ok((value, next))
-        };
-        let mut retries = Retries::default();
-        loop {
-            match attempt() {
-                Err(error) => retries.pause_after(error)?,
-                answer => return answer,
-            }
-        }
+            Ok((value, next))
+        })
     }
 
-    fn get(&self, repo: &str, url: &str, offset: u64) -> Result<Response<Body>> {
+    fn get(&self, repo: &str, url: &str, range: Option<&str>) -> Result<Response<Body>> {
         ensure!(
             !self.env.offline,
             "it is not in the Hugging Face cache, and HF_HUB_OFFLINE is set"
         );
         let token = self.env.token()?.filter(|_| !self.token_is_refused.load(Relaxed));
-        let mut response = self.request(url, offset, token.as_deref())?;
+        let mut response = self.request(url, range, token.as_deref())?;
         // With a good token, a model that is private or missing is a 404.
         if response.status() == 401 && token.is_some() {
             let is_news = !self.token_is_refused.swap(true, Relaxed);
-            response = self.request(url, offset, None)?;
+            response = self.request(url, range, None)?;
             if is_news && response.status().is_success() {
                 mlkiln_exec::warn(format_args!("{}; {repo} needs none", self.refused_token()));
             }
@@ -195,7 +194,7 @@ impl Client {
         }
     }
 
-    fn request(&self, url: &str, offset: u64, token: Option<&str>) -> Result<Response<Body>> {
+    fn request(&self, url: &str, range: Option<&str>, token: Option<&str>) -> Result<Response<Body>> {
         let http = self.http.get_or_init(|| {
             mlkiln_http::Client::new(self.env.timeout, true, |it| it.input_buffer_size(1 << 18))
         });
@@ -207,8 +206,8 @@ impl Client {
                 headers.insert("cookie", format!("m_session_id={token}").parse()?);
             }
         }
-        if offset > 0 {
-            headers.insert("range", format!("bytes={offset}-").parse()?);
+        if let Some(range) = range {
+            headers.insert("range", range.parse()?);
         }
         http.get(url, headers).map_err(|error| self.unreachable(error))
     }

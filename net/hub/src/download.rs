@@ -1,6 +1,6 @@
-//! One file's download, which resumes after a break and is checked against its hash.
+//! Downloading a file, which resumes after a break and is checked against its hash, or a range of one.
 
-use std::io::{Read, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -11,7 +11,7 @@ use mlkiln_exec::Meter;
 use crate::checksum::Checksum;
 use crate::client::Client;
 use crate::listing::ListedFile;
-use crate::retry::Retries;
+use crate::retry::{Retries, retrying};
 
 /// Downloads `entry` to `path`, whose folder exists. The caller holds the lock for that path.
 pub(crate) fn download(
@@ -60,6 +60,25 @@ pub(crate) fn download(
     Ok(fs::rename(partial, path)?)
 }
 
+/// Fills `bytes` with those of `entry` from `offset` on. They are not checked.
+pub(crate) fn download_range(
+    client: &Client,
+    repo: &str,
+    commit: &str,
+    entry: &ListedFile,
+    offset: u64,
+    bytes: &mut [u8],
+) -> Result<()> {
+    let Some(last) = (offset..offset + bytes.len() as u64).last() else { return Ok(()) };
+    retrying(|| {
+        mlkiln_exec::check_interrupt()?;
+        let (start, mut body) = client.open(repo, commit, &entry.name, offset, Some(last))?;
+        io::copy(&mut body.by_ref().take(offset - start), &mut io::sink())
+            .and_then(|_| body.read_exact(bytes))
+            .map_err(|error| client.unreachable(error))
+    })
+}
+
 /// Completes `file`, and returns the hash of all of it.
 fn transfer(
     client: &Client,
@@ -75,7 +94,7 @@ fn transfer(
     if done >= entry.size {
         return Ok(hasher.finish());
     }
-    let (start, mut body) = client.open(repo, commit, &entry.name, done)?;
+    let (start, mut body) = client.open(repo, commit, &entry.name, done, None)?;
     if start != done {
         file.set_len(0)?;
         (hasher, done) = (entry.checksum.hasher(entry.size), 0);

@@ -1,5 +1,7 @@
 //! One file of a pinned revision, fetched when its bytes are first needed.
 
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -9,6 +11,7 @@ use mlkiln_cache::{CacheKey, Fetch, Record, Stamp, Store, flush_mapped_writes};
 use mlkiln_plan::{NotDownloaded, is_only_looking};
 
 use crate::client::Client;
+use crate::download::download_range;
 use crate::listing::ListedFile;
 use crate::repository::Repository;
 
@@ -51,17 +54,40 @@ impl HubFile {
     /// The file's path in the hub's cache, once the file there is known to match [`id`](Self::id).
     /// Only the first call does any work, even if that fails.
     pub fn fetch(&self) -> Result<PathBuf> {
-        let Origin { repository, commit, .. } = &*self.origin;
-        if is_only_looking() && !repository.snapshot(commit).join(&self.entry.name).exists() {
+        if is_only_looking() && !self.is_downloaded() {
             bail!(NotDownloaded { size: self.size });
         }
         let path = self.path.get_or_init(|| self.provide().map_err(|error| format!("{error:#}")));
         path.clone().map_err(|message| anyhow!(message))
     }
 
+    /// Whether the hub's cache on this machine has the file.
+    pub fn is_downloaded(&self) -> bool {
+        self.cached_path().exists()
+    }
+
+    /// The bytes in `range`, without a download of the others. Only a whole file can be held against
+    /// its hash, so no result may depend on them.
+    pub fn peek(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        let Origin { client, repository, commit, label, .. } = &*self.origin;
+        let mut bytes = vec![0; usize::try_from(range.end - range.start)?];
+        if self.is_downloaded() {
+            fs::File::open(self.cached_path())?.file().read_exact_at(&mut bytes, range.start)?;
+        } else {
+            ensure!(!is_only_looking(), NotDownloaded { size: self.size });
+            download_range(client, repository.name(), commit, &self.entry, range.start, &mut bytes)
+                .with_context(|| format!("cannot read {} of {label}", self.name))?;
+        }
+        Ok(bytes)
+    }
+
+    fn cached_path(&self) -> PathBuf {
+        self.origin.repository.snapshot(&self.origin.commit).join(&self.entry.name)
+    }
+
     fn provide(&self) -> Result<PathBuf> {
         let Origin { client, store, repository, commit, label } = &*self.origin;
-        let path = repository.snapshot(commit).join(&self.entry.name);
+        let path = self.cached_path();
         let downloaded = repository
             .ensure(client, commit, &self.entry)
             .with_context(|| format!("cannot download {} of {label}", self.name))?;

@@ -42,6 +42,11 @@ impl Repository {
         Repository { repo: repo.to_owned(), dir, locks, model_scope }
     }
 
+    /// `ORG/NAME`.
+    pub fn name(&self) -> &str {
+        &self.repo
+    }
+
     pub fn snapshot(&self, commit: &str) -> PathBuf {
         self.dir.join("snapshots").join(commit)
     }

@@ -56,6 +56,17 @@ impl Retries {
     }
 }
 
+/// Calls `attempt` until it succeeds, fails for good, or has no tries left.
+pub(crate) fn retrying<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut retries = Retries::default();
+    loop {
+        match attempt() {
+            Err(error) => retries.pause_after(error)?,
+            answer => return answer,
+        }
+    }
+}
+
 /// The wait that an answer asks for: until a used-up `RateLimit` is reset, else its `Retry-After`.
 pub(crate) fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
     let header = |name| Some(headers.get(name)?.to_str().ok()?.trim());

@@ -16,6 +16,7 @@ mod converters;
 mod estimate;
 mod eval;
 mod gguf;
+mod gguf_preview;
 mod keys;
 mod location;
 mod native;

@@ -5,14 +5,13 @@ use mlkiln_plan::{Planner, Settings};
 use serde_json::{Map, Value};
 
 use crate::checkpoint::Checkpoint;
-use crate::gguf::Gguf;
 use crate::location::{Finder, Location};
 use crate::options::Options;
-use crate::reader;
+use crate::{gguf_preview, reader};
 
 /// The name of a target's config.json for messages, and its contents with the settings that a
-/// quantiser kept in a file of its own. From the hub, only those two files are fetched. A GGUF file is
-/// needed whole, and `options` get what it decides.
+/// quantiser kept in a file of its own. From the hub, only those two files are fetched, or a GGUF
+/// file's header. `options` get what such a header decides.
 pub fn read_config(
     planner: &Planner,
     settings: &Settings,
@@ -23,7 +22,7 @@ pub fn read_config(
     let checkpoint = match gguf {
         None => Checkpoint::open_settings(&directory)?,
         Some(file) => {
-            let gguf = Gguf::open(&directory, &file, &written)?;
+            let gguf = gguf_preview::open(planner, &directory, &file, &written)?;
             if let Some(obstacle) = gguf.obstacle() {
                 bail!("there is no estimate for {obstacle}; add `--emulator` to measure it");
             }

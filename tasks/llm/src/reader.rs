@@ -17,7 +17,7 @@ use crate::location::{Finder, Location};
 use crate::native::{self, Family};
 use crate::options::Options;
 use crate::summary::Summary;
-use crate::{pitfalls, route, stated};
+use crate::{gguf_preview, pitfalls, route, stated};
 
 /// A model as its files have it.
 #[derive(Clone)]
@@ -42,7 +42,7 @@ pub enum Read {
 }
 
 impl Opened {
-    /// Opens the model, once for all targets. Unless it `downloads`, a folder's weights stay on the hub.
+    /// Opens the model, once for all targets. Unless it `downloads`, the weights stay on the hub.
     pub fn new(finder: Finder, downloads: bool) -> Result<Self> {
         Self::at(finder, finder.find("model")?.context("`model` is not set")?, downloads)
     }
@@ -53,6 +53,9 @@ impl Opened {
         let id = format!("{written} {}", directory.identity());
         let planner = finder.planner;
         let stored = match gguf {
+            Some(file) if !downloads => {
+                Stored::Gguf(gguf_preview::open(planner, directory, file, written)?)
+            }
             Some(file) => {
                 Stored::Gguf(planner.shared(&id, || Gguf::open(directory, file, written))?)
             }

@@ -4,6 +4,7 @@ use std::fs;
 
 use mlkiln_testkit::checkpoint::Model;
 use mlkiln_testkit::gguf::Gguf;
+use mlkiln_testkit::http::Request;
 
 use super::{BUILD, Hub, NODE, WEIGHTS};
 
@@ -114,4 +115,42 @@ fn a_folder_or_a_gguf_file_of_a_repository_is_fetched_alone() {
     fs::remove_dir_all(hub.project.outside("hf hôme")).unwrap();
     build("org/tiny/a.gguf").ok().ran_only(&[]);
     assert!(!hub.cached("a.gguf").exists());
+}
+
+#[test]
+fn of_a_gguf_file_only_a_build_downloads_more_than_the_header() {
+    const MODEL: &str = "hf:org/tiny/f32/m.gguf";
+    let hub = Hub::new();
+    let project = &hub.project;
+    // This header takes two requests.
+    let gguf = Gguf::of(&Model::tiny("llama")).with("general.description", "x".repeat(1 << 21).into());
+    project.write("m.gguf", gguf.bytes());
+    hub.change(|state| drop(state.files.insert("f32/m.gguf".into(), gguf.bytes())));
+    let answers = |model: &str| {
+        project.write("Build.toml", BUILD.replace("hf:org/tiny", model));
+        [&["inspect", model, "--json"][..], &["inspect", "m", "--json"], &["estimate", "--json"]]
+            .map(|command| project.run(command).ok().json())
+    };
+    let local = answers("m.gguf");
+    assert_eq!(answers(MODEL), local);
+    project.run(&["init", MODEL, "--print"]).ok();
+    let is_whole = |request: &Request| {
+        request.path.ends_with(".gguf") && !request.headers.contains_key("range")
+    };
+    assert!(!hub.server.take_requests().iter().any(is_whole) && !hub.cached("f32").exists());
+    hub.change(|state| state.ignores_ranges = true);
+    assert_eq!(answers(MODEL), local);
+
+    // The header is enough to refuse what a build would.
+    let mut broken = gguf.clone();
+    broken.tensors.remove("blk.1.ffn_up.weight");
+    hub.change(|state| drop(state.files.insert("broken.gguf".into(), broken.bytes())));
+    project.run(&["inspect", "hf:org/tiny/broken.gguf"]).exits(1).says("up_proj");
+
+    // What a build has read is not asked for again.
+    project.build(NODE);
+    fs::remove_dir_all(project.outside("hf hôme")).unwrap();
+    hub.server.take_requests();
+    assert_eq!(project.run(&["estimate", "--json"]).ok().json(), local[2]);
+    assert!(hub.server.take_requests().is_empty());
 }

@@ -29,6 +29,7 @@ struct State {
     token: Option<&'static str>,
     cut_once_at: Option<usize>,
     wrong_bytes: bool,
+    ignores_ranges: bool,
     /// Cuts every answer with the weights after so many bytes.
     cut_always_at: Option<usize>,
     /// Headers, each of which the next request gets with a 429.
@@ -102,8 +103,12 @@ fn answer(state: &mut State, request: &Request) -> Response {
     };
     let is_weights = name == Some(WEIGHTS);
     body[0] ^= u8::from(is_weights && state.wrong_bytes);
-    let response = match request.headers.get("range") {
-        Some(range) => Response::new(206, &body[range[6..range.len() - 1].parse().unwrap()..]),
+    let response = match request.headers.get("range").filter(|_| !state.ignores_ranges) {
+        Some(range) => {
+            let (first, last) = range.trim_start_matches("bytes=").split_once('-').unwrap();
+            let last = last.parse().unwrap_or(body.len() - 1);
+            Response::new(206, &body[first.parse().unwrap()..=last])
+        }
         None => Response::new(200, body),
     };
     let cut_at = is_weights.then(|| state.cut_once_at.take().or(state.cut_always_at)).flatten();
