@@ -214,24 +214,30 @@ pub fn check_group_size(settings: &Settings, options: &Options, own: u64) -> Res
     Ok(())
 }
 
-/// The compiler leaves a matrix in 16 bits if its rows are no whole number of groups.
+/// Holds the matrices of a checkpoint's layers to [`check_widths_fit`].
 pub fn check_groups_fit(
     settings: &Settings,
     options: &Options,
     checkpoint: &Checkpoint,
 ) -> Result<()> {
-    let group = options.q_group_size;
-    if !options.quantize.is_some_and(Quantize::has_groups) || group == 0 {
-        return Ok(());
-    }
     let is_of_a_block = |name: &str| {
         name.ends_with("_proj.weight") && !name.contains("vis") && !name.contains("audio")
     };
     let width = |(name, tensor): (_, &Tensor)| match tensor.shape[..] {
-        [_, width] if is_of_a_block(String::as_str(name)) => Some((name, width)),
+        [_, width] if is_of_a_block(String::as_str(name)) => Some((String::as_str(name), width)),
         _ => None,
     };
     let all: Vec<_> = checkpoint.tensors.iter().filter_map(width).collect();
+    check_widths_fit(settings, options, &all)
+}
+
+/// The compiler leaves a matrix in 16 bits if its rows are no whole number of groups. `all` has the
+/// name and the width of each matrix.
+pub fn check_widths_fit(settings: &Settings, options: &Options, all: &[(&str, u64)]) -> Result<()> {
+    let group = options.q_group_size;
+    if !options.quantize.is_some_and(Quantize::has_groups) || group == 0 {
+        return Ok(());
+    }
     let misfits: Vec<_> = all.iter().filter(|(_, width)| width % group != 0).collect();
     let Some((name, width)) = misfits.first() else { return Ok(()) };
     let fits = |size: &u64| all.iter().all(|(_, width)| width % size == 0);
