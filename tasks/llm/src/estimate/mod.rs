@@ -25,6 +25,7 @@ use self::model::Model;
 use self::speed::Speed;
 use crate::native::{Config, FAMILIES, Family};
 use crate::options::Options;
+use crate::pitfalls;
 
 /// What is expected of one target.
 pub struct Estimate {
@@ -55,7 +56,6 @@ impl Estimate {
         }
         let config = Config::read(json, options.seq_length);
         let config = config.with_context(|| format!("cannot use {name}"))?;
-        check_mode(settings, options, &config, name)?;
         check_buildable(settings, options, &config, name)?;
         let model = Model::new(&config, options)?;
         let footprint = Footprint::of(&model);
@@ -99,44 +99,28 @@ impl Estimate {
     }
 }
 
-/// Fails for a mode or a group size that the build of a float checkpoint would refuse.
+/// Fails for a mode or a group size that a build would refuse.
 fn check_buildable(
     settings: &Settings,
     options: &Options,
     config: &Config,
     name: &str,
 ) -> Result<()> {
-    if config.packing.is_some() || config.moved.is_some() {
+    let mode = config.mode(name, options.quantize);
+    let mode = mode.map_err(|why| settings.problem("quantize", why))?;
+    options.check_mode(settings, &mode.to_string())?;
+    if config.packing.is_some() {
         return Ok(());
     }
-    let mode =
-        config.mode(name, options.quantize).map_err(|why| settings.problem("quantize", why))?;
-    let group = options.q_group_size;
-    let mut widths = [config.hidden, config.ffn, config.heads * config.head_dim].into_iter();
-    if let Some(width) = widths.find(|width| mode.has_groups() && group > 0 && width % group != 0) {
-        let message =
-            format_args!("q_group_size {group} does not divide the width {width} of {name}");
-        bail!(settings.problem("q_group_size", message).help("use a divisor, such as 32 or 64"));
-    }
-    Ok(())
-}
-
-/// Fails unless `quantize` and the checkpoint together give the blocks one number of bits.
-fn check_mode(settings: &Settings, options: &Options, config: &Config, name: &str) -> Result<()> {
-    let (message, help) = match (options.quantize, config.packing) {
-        (None, None) => (
-            format!("{name} describes a model that is not quantised, so `quantize` must be set"),
-            "use \"bf16\", \"w8bf16\" or \"w4bf16\", or their f16 forms for a float16 model",
-        ),
-        (Some(mode), Some(stored)) if mode.weight_bits() != Some(stored.bits as u8) => (
-            format!("the checkpoint has {}-bit weights, so it cannot be {mode}", stored.bits),
-            "remove `quantize`",
-        ),
-        (Some(mode), None) if mode.half().is_none() => (
-            format!("a language model cannot be built as {mode}"),
-            "use \"bf16\" or \"f16\" for one that is not quantised",
-        ),
-        _ => return Ok(()),
-    };
-    bail!(settings.problem("quantize", message).help(help))
+    let Config { hidden, ffn, heads, head_dim, .. } = *config;
+    let widths = [
+        ("q_proj", hidden),
+        ("k_proj", hidden),
+        ("v_proj", hidden),
+        ("o_proj", heads * head_dim),
+        ("gate_proj", hidden),
+        ("up_proj", hidden),
+        ("down_proj", ffn),
+    ];
+    pitfalls::check_widths_fit(settings, options, &widths.repeat(config.layers as usize))
 }
