@@ -56,6 +56,7 @@ fn plan_found(finder: Finder, mut options: Options) -> Result<Planned> {
     let target = settings.name();
     let graph = planner.graph();
     route::check_version(planner, &options)?;
+    crate::estimate::check_before_download(planner, settings, &options)?;
     let opened = Opened::new(finder, true)?;
     let toolchain = mlkiln_toolchain::tpu_mlir(planner)?;
     let read = opened.read(finder, &mut options, &toolchain.version)?;

@@ -17,6 +17,15 @@ fn an_estimate_downloads_only_the_configuration() {
 }
 
 #[test]
+fn a_model_above_its_memory_limit_is_refused_before_its_weights_are_downloaded() {
+    let hub = Hub::new();
+    let build = |limit| hub.project.try_build(&[NODE[0], "--set", limit]);
+    build("max_device_memory=1MB").exits(2).says("above `max_device_memory`");
+    assert!(!hub.cached(WEIGHTS).exists());
+    build("max_device_memory=1GB").ok();
+}
+
+#[test]
 fn a_command_that_only_looks_downloads_no_file() {
     let hub = Hub::new();
     for query in [&["plan"][..], &["explain"], &["graph"], &["list", "--nodes"]] {

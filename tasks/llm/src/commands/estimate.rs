@@ -10,7 +10,7 @@ use mlkiln_plan::figures::Measured;
 
 use crate::estimate::Estimate;
 use crate::options::Options;
-use crate::{outline, runtime};
+use crate::runtime;
 
 pub const COMMAND: MeasureCommand = MeasureCommand { flags: Arguments::augment_args, run };
 
@@ -49,9 +49,8 @@ fn run(
 
 fn estimate(planner: &Planner, target: usize) -> Result<Measured> {
     let settings = &planner.file().targets()[target].settings;
-    let mut options = Options::read(settings)?;
-    let (name, config) = outline::read_config(planner, settings, &mut options)?;
-    let estimate = Estimate::of(settings, &options, &name, &config)?;
+    let options = Options::read(settings)?;
+    let estimate = Estimate::of_target(planner, settings, &options)?;
     let mut details = vec![match estimate.has_speed() {
         true => "Speeds are estimates, for a full prompt and a full KV cache.".to_owned(),
         false => format!("No speed is given, as Sophgo has published none for {}.", options.chip),

@@ -15,8 +15,8 @@ mod tower;
 mod units;
 
 use anyhow::{Context, Result, bail};
-use mlkiln_plan::Settings;
 use mlkiln_plan::figures::Figures;
+use mlkiln_plan::{Planner, Settings};
 use mlkiln_tpu::device::MAX_DEVICE_MEMORY;
 use serde_json::{Map, Value};
 
@@ -25,7 +25,7 @@ use self::model::Model;
 use self::speed::Speed;
 use crate::native::{Config, FAMILIES, Family};
 use crate::options::Options;
-use crate::pitfalls;
+use crate::{outline, pitfalls};
 
 /// What is expected of one target.
 pub struct Estimate {
@@ -37,6 +37,13 @@ pub struct Estimate {
 }
 
 impl Estimate {
+    /// The estimate for a target, from its model's configuration. No weights are downloaded.
+    pub fn of_target(planner: &Planner, settings: &Settings, options: &Options) -> Result<Self> {
+        let mut options = options.clone();
+        let (name, config) = outline::read_config(planner, settings, &mut options)?;
+        Self::of(settings, &options, &name, &config)
+    }
+
     /// The estimate for a model whose config.json, which messages call `name`, holds `json`.
     pub fn of(
         settings: &Settings,
@@ -97,6 +104,23 @@ impl Estimate {
         ];
         figures.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
     }
+}
+
+/// Fails if a model on the hub misses its `max_device_memory`, before its weights are downloaded.
+/// Whatever keeps it from having an estimate is left for the build to find.
+pub fn check_before_download(
+    planner: &Planner,
+    settings: &Settings,
+    options: &Options,
+) -> Result<()> {
+    let has_limit = options.max_device_memory.is_some() && !options.only_mlir;
+    if has_limit
+        && mlkiln_plan::is_on_hub(&options.model)
+        && let Ok(estimate) = Estimate::of_target(planner, settings, options)
+    {
+        estimate.check_limit(settings)?;
+    }
+    Ok(())
 }
 
 /// Fails for a mode or a group size that a build would refuse.
