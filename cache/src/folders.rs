@@ -1,7 +1,7 @@
 //! Where mlkiln keeps things when nobody says, and how it replaces a file.
 
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -36,21 +36,22 @@ pub fn private_temp_dir(parent: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// Replaces `path` with `bytes`, creating its folder. A reader sees the old file or the new one.
+/// Replaces `path`, creating its folder, with the file that `create` makes at the unused path that it
+/// is given. A reader sees the old file or the new one, and a failure leaves nothing behind.
+pub fn replace_file<T>(path: &Path, create: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+    let path = std::path::absolute(path)?;
+    let folder = path.parent().context("it names no file")?;
+    fs_err::create_dir_all(folder)?;
+    let aside = tempfile::Builder::new().prefix(".mlkiln-").rand_bytes(12).make_in(folder, |_| Ok(()))?;
+    let created = create(aside.path())?;
+    fs_err::rename(aside.path(), &path)?;
+    Ok(created)
+}
+
+/// [Replaces](replace_file) `path` with `bytes`.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || -> Result<()> {
-        let path = std::path::absolute(path)?;
-        let folder = path.parent().context("it names no file")?;
-        fs_err::create_dir_all(folder)?;
-        let mut file = tempfile::Builder::new()
-            .prefix(".mlkiln-")
-            .permissions(PermissionsExt::from_mode(0o666))
-            .tempfile_in(folder)?;
-        file.write_all(bytes)?;
-        file.persist(&path)?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    replace_file(path, |aside| Ok(std::fs::File::create_new(aside)?.write_all(bytes)?))
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Writes a file that the user has named. A link, a pipe or a device is written through; a plain

@@ -35,7 +35,7 @@ pub use collector::{Collected, Collector, Limits};
 pub use content::{Blob, Content, Mode, Tree, tree_digest};
 pub use digest::{CacheKey, Digest};
 pub use files::{Files, OpenFile};
-pub use folders::{private_temp_dir, user_dir, write_atomically, write_for_user};
+pub use folders::{private_temp_dir, replace_file, user_dir, write_atomically, write_for_user};
 pub use listing::Usage;
 pub use lock::KeyLock;
 pub use record::{Cost, Miss, Record};

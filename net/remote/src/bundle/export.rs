@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use fs_err::os::unix::fs::OpenOptionsExt;
-use mlkiln_cache::{Blob, CacheKey, Lost, Record, Size, Store};
+use mlkiln_cache::{Blob, CacheKey, Lost, Record, Size, Store, replace_file};
 
 use super::format::{EMPTY_SIZE, MARK, Moved, footprint};
 
@@ -104,16 +104,13 @@ fn replace(
     records: &[(CacheKey, Vec<u8>)],
     path: &Path,
 ) -> Result<()> {
-    fs_err::create_dir_all(path.parent().unwrap_or(path))?;
-    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
-    let written = loop {
-        match write(store, blobs, records, &partial) {
+    loop {
+        match replace_file(path, |aside| write(store, blobs, records, aside)) {
             // A damaged blob shows only at its end, and the archive has no way to take it back.
             Err(error) if Lost::behind(&error).is_some_and(|Lost(blob)| blobs.remove(&blob)) => {}
-            other => break other.and_then(|()| Ok(fs_err::rename(&partial, path)?)),
+            written => return written,
         }
-    };
-    written.inspect_err(|_| drop(fs_err::remove_file(&partial)))
+    }
 }
 
 fn write(

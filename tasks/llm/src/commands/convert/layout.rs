@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use fs_err as fs;
 use jiff::ZonedDateTime;
 use jiff::civil::DateTime;
-use mlkiln_cache::{Content, Digest, Store, Tree, TreePath, ensure_space};
+use mlkiln_cache::{Content, Store, Tree, TreePath, ensure_space, replace_file};
 use mlkiln_tpu::Chip;
 use serde_json::{Map, Value};
 
@@ -116,14 +116,8 @@ fn write(store: &Store, content: &Content, path: &Path) -> Result<()> {
     if holds(store, content, path) {
         return Ok(());
     }
-    let folder = path.parent().context("an output is in a folder")?;
-    fs::create_dir_all(folder)?;
-    ensure_space(folder, content.size())?;
-    // Several files of one folder may be written at once.
-    let name = Digest::of(path.as_os_str().as_encoded_bytes()).short();
-    let aside = folder.join(format!(".mlkiln-partial-{}-{name}", std::process::id()));
-    let written = store.write_file(content, &aside).and_then(|_| Ok(fs::rename(&aside, path)?));
-    written.inspect_err(|_| _ = std::fs::remove_file(&aside))
+    ensure_space(path.parent().context("an output is in a folder")?, content.size())?;
+    replace_file(path, |aside| store.write_file(content, aside).map(drop))
 }
 
 /// Whether the file at `path` has the bytes of `content`.
