@@ -1,8 +1,9 @@
 //! What the running nodes print, as they print it.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex};
 
 use crate::console::{self, Verbosity, plain_text};
 use crate::events::{self, Event};
@@ -30,7 +31,7 @@ struct Talker {
 
 /// Takes the next bytes that the commands of `node` have printed.
 pub fn printed(node: &str, bytes: &[u8]) {
-    let mut talkers = talkers();
+    let mut talkers = TALKERS.lock();
     let talker = talkers.entry(node.to_owned()).or_insert_with(|| Talker {
         unfinished: Vec::new(),
         last_line: Vec::new(),
@@ -58,19 +59,19 @@ pub fn printed(node: &str, bytes: &[u8]) {
 
 /// Forgets `node`, which has stopped, after passing on what it printed last.
 pub fn stopped(node: &str) {
-    let talker = talkers().remove(node);
+    let talker = TALKERS.lock().remove(node);
     talker.iter().for_each(|talker| pass_on(node, &talker.unfinished));
 }
 
 /// The last line that `node` has printed, finished or not.
 pub fn last_line(node: &str) -> Option<String> {
-    talkers().get(node).map(Talker::line).filter(|line| !line.is_empty())
+    TALKERS.lock().get(node).map(Talker::line).filter(|line| !line.is_empty())
 }
 
 /// The nodes that are due to be told of and have printed something new, with their last lines.
 pub fn news() -> Vec<(String, String)> {
     let mut news = Vec::new();
-    for (node, talker) in talkers().iter_mut().filter(|(_, it)| it.next_news <= Instant::now()) {
+    for (node, talker) in TALKERS.lock().iter_mut().filter(|(_, it)| it.next_news <= Instant::now()) {
         let line = talker.line();
         if line != talker.told {
             talker.told = line.clone();
@@ -110,8 +111,4 @@ fn lines(bytes: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
 /// A line without what could drive a terminal.
 fn visible(line: &[u8]) -> String {
     plain_text(line).replace(|c: char| c != '\t' && c.is_control(), "")
-}
-
-fn talkers() -> MutexGuard<'static, BTreeMap<String, Talker>> {
-    TALKERS.lock().expect("no panic holds the lock")
 }

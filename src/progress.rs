@@ -1,9 +1,10 @@
 //! What a person sees while nodes run, and when one fails.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex};
 use indicatif::ProgressBar;
 use mlkiln_cache::Store;
 use mlkiln_exec::{detail, log_excerpt, status};
@@ -75,10 +76,9 @@ impl Progress {
             keep_ticking(bar.as_ref(), Arc::downgrade(&self.running));
             bar
         });
-        if let Ok(mut running) = self.running.lock() {
-            change(&mut running);
-            bar.iter().for_each(|bar| bar.set_message(describe_running(&running)));
-        }
+        let mut running = self.running.lock();
+        change(&mut running);
+        bar.iter().for_each(|bar| bar.set_message(describe_running(&running)));
     }
 
     fn show_run(&self, visit: &Visit) {
@@ -106,7 +106,7 @@ impl Progress {
     }
 
     fn show_folded(&self, visit: &Visit, line: Line) {
-        let mut waiting = self.waiting();
+        let mut waiting = self.waiting.lock();
         if has_layer(&visit.id) {
             waiting.lines.insert(visit.id.clone(), (Instant::now(), line));
             let since = *waiting.since.get_or_insert_with(Instant::now);
@@ -120,10 +120,6 @@ impl Progress {
             waiting.print_if(|id| id.target() == visit.id.target());
         }
         print_lines(visit.id.as_str(), &[&line]);
-    }
-
-    fn waiting(&self) -> MutexGuard<'_, Waiting> {
-        self.waiting.lock().expect("no panic holds the lock")
     }
 }
 
@@ -180,7 +176,7 @@ fn keep_ticking(bar: Option<&ProgressBar>, running: Weak<Running>) {
     let tick = move || {
         let running = running.upgrade()?;
         match &bar {
-            Some(bar) => bar.upgrade()?.set_message(describe_running(&running.lock().ok()?)),
+            Some(bar) => bar.upgrade()?.set_message(describe_running(&running.lock())),
             // A task has no step in its id. Compilers print errors that they then recover from.
             None => {
                 live::news().iter().filter(|(id, _)| !id.contains(':')).for_each(|(id, line)| {
@@ -228,7 +224,7 @@ impl Observer for Progress {
         events::emit(|| Event::NodeFinished(NodeReport::of(visit)));
         match (visit.status, &visit.failure) {
             (_, Some(failure)) => {
-                self.waiting().print();
+                self.waiting.lock().print();
                 show_failure(&visit.id, failure);
             }
             (Status::Ran, _) => self.show_run(visit),
@@ -244,7 +240,7 @@ impl Observer for Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.waiting().print();
+        self.waiting.lock().print();
         self.bar.get().into_iter().flatten().for_each(ProgressBar::finish_and_clear);
     }
 }

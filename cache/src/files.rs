@@ -12,9 +12,10 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc};
 use std::time::SystemTime;
 
+use parking_lot::{Mutex};
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 
@@ -98,7 +99,7 @@ impl Files {
         let digest = file.hash(whole.clone())?;
         file.check_unchanged()?;
         if file.observed.stamp_is_reliable {
-            let mut state = self.state();
+            let mut state = self.state.lock();
             state.small.insert(file.observed.stamp.id, (file.observed.stamp, digest));
             state.dirty = true;
         }
@@ -140,7 +141,7 @@ impl Files {
     /// Writes down what was learnt. A large file that has settled since it was hashed is hashed
     /// once more, so that the next build need not read it.
     pub fn save(&self) -> Result<()> {
-        let fresh = std::mem::take(&mut self.state().fresh);
+        let fresh = std::mem::take(&mut self.state.lock().fresh);
         for (path, stamp, ranges) in fresh {
             if let Ok(file) = self.open(&path)
                 && file.observed.stamp_is_reliable
@@ -149,8 +150,8 @@ impl Files {
                 let _ = file.slices(&ranges);
             }
         }
-        let mut state = self.state();
-        for id in self.disproved.lock().expect("no panic holds the lock").drain(..) {
+        let mut state = self.state.lock();
+        for id in self.disproved.lock().drain(..) {
             state.dirty |= state.small.remove(&id).is_some();
             if let Some(row) = self.loaded.get(&id) {
                 row.disproved.store(true, Relaxed);
@@ -180,7 +181,7 @@ impl Files {
             row.used.store(true, Relaxed);
             return Some(row.digest);
         }
-        let (learnt, digest) = *self.state().small.get(&stamp.id)?;
+        let (learnt, digest) = *self.state.lock().small.get(&stamp.id)?;
         (learnt == stamp).then_some(digest)
     }
 
@@ -190,10 +191,6 @@ impl Files {
 
     fn index_of(&self, (device, inode): FileId) -> PathBuf {
         self.large_folder.join(format!("{device:x}-{inode:x}"))
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("no panic holds the lock")
     }
 }
 
@@ -243,7 +240,7 @@ impl OpenFile<'_> {
             // Failing to remember only costs time.
             let _ = save_table(&index, LARGE_FORMAT, &(stamp, &known));
         } else if !unknown.is_empty() {
-            self.files.state().fresh.push((self.observed.path.clone(), stamp, ranges.to_vec()));
+            self.files.state.lock().fresh.push((self.observed.path.clone(), stamp, ranges.to_vec()));
         }
         let source =
             |range: &Range<u64>| Source::local(self.observed.clone(), range.clone(), known[range]);

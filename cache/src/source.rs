@@ -5,8 +5,9 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc};
 
+use parking_lot::{Mutex};
 use anyhow::{Context, Result};
 
 use crate::stamp::FileId;
@@ -159,7 +160,7 @@ impl Source {
     fn mismatch(&self, path: &Path) -> Mismatch {
         match &self.place {
             Place::Local(observed) => {
-                observed.disproved.lock().expect("no panic holds the lock").push(observed.stamp.id);
+                observed.disproved.lock().push(observed.stamp.id);
                 Mismatch::Changed(Changed(path.to_owned()))
             }
             Place::Pinned(_) => Mismatch::NotAsPinned(path.to_owned()),

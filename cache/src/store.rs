@@ -5,9 +5,10 @@ use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
+use parking_lot::{Mutex, MutexGuard};
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -236,7 +237,7 @@ impl Store {
 
     /// The keys that [`memo`](Self::memo) has been asked for, which an export needs besides nodes.
     pub fn memo_keys(&self) -> Vec<CacheKey> {
-        self.0.memos.lock().expect("no panic holds the lock").clone()
+        self.0.memos.lock().clone()
     }
 
     /// Takes `key` for this thread, unless another thread or process has it.
@@ -300,11 +301,11 @@ impl Store {
     }
 
     pub(crate) fn held(&self) -> MutexGuard<'_, HashMap<Blob, Arc<[u8]>>> {
-        self.0.held.lock().expect("no panic holds the lock")
+        self.0.held.lock()
     }
 
     pub(crate) fn damaged_read_only(&self) -> MutexGuard<'_, HashSet<PathBuf>> {
-        self.0.damaged_read_only.lock().expect("no panic holds the lock")
+        self.0.damaged_read_only.lock()
     }
 
     pub(crate) fn layout(&self) -> &Layout {
@@ -319,7 +320,7 @@ impl Store {
 
 impl Session {
     fn note_memo(&self, key: CacheKey) {
-        self.memos.lock().expect("no panic holds the lock").push(key);
+        self.memos.lock().push(key);
     }
 }
 

@@ -5,9 +5,10 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{OnceLock};
 use std::time::Duration;
 
+use parking_lot::{Mutex};
 use anyhow::{Context, Result};
 
 /// A shorter wait is over before its line could be read.
@@ -54,7 +55,7 @@ pub(crate) fn aloud<T>(
                     Some(id) => format!("for process {id}, which has locked {what}"),
                     None => format!("for another process, which has locked {what}"),
                 };
-                let mut last = LAST_LINE.lock().expect("no panic holds the lock");
+                let mut last = LAST_LINE.lock();
                 if *last != line {
                     show(&line);
                     *last = line;

@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use parking_lot::{Mutex};
 use anyhow::{Context, Result};
 use mlkiln_cache::{Scratch, lock_folder};
 pub use mlkiln_plan::BOOKKEEPING;
@@ -59,7 +59,7 @@ impl OutFolder {
     /// Makes an empty folder in this process's staging folder. The caller must hold no
     /// [lock](Self::lock).
     pub fn stage(&self) -> Result<PathBuf> {
-        let mut staging = self.staging.lock().expect("no panic holds the lock");
+        let mut staging = self.staging.lock();
         let (staging, _) = match &mut *staging {
             Some(open) => open,
             empty => empty.insert(self.open_staging()?),
@@ -113,7 +113,7 @@ impl OutFolder {
 
     /// Removes this process's staging folder, and those that killed processes left.
     pub fn sweep(&self) {
-        drop(self.staging.lock().expect("no panic holds the lock").take());
+        drop(self.staging.lock().take());
         let bookkeeping = self.path.join(BOOKKEEPING);
         if !bookkeeping.exists() {
             return;

@@ -4,9 +4,10 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc};
 use std::time::SystemTime;
 
+use parking_lot::{Mutex};
 use anyhow::Result;
 use mlkiln_cache::{Content, Digest, Stamp, Tree, TreePath, load_table, save_table};
 use mlkiln_plan::MANIFEST;
@@ -65,18 +66,18 @@ impl Stamps {
 
     /// What this build left in `folder`, or else an earlier one.
     pub fn get(&self, folder: &str) -> Option<Arc<Delivered>> {
-        let changed = self.changed.lock().expect("no panic holds the lock").get(folder).cloned();
+        let changed = self.changed.lock().get(folder).cloned();
         changed.or_else(|| self.loaded.get(folder).cloned())
     }
 
     pub fn set(&self, folder: &str, delivered: Delivered) {
-        let mut changed = self.changed.lock().expect("no panic holds the lock");
+        let mut changed = self.changed.lock();
         changed.insert(folder.to_owned(), Arc::new(delivered));
     }
 
     /// Adds this build's stamps to those that other builds have saved meanwhile.
     pub fn save(&self) -> Result<()> {
-        let changed = self.changed.lock().expect("no panic holds the lock").clone();
+        let changed = self.changed.lock().clone();
         if changed.is_empty() {
             return Ok(());
         }

@@ -1,7 +1,8 @@
 //! The graph. It only grows, and a node can refer only to earlier ones, so it has no cycles.
 
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc};
 
+use parking_lot::{RwLock};
 use anyhow::Result;
 use mlkiln_cache::{Digest, Tree};
 
@@ -135,7 +136,7 @@ impl Graph {
 
     /// Every node so far with its id, in the order of adding.
     pub fn ids(&self) -> Vec<(NodeId, NodeRef)> {
-        let vertices = self.vertices.read().expect("no panic holds the lock");
+        let vertices = self.vertices.read();
         let nodes = vertices
             .iter()
             .enumerate()
@@ -146,7 +147,7 @@ impl Graph {
     /// Calls `found` with each node's id, and with the label and digest of each of its inputs that
     /// no other node makes. These are known without a cache.
     pub fn for_each_source(&self, mut found: impl FnMut(&NodeId, &Arc<str>, Digest)) {
-        for vertex in self.vertices.read().expect("no panic holds the lock").iter() {
+        for vertex in self.vertices.read().iter() {
             if let Vertex::Work(node, _) = &**vertex {
                 node.source_digests().for_each(|(label, digest)| found(&node.id, label, digest));
             }
@@ -154,11 +155,11 @@ impl Graph {
     }
 
     pub(crate) fn vertex(&self, node: NodeRef) -> Arc<Vertex> {
-        self.vertices.read().expect("no panic holds the lock")[node.0].clone()
+        self.vertices.read()[node.0].clone()
     }
 
     fn push(&self, vertex: Vertex) -> NodeRef {
-        let mut vertices = self.vertices.write().expect("no panic holds the lock");
+        let mut vertices = self.vertices.write();
         vertices.push(Arc::new(vertex));
         NodeRef(vertices.len() - 1)
     }

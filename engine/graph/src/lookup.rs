@@ -4,9 +4,9 @@
 //! with [undeclared inputs](Undeclared).
 
 use std::collections::HashSet;
-use std::sync::RwLock;
 use std::time::Duration;
 
+use parking_lot::{RwLock};
 use anyhow::Result;
 use mlkiln_cache::{Blob, CacheKey, Miss, Origin, Record, Store};
 
@@ -45,7 +45,7 @@ impl Distrust<'_> {
         stored: Result<(Record, Origin), Miss>,
     ) -> Result<(Record, Origin), Unusable> {
         let names_lost_blob = |record: &Record| {
-            let lost = self.lost.read().expect("no panic holds the lock");
+            let lost = self.lost.read();
             !lost.is_empty()
                 && record.sections().any(|blob| lost.contains(&blob) && !store.has(blob))
         };

@@ -1,8 +1,8 @@
 //! One pass over the graph: threads take nodes from the queue, and enter what they made of them.
 
-use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use mlkiln_exec::check_interrupt;
 
 use crate::finished::Product;
@@ -93,12 +93,12 @@ impl<'a> Pass<'a> {
             }
             pass.work(0);
         });
-        pass.state.into_inner().expect("no panic holds the lock")
+        pass.state.into_inner()
     }
 
     fn work(&self, number: usize) {
         let announce = |visit: &Visit| {
-            let state = self.lock();
+            let state = self.state.lock();
             self.build.options.observer.settled(visit, state.ledger.settled(), state.queue.total);
         };
         let worker = Worker {
@@ -109,7 +109,7 @@ impl<'a> Pass<'a> {
         };
         let mut batch = Vec::new();
         let mut steps = Vec::new();
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         loop {
             state.stopping |= check_interrupt().is_err();
             if state.stopping || state.queue.has_replaced_a_result() {
@@ -118,16 +118,15 @@ impl<'a> Pass<'a> {
             let size = self.batch_size(state.queue.ready_to_examine());
             batch.extend(std::iter::from_fn(|| state.next_to_examine()).take(size));
             if !batch.is_empty() {
-                state = self.unlocked(state, || {
+                Self::unlocked(&mut state, || {
                     steps.extend(batch.drain(..).map(|taken| (taken.node, worker.examine(&taken))));
                 });
             } else if let Some((missed, taken)) = state.queue.next_to_run() {
                 let memory = missed.memory;
-                state =
-                    self.unlocked(state, || steps.push((taken.node, worker.run(missed, &taken))));
+                Self::unlocked(&mut state, || steps.push((taken.node, worker.run(missed, &taken))));
                 state.queue.release(memory);
             } else if state.busy_threads > 0 || state.queue.has_locked_out() {
-                state = self.wait(state);
+                self.wait(&mut state);
                 continue;
             } else if self.build.options.dry_run && state.queue.want_needs_of_waiting_nodes() {
                 state.speculating = true;
@@ -149,29 +148,20 @@ impl<'a> Pass<'a> {
         (ready / self.build.options.jobs.max(1) / BATCHES_PER_SHARE).clamp(1, LARGEST_BATCH)
     }
 
-    fn unlocked<'s>(
-        &'s self,
-        mut state: MutexGuard<'s, State<'a>>,
-        work: impl FnOnce(),
-    ) -> MutexGuard<'s, State<'a>> {
+    fn unlocked(state: &mut MutexGuard<'_, State<'a>>, work: impl FnOnce()) {
         state.busy_threads += 1;
-        drop(state);
-        work();
-        let mut state = self.lock();
+        MutexGuard::unlocked(state, work);
         state.busy_threads -= 1;
-        state
     }
 
-    fn wait<'s>(&self, mut state: MutexGuard<'s, State<'a>>) -> MutexGuard<'s, State<'a>> {
+    fn wait(&self, state: &mut MutexGuard<'_, State<'a>>) {
         state.idle_threads += 1;
         let patience = if state.queue.has_locked_out() { LOCK_POLL } else { INTERRUPT_POLL };
-        let (mut state, waited) =
-            self.changed.wait_timeout(state, patience).expect("no panic holds the lock");
+        let waited = self.changed.wait_for(state, patience);
         state.idle_threads -= 1;
         if waited.timed_out() {
             state.queue.retry_locked_out();
         }
-        state
     }
 
     fn apply(&self, state: &mut State<'a>, node: NodeRef, step: Step) {
@@ -207,9 +197,5 @@ impl<'a> Pass<'a> {
         }
         options.observer.settled(&visit, state.ledger.settled() + 1, state.queue.total);
         state.ledger.settle(node, visit);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State<'a>> {
-        self.state.lock().expect("no panic holds the lock")
     }
 }

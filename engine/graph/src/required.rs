@@ -6,9 +6,10 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc};
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use anyhow::{Result, bail, ensure};
 use mlkiln_cache::{CacheKey, KeyLock, Lost, Origin, Record, Store};
 use mlkiln_exec::check_interrupt;
@@ -32,12 +33,12 @@ impl RequiredVisits {
         let requests: Requests = store.recall(requests_key(asker))?.unwrap_or_default();
         for (id, description) in requests {
             let key = description.key();
-            if !self.lock().contains_key(&key)
+            if !self.0.lock().contains_key(&key)
                 && let Ok((record, origin)) = store.record(key)?
             {
                 let mut visit = new_visit(id, description);
                 visit.set_found(record, origin);
-                self.lock().insert(key, visit);
+                self.0.lock().insert(key, visit);
                 self.recall(store, key)?;
             }
         }
@@ -46,14 +47,10 @@ impl RequiredVisits {
 
     /// The visits, in the order of their ids.
     pub(crate) fn into_visits(self) -> Vec<Visit> {
-        let visits = self.0.into_inner().expect("no panic holds the lock");
+        let visits = self.0.into_inner();
         let mut visits: Vec<_> = visits.into_values().collect();
         visits.sort_by_key(|visit| (visit.id.clone(), visit.key()));
         visits
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<CacheKey, Visit>> {
-        self.0.lock().expect("no panic holds the lock")
     }
 }
 
@@ -99,7 +96,7 @@ impl Provider for Asker<'_> {
         let declared = describe(node, &finished)?;
         let key = declared.key();
         let _held = self.wait_for_lock(&node.id, key)?;
-        if let Some(failed) = self.slot.required.lock().get(&key).filter(|v| v.record.is_none()) {
+        if let Some(failed) = self.slot.required.0.lock().get(&key).filter(|v| v.record.is_none()) {
             bail!("it needs {}, which failed", failed.id);
         }
         let mut visit = self.look_up(node, declared.clone())?;
@@ -155,7 +152,7 @@ impl Asker<'_> {
         if let Some(request) = request.filter(|request| !requests.contains(request)) {
             requests.push(request);
         }
-        let mut visits = self.slot.required.lock();
+        let mut visits = self.slot.required.0.lock();
         if matches!(visit.status, Status::Ran | Status::Failed) || !visits.contains_key(&key) {
             (self.slot.announce)(&visit);
             visits.insert(key, visit);

@@ -1,9 +1,9 @@
 //! Tells the person which other build a node is waiting for.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex};
 use mlkiln_cache::{CacheKey, Store};
 
 use crate::NodeId;
@@ -18,7 +18,7 @@ pub(crate) struct Waiting(Mutex<HashMap<CacheKey, Option<Instant>>>);
 impl Waiting {
     /// Notes that the node `id` found its key locked.
     pub(crate) fn note(&self, store: &Store, id: &NodeId, key: CacheKey) {
-        let mut keys = self.0.lock().expect("no panic holds the lock");
+        let mut keys = self.0.lock();
         let since = keys.entry(key).or_insert_with(|| Some(Instant::now()));
         if since.take_if(|since| since.elapsed() > QUIET_WAIT).is_none() {
             return;

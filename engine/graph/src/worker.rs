@@ -1,9 +1,10 @@
 //! What a thread does with one node. The queue is not touched here: the answer is a [`Step`].
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, RwLock};
+use std::sync::{Arc};
 use std::time::Instant;
 
+use parking_lot::{Mutex, RwLock};
 use anyhow::Result;
 use mlkiln_cache::{Blob, CacheKey, Digest, Lost, Record, Store};
 use mlkiln_exec::check_interrupt;
@@ -178,7 +179,7 @@ impl Worker<'_> {
             Ok(_) => {}
             Err(error) => return failed(error),
         }
-        if failed_keys.lock().expect("no panic holds the lock").contains(&key) {
+        if failed_keys.lock().contains(&key) {
             missed.visit.notes.push("a node with the same key has failed".to_owned());
             return Step::Settled(Box::new(Visit { status: Status::Skipped, ..missed.visit }));
         }
@@ -208,14 +209,14 @@ impl Worker<'_> {
         }
         let step = self.fail(missed.visit, taken);
         if matches!(step, Step::Settled(..)) {
-            failed_keys.lock().expect("no panic holds the lock").insert(key);
+            failed_keys.lock().insert(key);
         }
         step
     }
 
     /// The seconds that went into those of a node's needs that no other node has counted yet.
     fn claim_helpers(&self, node: &Node, finished: &Finished) -> f32 {
-        let mut claimed = self.build.claimed.lock().expect("no panic holds the lock");
+        let mut claimed = self.build.claimed.lock();
         let records = node.needs.iter().filter_map(|&need| finished.record(need).ok());
         let unclaimed = records.filter(|record| claimed.insert(record.digest()));
         unclaimed.fold(0.0, |sum, record| sum + record.cost.seconds + record.cost.helper_seconds)
@@ -237,7 +238,7 @@ impl Worker<'_> {
 
     /// Counts one more loss that the node `id` found, and gives the sum.
     fn count_loss(&self, id: &NodeId) -> u32 {
-        let mut losses = self.build.losses.lock().expect("no panic holds the lock");
+        let mut losses = self.build.losses.lock();
         *losses.entry(id.clone()).and_modify(|count| *count += 1).or_insert(1)
     }
 
@@ -248,7 +249,7 @@ impl Worker<'_> {
         let is_lost = |blob| store.check(blob).is_err_and(|error| Lost::behind(&error).is_some());
         blobs.retain(|&blob| blob != first && is_lost(blob));
         blobs.insert(first);
-        let mut lost = lost.write().expect("no panic holds the lock");
+        let mut lost = lost.write();
         let is_explained = store.remote().is_some_and(|remote| remote.has_warned());
         if lost.is_empty() && !options.dry_run && !is_explained {
             mlkiln_exec::warn("some cached files are missing or damaged; making them again");

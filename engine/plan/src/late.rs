@@ -1,8 +1,9 @@
 //! Targets that can be planned only once other targets' outputs are known, as when the nodes of a
 //! model depend on the checkpoint that a task writes.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc};
 
+use parking_lot::{Mutex};
 use anyhow::{Context, Result};
 use mlkiln_cache::{Digest, Tree, TreePath, tree_digest};
 use mlkiln_graph::{Finished, Node, NodeRef};
@@ -40,7 +41,7 @@ impl Planner {
                 let digest = |&node| Ok(tree_digest(&done.record(node)?.outputs));
                 let outputs = after.iter().map(digest).collect::<Result<Vec<_>>>()?;
                 // A command may go over the graph several times.
-                let mut latest = latest.lock().expect("no panic holds the lock");
+                let mut latest = latest.lock();
                 if let Some(added) = latest.as_ref().filter(|added| added.outputs == outputs) {
                     return Ok(added.pieces);
                 }
@@ -57,7 +58,7 @@ impl Planner {
             }
         });
         let root = self.graph().then(format!("{target}:outputs"), [pieces], move |_, _| {
-            let latest = latest.lock().expect("no panic holds the lock");
+            let latest = latest.lock();
             Ok(latest.as_ref().context("the target has not been planned")?.root)
         });
         Planned::new().add_all(root, Some(promised)).pieces_after(pieces)

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard};
 
+use parking_lot::{Mutex};
 use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -78,7 +78,7 @@ impl Lock {
 
     /// The pin for `name`, if there is one.
     pub fn get<T: DeserializeOwned>(&self, section: &str, name: &str) -> Result<Option<T>> {
-        let pinned = self.state().sections.get(section).and_then(|pins| pins.get(name)).cloned();
+        let pinned = self.state.lock().sections.get(section).and_then(|pins| pins.get(name)).cloned();
         Ok(pinned.map(T::deserialize).transpose().map_err(|error| {
             damaged(format_args!("its {section} `{name}` cannot be read: {}", error.message()))
         })?)
@@ -86,7 +86,7 @@ impl Lock {
 
     /// The names pinned in `section`.
     pub fn names(&self, section: &str) -> Vec<String> {
-        self.state()
+        self.state.lock()
             .sections
             .get(section)
             .into_iter()
@@ -106,12 +106,12 @@ impl Lock {
 
     /// Whether a pin has changed since the file was read or written.
     pub fn has_changed(&self) -> bool {
-        !self.state().edits.is_empty()
+        !self.state.lock().edits.is_empty()
     }
 
     /// Writes the file if a pin has changed.
     pub fn save(&self) -> Result<()> {
-        let edits = std::mem::take(&mut self.state().edits);
+        let edits = std::mem::take(&mut self.state.lock().edits);
         if edits.is_empty() || self.mode == LockMode::InMemory {
             return Ok(());
         }
@@ -127,7 +127,7 @@ impl Lock {
     }
 
     fn edit(&self, section: &str, name: &str, value: Option<toml::Value>) -> Result<()> {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         if state.sections.get(section).and_then(|pins| pins.get(name)) != value.as_ref() {
             self.ensure_open(section, name)?;
             apply(&mut state.sections, section.to_owned(), name.to_owned(), value.clone());
@@ -146,10 +146,6 @@ impl Lock {
             );
         }
         Ok(())
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("no panic holds the lock")
     }
 }
 

@@ -8,8 +8,9 @@ use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::{OnceLock};
 
+use parking_lot::{Mutex};
 use mlkiln_cache::TreePath;
 
 use crate::names::Names;
@@ -120,11 +121,11 @@ impl Places {
     }
 
     fn real_folder(&self, folder: &Path) -> PathBuf {
-        if let Some(real) = locked(&self.real_folders).get(folder.as_os_str()) {
+        if let Some(real) = self.real_folders.lock().get(folder.as_os_str()) {
             return real.clone();
         }
         let (real, _) = self.follow(PathBuf::new(), folder);
-        locked(&self.real_folders).insert(folder.into(), real.clone());
+        self.real_folders.lock().insert(folder.into(), real.clone());
         real
     }
 
@@ -154,7 +155,7 @@ impl Places {
     fn is_delivered(&self, name: &str) -> bool {
         self.names.index_of(name).is_some()
             || name == BOOKKEEPING
-            || *locked(&self.leftovers)
+            || *self.leftovers.lock()
                 .entry(name.to_owned())
                 .or_insert_with(|| was_delivered(&self.out.join(name), name))
     }
@@ -217,8 +218,4 @@ pub(crate) fn absolute(root: &Path, written: &str) -> PathBuf {
         Some(path) => path,
         None => root.join(written),
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no panic holds the lock")
 }

@@ -3,8 +3,9 @@
 use std::any::{Any, TypeId};
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
+use parking_lot::{Mutex};
 use anyhow::{Result, bail};
 use mlkiln_cache::{Files, Store, TreePath};
 use mlkiln_graph::{Estimate, Graph, Node, NodeRef};
@@ -119,19 +120,19 @@ impl Planner {
         make: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<T>> {
         let id = (TypeId::of::<T>(), name.to_owned());
-        let table = || locked(&self.shared);
+        let table = || self.shared.lock();
         let known = table().get(&id).cloned();
         let value = match known {
             Some((value, notes)) => {
                 if !notes.is_empty() {
-                    locked(&self.notes).extend(notes);
+                    self.notes.lock().extend(notes);
                 }
                 value
             }
             None => {
-                let earlier = locked(&self.notes).len();
+                let earlier = self.notes.lock().len();
                 let made = Arc::new(make()?);
-                let notes = locked(&self.notes).iter().skip(earlier).cloned().collect();
+                let notes = self.notes.lock().iter().skip(earlier).cloned().collect();
                 table().entry(id).or_insert((made, notes)).0.clone()
             }
         };
@@ -142,7 +143,7 @@ impl Planner {
     /// that several kinds share. `["tools", "cmake"]` is the entry `cmake` of the table `tools`.
     pub fn note(&self, names: &[&str], value: impl Into<Value>) {
         let names = names.iter().map(|name| (*name).to_owned()).collect();
-        locked(&self.notes).push((names, value.into()));
+        self.notes.lock().push((names, value.into()));
     }
 
     /// What a path that is written in Build.toml leads to. The disk is asked once for each.
@@ -150,7 +151,7 @@ impl Planner {
         if let Some(output) = self.file.places.of_plain_output(written) {
             return output;
         }
-        let mut places = locked(&self.places);
+        let mut places = self.places.lock();
         if let Some(known) = places.get(written) {
             return known.clone();
         }
@@ -188,7 +189,7 @@ impl Planner {
         let Some(plan) = self.plan_of(producer) else {
             if !self.is_settled(producer) {
                 let span = settings.item(key, written).map(|value| value.span.clone());
-                locked(&self.awaited).push(Dependency { target: producer, span });
+                self.awaited.lock().push(Dependency { target: producer, span });
             }
             bail!("it needs `{name}`, which cannot be built");
         };
@@ -197,7 +198,7 @@ impl Planner {
             let promised = plan.promised.iter().flatten().map(TreePath::as_str);
             bail!(settings.item_problem(key, written, message).suggest(inside.as_str(), promised));
         }
-        locked(&self.read).push(producer);
+        self.read.lock().push(producer);
         Ok(plan.root)
     }
 
@@ -207,7 +208,7 @@ impl Planner {
     }
 
     fn is_settled(&self, index: usize) -> bool {
-        self.plans[index].get().is_some() || locked(&self.failed).contains(&index)
+        self.plans[index].get().is_some() || self.failed.lock().contains(&index)
     }
 
     /// Plans `chosen` and the targets that they depend on. Gives the error of each that failed.
@@ -219,12 +220,12 @@ impl Planner {
                 return Ok(Vec::new());
             }
             let plan = self.plan_target(&self.file.targets()[index]);
-            let awaited = std::mem::take(&mut *locked(&self.awaited));
+            let awaited = std::mem::take(&mut *self.awaited.lock());
             match plan {
                 _ if !awaited.is_empty() => {}
                 Ok(plan) => drop(self.plans[index].set(plan)),
                 Err(error) => {
-                    locked(&self.failed).insert(index);
+                    self.failed.lock().insert(index);
                     failures.push((index, error));
                 }
             }
@@ -234,7 +235,7 @@ impl Planner {
         let planned =
             chosen.iter().try_for_each(|&index| depth_first(index, name_of, &mut attempt));
         // A later call reports these failures again.
-        locked(&self.failed).clear();
+        self.failed.lock().clear();
         planned.map(|()| failures)
     }
 
@@ -242,15 +243,15 @@ impl Planner {
     fn plan_target(&self, target: &Target) -> Result<TargetPlan> {
         let Target { kind, settings, .. } = target;
         target.ensure_filled_in()?;
-        locked(&self.read).clear();
-        locked(&self.notes).clear();
+        self.read.lock().clear();
+        self.notes.lock().clear();
         let mut leftover = None;
         setting::paths_in(kind.keys, &settings.entries, &mut |path| {
             let written = path.as_text().unwrap_or_default();
             match self.place_of(written) {
                 Place::Output { target, .. } if !self.is_settled(target) => {
                     let span = Some(path.span.clone());
-                    locked(&self.awaited).push(Dependency { target, span });
+                    self.awaited.lock().push(Dependency { target, span });
                 }
                 Place::Leftover { name } if leftover.is_none() => {
                     leftover =
@@ -262,7 +263,7 @@ impl Planner {
         if let Some(problem) = leftover {
             bail!(problem);
         }
-        if !locked(&self.awaited).is_empty() {
+        if !self.awaited.lock().is_empty() {
             bail!("it needs targets that are not planned yet");
         }
         self.conclude(settings, (kind.plan)(self, settings))
@@ -278,9 +279,9 @@ impl Planner {
         settings: &Settings,
         plan: impl FnOnce() -> Result<Planned>,
     ) -> Result<TargetPlan> {
-        let _alone = locked(&self.planning_late);
+        let _alone = self.planning_late.lock();
         // A target that could not be planned may have left some.
-        locked(&self.notes).clear();
+        self.notes.lock().clear();
         self.conclude(settings, plan())
     }
 
@@ -329,10 +330,10 @@ impl Planner {
                 )
             }
         };
-        for (names, value) in locked(&self.notes).drain(..) {
+        for (names, value) in self.notes.lock().drain(..) {
             add_note(&mut provenance, &names, value);
         }
-        let mut reads = std::mem::take(&mut *locked(&self.read));
+        let mut reads = std::mem::take(&mut *self.read.lock());
         reads.sort_unstable();
         reads.dedup();
         Ok(TargetPlan {
@@ -385,8 +386,4 @@ fn clashing_output(paths: &[TreePath]) -> Option<&str> {
     twice.or_else(|| {
         paths.iter().find(|path| path.folders().any(|f| seen.contains(f))).map(TreePath::as_str)
     })
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no panic holds the lock")
 }

@@ -1,8 +1,8 @@
 //! Threads for transfers, and the buffers that bound their memory.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
+use parking_lot::{Condvar, Mutex};
 use anyhow::Result;
 
 /// Transfers that run at once.
@@ -24,12 +24,8 @@ pub fn on_threads(count: usize, work: impl Fn() -> Result<()> + Sync) -> Result<
 /// Calls `work` on each item, [`TRANSFERS`] at a time.
 pub fn for_each<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
     let rest = Mutex::new(items.iter());
-    let next = || lock(&rest).next();
+    let next = || rest.lock().next();
     on_threads(items.len().min(TRANSFERS), || std::iter::from_fn(next).try_for_each(&work))
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A fixed number of buffers. A transfer holds one, so they limit connections as well as memory.
@@ -50,8 +46,9 @@ impl Buffers {
 
     /// Waits for an empty buffer.
     pub fn take(&self) -> Buffer<'_> {
-        let free = self.returned.wait_while(lock(&self.free), |free| free.is_empty());
-        let mut bytes = free.unwrap_or_else(PoisonError::into_inner).pop().unwrap_or_default();
+        let mut free = self.free.lock();
+        self.returned.wait_while(&mut free, |free| free.is_empty());
+        let mut bytes = free.pop().unwrap_or_default();
         bytes.clear();
         Buffer { bytes, pool: self }
     }
@@ -59,7 +56,7 @@ impl Buffers {
 
 impl Drop for Buffer<'_> {
     fn drop(&mut self) {
-        lock(&self.pool.free).push(std::mem::take(&mut self.bytes));
+        self.pool.free.lock().push(std::mem::take(&mut self.bytes));
         self.pool.returned.notify_one();
     }
 }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io::{Read, Write};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc};
 
+use parking_lot::{Condvar, Mutex};
 use anyhow::Result;
 use mlkiln_cache::{Blob, BlobWriter, CacheKey, Record, Size, Store};
 use mlkiln_exec::Meter;
@@ -14,7 +15,7 @@ use super::entry::{self, CHUNK, Chunks};
 use super::session::Session;
 use crate::health::Purpose;
 use crate::proto::{ActionResult, Digest};
-use crate::workers::{TRANSFERS, for_each, lock, on_threads};
+use crate::workers::{TRANSFERS, for_each, on_threads};
 
 /// Smaller downloads are over before a progress bar could be read.
 const WORTH_SHOWING: u64 = 4 << 20;
@@ -29,7 +30,7 @@ struct Assembly {
 impl Session {
     pub(super) fn download(&self, store: &Store, blobs: &[Blob]) -> Result<()> {
         let mut blobs = blobs.to_vec();
-        let knowledge = lock(&self.knowledge);
+        let knowledge = self.knowledge.lock();
         blobs.retain(|blob| !knowledge.unusable.contains(blob));
         drop(knowledge);
         if !self.health.serves(Purpose::Read)? {
@@ -47,8 +48,8 @@ impl Session {
         for_each(&blobs, |&blob| {
             let Some(chunks) = self.chunks_of(blob)? else { return Ok(()) };
             let turn = self.transfer_lock(blob);
-            let _turn = lock(&turn);
-            if store.has(blob) || lock(&self.knowledge).unusable.contains(&blob) {
+            let _turn = turn.lock();
+            if store.has(blob) || self.knowledge.lock().unusable.contains(&blob) {
                 return Ok(());
             }
             let writer = self.assemble(store.writer()?, &chunks, meter.as_ref())?;
@@ -58,7 +59,7 @@ impl Session {
                 None if self.health.serves(Purpose::Read)? => "has lost",
                 None => return Ok(()),
             };
-            lock(&self.knowledge).unusable.insert(blob);
+            self.knowledge.lock().unusable.insert(blob);
             self.health.complain(
                 format_args!("{fault} the blob {}", blob.digest.short()),
                 "it is made again",
@@ -74,7 +75,8 @@ impl Session {
         meter: Option<&Meter>,
     ) -> Result<Option<BlobWriter>> {
         let assembly = Mutex::new(Assembly { writer, written: 0, abandoned: false });
-        let (next, advanced) = (AtomicUsize::new(0), Condvar::new());
+        let next = AtomicUsize::new(0);
+        let advanced = Condvar::new();
         on_threads(chunks.len().min(TRANSFERS), || {
             loop {
                 // The buffer is taken first, so the earliest open chunk always has one.
@@ -82,9 +84,8 @@ impl Session {
                 let index = next.fetch_add(1, Relaxed);
                 let Some(chunk) = chunks.get(index) else { return Ok(()) };
                 let got = self.get(chunk, &mut buffer);
-                let waited =
-                    advanced.wait_while(lock(&assembly), |a| a.written < index && !a.abandoned);
-                let mut assembly = waited.unwrap_or_else(PoisonError::into_inner);
+                let mut assembly = assembly.lock();
+                advanced.wait_while(&mut assembly, |it| it.written < index && !it.abandoned);
                 let written = got.and_then(|got| match got {
                     Some(true) if !assembly.abandoned => {
                         Ok(assembly.writer.write_all(&buffer).map(|()| true)?)
@@ -100,7 +101,7 @@ impl Session {
                 meter.inspect(|meter| meter.advance(chunk.size));
             }
         })?;
-        let assembly = assembly.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let assembly = assembly.into_inner();
         Ok((!assembly.abandoned).then_some(assembly.writer))
     }
 
@@ -113,10 +114,10 @@ impl Session {
         let sent = Mutex::new(BTreeMap::new());
         for_each(&blobs, |&blob| {
             let chunks = self.upload(store, blob)?;
-            lock(&sent).extend(chunks.map(|chunks| (blob, chunks)));
+            sent.lock().extend(chunks.map(|chunks| (blob, chunks)));
             Ok(())
         })?;
-        let sent = lock(&sent);
+        let sent = sent.lock();
         if sent.len() < blobs.len() {
             return Ok(());
         }
@@ -136,21 +137,21 @@ impl Session {
             .is_some()
         {
             self.health.totals.sent.fetch_add(result.encoded_len() as u64, Relaxed);
-            lock(&self.ledger).insert(key);
+            self.ledger.lock().insert(key);
         }
         Ok(())
     }
 
     /// Makes sure that the remote has `blob`. Gives `None` if it does not.
     fn upload(&self, store: &Store, blob: Blob) -> Result<Option<Chunks>> {
-        let is_unusable = || lock(&self.knowledge).unusable.contains(&blob);
+        let is_unusable = || self.knowledge.lock().unusable.contains(&blob);
         if !store.has(blob) {
             // A result may be made of sections that never left the remote.
             return if is_unusable() { Ok(None) } else { self.chunks_of(blob) };
         }
         let Ok(reader) = store.reader(blob) else { return Ok(None) };
         let turn = self.transfer_lock(blob);
-        let mut turn = lock(&turn);
+        let mut turn = turn.lock();
         if turn.is_none() {
             *turn = self.upload_chunks(reader, blob.size, is_unusable())?;
         }
@@ -164,12 +165,12 @@ impl Session {
         overwrite: bool,
     ) -> Result<Option<Chunks>> {
         let count = size.div_ceil(CHUNK);
-        let (source, chunks) =
-            (Mutex::new((reader, 0..count)), Mutex::new(vec![None; count as usize]));
+        let source = Mutex::new((reader, 0..count));
+        let chunks = Mutex::new(vec![None; count as usize]);
         on_threads((count as usize).min(TRANSFERS / 2), || {
             while self.health.serves(Purpose::Write)? {
                 let mut buffer = self.buffers.take();
-                let mut guard = lock(&source);
+                let mut guard = source.lock();
                 let Some(index) = guard.1.next() else { break };
                 buffer.resize(CHUNK.min(size - index * CHUNK) as usize, 0);
                 // A damaged local blob is the store's to heal.
@@ -178,17 +179,17 @@ impl Session {
                 }
                 drop(guard);
                 let digest = self.put(&buffer, overwrite)?;
-                lock(&chunks)[index as usize] = digest;
+                chunks.lock()[index as usize] = digest;
             }
             Ok(())
         })?;
-        Ok(chunks.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().collect())
+        Ok(chunks.into_inner().into_iter().collect())
     }
 
     /// How the remote stores `blob`, if any result there names it.
     fn chunks_of(&self, blob: Blob) -> Result<Option<Chunks>> {
-        let known = || lock(&self.knowledge).chunks.get(&blob).cloned();
-        let named_by = lock(&self.knowledge).named_by.get(&blob).cloned().unwrap_or_default();
+        let known = || self.knowledge.lock().chunks.get(&blob).cloned();
+        let named_by = self.knowledge.lock().named_by.get(&blob).cloned().unwrap_or_default();
         for key in named_by {
             if known().is_none() {
                 self.fetch(key)?;
@@ -199,6 +200,6 @@ impl Session {
 
     /// The lock that a thread holds while it sends or fetches `blob`.
     fn transfer_lock(&self, blob: Blob) -> Arc<Mutex<Option<Chunks>>> {
-        lock(&self.knowledge).transfer_locks.entry(blob).or_default().clone()
+        self.knowledge.lock().transfer_locks.entry(blob).or_default().clone()
     }
 }

@@ -10,8 +10,9 @@ mod session;
 mod sweep;
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc};
 
+use parking_lot::{Mutex};
 use anyhow::{Result, ensure};
 use mlkiln_cache::{Blob, CacheKey, Record, Remote, Store};
 
@@ -21,7 +22,7 @@ use self::session::Session;
 pub use self::sweep::SharedFolder;
 use crate::backend::Backend;
 use crate::health::{Health, Purpose};
-use crate::workers::{Buffers, lock};
+use crate::workers::{Buffers};
 
 /// How many results are asked for a blob's chunks before it counts as absent.
 const MAX_RESULTS_PER_BLOB: usize = 4;
@@ -96,14 +97,14 @@ impl Remote for SharedCache {
 
     fn upload(&self, store: &Store, key: CacheKey, record: &Record) {
         if self.0.writable.load(Relaxed) {
-            lock(&self.0.knowledge).offered.insert(key);
+            self.0.knowledge.lock().offered.insert(key);
             let (session, store, record) = (self.0.clone(), store.clone(), record.clone());
             self.0.uploads.push(move || session.send(&store, key, &record));
         }
     }
 
     fn offer(&self, store: &Store, key: CacheKey, record: &Record) {
-        let mut knowledge = lock(&self.0.knowledge);
+        let mut knowledge = self.0.knowledge.lock();
         if !knowledge.offered.insert(key) {
             return;
         }
@@ -113,7 +114,7 @@ impl Remote for SharedCache {
                 named_by.push(key);
             }
         }
-        match (self.0.writable.load(Relaxed), lock(&self.0.ledger).contains(key)) {
+        match (self.0.writable.load(Relaxed), self.0.ledger.lock().contains(key)) {
             (true, true) => {
                 let blob = record.blobs().find(|blob| blob.size > 0);
                 knowledge.in_ledger.push((store.clone(), key, blob));
@@ -131,7 +132,7 @@ impl Remote for SharedCache {
         let Session { health, uploads, ledger, knowledge, .. } = &*self.0;
         // One result and one of its chunks show whether the remote has been emptied
         // behind the ledger's back.
-        let mut in_ledger = std::mem::take(&mut lock(knowledge).in_ledger);
+        let mut in_ledger = std::mem::take(&mut knowledge.lock().in_ledger);
         fastrand::shuffle(&mut in_ledger);
         // Only a blob that this machine has could be sent again.
         let mut samples =
@@ -140,11 +141,11 @@ impl Remote for SharedCache {
             && self.0.has_lost(key, blob)?
             && health.serves(Purpose::Write)?
         {
-            lock(ledger).clear();
+            ledger.lock().clear();
             in_ledger.iter().for_each(|(store, key, _)| self.upload_if_missing(store, *key));
         }
         let drained = uploads.drain(&health.name, &health.totals.sent);
-        lock(ledger).save();
+        ledger.lock().save();
         drained.and_then(|()| health.fail_if_required())
     }
 }

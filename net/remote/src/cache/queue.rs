@@ -2,18 +2,22 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc};
 use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex};
 use anyhow::Result;
 use mlkiln_exec::Meter;
 
-use crate::workers::{TRANSFERS, lock};
+use crate::workers::{TRANSFERS};
 
 type Upload = Box<dyn FnOnce() -> Result<()> + Send>;
 
 #[derive(Clone, Default)]
-pub struct Queue(Arc<(Mutex<State>, Condvar)>);
+pub struct Queue {
+    state: Arc<Mutex<State>>,
+    thread_ended: Arc<Condvar>,
+}
 
 #[derive(Default)]
 struct State {
@@ -24,7 +28,7 @@ struct State {
 
 impl Queue {
     pub fn push(&self, upload: impl FnOnce() -> Result<()> + Send + 'static) {
-        let mut state = lock(&self.0.0);
+        let mut state = self.state.lock();
         state.waiting.push_back(Box::new(upload));
         if state.threads < TRANSFERS {
             let queue = self.clone();
@@ -35,7 +39,7 @@ impl Queue {
 
     /// Waits for every upload, showing how `sent` grows if that takes a while.
     pub fn drain(&self, remote: &str, sent: &AtomicU64) -> Result<()> {
-        let mut state = lock(&self.0.0);
+        let mut state = self.state.lock();
         // Under a limit on processes, no thread may have started.
         let is_unattended = state.threads == 0;
         state.threads += usize::from(is_unattended);
@@ -43,13 +47,12 @@ impl Queue {
         if is_unattended {
             self.work();
         }
-        let (mut state, mut meter, mut shown) = (lock(&self.0.0), None, 0);
+        let mut state = self.state.lock();
+        let mut meter = None;
+        let mut shown = 0;
         while state.threads > 0 {
             mlkiln_exec::check_interrupt()?;
-            let waited = self.0.1.wait_timeout(state, Duration::from_millis(250));
-            let timeout;
-            (state, timeout) = waited.unwrap_or_else(PoisonError::into_inner);
-            if timeout.timed_out() {
+            if self.thread_ended.wait_for(&mut state, Duration::from_millis(250)).timed_out() {
                 let now = sent.load(Relaxed);
                 let meter = meter.get_or_insert_with(|| Meter::new(&format!("to {remote}"), None));
                 meter.advance(now - std::mem::replace(&mut shown, now));
@@ -59,11 +62,11 @@ impl Queue {
     }
 
     fn work(&self) {
-        let mut state = lock(&self.0.0);
+        let mut state = self.state.lock();
         while let Some(upload) = state.waiting.pop_front() {
             drop(state);
             let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(upload));
-            state = lock(&self.0.0);
+            state = self.state.lock();
             if let Err(error) =
                 result.unwrap_or_else(|_| Err(anyhow::anyhow!("an upload panicked")))
             {
@@ -71,6 +74,6 @@ impl Queue {
             }
         }
         state.threads -= 1;
-        self.0.1.notify_all();
+        self.thread_ended.notify_all();
     }
 }

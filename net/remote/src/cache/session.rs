@@ -3,8 +3,9 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc};
 
+use parking_lot::{Mutex};
 use anyhow::Result;
 use mlkiln_cache::{Blob, CacheKey, Record, Store};
 use prost::Message;
@@ -15,7 +16,7 @@ use super::queue::Queue;
 use crate::backend::Backend;
 use crate::health::{Fault, Health, Purpose};
 use crate::proto::{ActionResult, Digest};
-use crate::workers::{Buffers, lock};
+use crate::workers::{Buffers};
 
 pub struct Session {
     pub backend: Arc<dyn Backend>,
@@ -66,8 +67,8 @@ impl Session {
             let fault = "holds a result that is damaged, or names a path outside its folder";
             return self.health.complain(fault, "it is rejected, and made here").map(|()| None);
         };
-        lock(&self.knowledge).chunks.extend(chunks);
-        lock(&self.ledger).insert(key);
+        self.knowledge.lock().chunks.extend(chunks);
+        self.ledger.lock().insert(key);
         Ok(Some(record))
     }
 
@@ -104,15 +105,15 @@ impl Session {
         let blobs = theirs
             .blobs()
             .filter(|&blob| store.has(blob) || (is_whole_here && theirs.log != Some(blob)));
-        let chunks = blobs.filter_map(|blob| lock(&self.knowledge).chunks.get(&blob).cloned());
+        let chunks = blobs.filter_map(|blob| self.knowledge.lock().chunks.get(&blob).cloned());
         for chunk in chunks.flat_map(|chunks| chunks.to_vec()) {
-            if lock(&self.knowledge).present.contains(&chunk) {
+            if self.knowledge.lock().present.contains(&chunk) {
                 continue;
             }
             if self.lacks(&chunk)? {
                 return Ok(true);
             }
-            lock(&self.knowledge).present.insert(chunk);
+            self.knowledge.lock().present.insert(chunk);
         }
         Ok(false)
     }

@@ -14,9 +14,10 @@ use std::collections::HashMap;
 use std::io::Write;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc};
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex};
 use anyhow::{Result, bail};
 use mlkiln_cache::{CacheKey, Store, TreePath};
 use mlkiln_exec::{Attempt, CommandFailed, Ending, Executor, Job, Segment, Tool};
@@ -29,7 +30,6 @@ use crate::grpc::{Ended, Grpc};
 use crate::health::{Health, Purpose};
 use crate::proto::api::{self, Action, Platform};
 use crate::proto::{ActionResult, Digest, google};
-use crate::workers::lock;
 
 /// The shell's statuses for a program, or a library of it, that is missing or cannot be run.
 const CANNOT_RUN: [i32; 2] = [126, 127];
@@ -240,7 +240,7 @@ impl Farm {
 
     /// What a tool holds. That is a cached result, so the tool is read once ever.
     fn listing(&self, tool: &Tool) -> Result<Arc<Listing>> {
-        let mut tools = lock(&self.tools);
+        let mut tools = self.tools.lock();
         if let Some(listing) = tools.get(&tool.digest()) {
             return Ok(listing.clone());
         }

@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc};
 use std::time::Instant;
 
+use parking_lot::{Mutex};
 use anyhow::Result;
 use mlkiln_cache::{Scratch, Size, TreePath};
 use mlkiln_exec::Meter;
@@ -19,7 +20,7 @@ use crate::grpc::Grpc;
 use crate::health::{Fault, Health, Purpose};
 use crate::proto::{ActionResult, Digest};
 use crate::sha::Hashing;
-use crate::workers::{for_each, lock};
+use crate::workers::{for_each};
 
 /// Smaller uploads get no progress bar.
 const WORTH_SHOWING: u64 = 64 << 20;
@@ -58,8 +59,8 @@ impl Transfers {
             Meter::new(&format!("to {}", self.health.name), Some(total))
         });
         for_each(&due, |(digest, place)| {
-            let turn = lock(&self.sent_at).entry((*digest).clone()).or_default().clone();
-            let mut sent = lock(&turn);
+            let turn = self.sent_at.lock().entry((*digest).clone()).or_default().clone();
+            let mut sent = turn.lock();
             if sent.is_none_or(|sent| sent < asked) && self.health.serves(Purpose::Execute)? {
                 // A tool that cannot be installed is no fault of the server's.
                 place.open()?;

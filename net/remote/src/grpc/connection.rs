@@ -3,10 +3,11 @@
 //! A wait ends when its call stops making progress. tonic's own timeout is a deadline for the whole
 //! call, which would cut off a large transfer on a slow line.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex};
 use http_body_util::BodyExt;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -19,7 +20,6 @@ use super::dial::Dialer;
 use super::status;
 use crate::address::{Address, Scheme};
 use crate::health::{Fault, MIN_BYTES_PER_SECOND};
-use crate::workers::lock;
 
 /// The way to one server. It connects at the first call, and again after a break.
 pub struct Connection {
@@ -119,7 +119,7 @@ impl Call<'_> {
         let mut left = self.timeout;
         loop {
             let outcome = self.wait_at_most(left, &mut step);
-            let Progress { began, latest, bytes } = *lock(&self.transport.progress);
+            let Progress { began, latest, bytes } = *self.transport.progress.lock();
             let earned = Duration::from_secs(bytes / MIN_BYTES_PER_SECOND);
             if latest.duration_since(began) > self.timeout + earned {
                 return Err(Fault::silent());
@@ -166,7 +166,7 @@ impl Service<Request<Body>> for Transport {
 /// `body`, noting in `progress` each part of it that passes.
 fn watched(body: Body, progress: Arc<Mutex<Progress>>) -> Body {
     Body::new(body.map_frame(move |frame| {
-        let mut progress = lock(&progress);
+        let mut progress = progress.lock();
         progress.latest = Instant::now();
         progress.bytes += frame.data_ref().map_or(0, |data| data.len() as u64);
         frame
