@@ -9,9 +9,10 @@ use std::io::{self, ErrorKind, PipeWriter, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
+use parking_lot::{Mutex};
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{
     Pid, Signal, kill_process_group, test_kill_process, test_kill_process_group,
@@ -96,7 +97,7 @@ impl Group {
 
     /// The ids of the guard's group, then of those that were started from it.
     pub(crate) fn ids(&self) -> Vec<Pid> {
-        locked(&self.guard.members.ids).clone()
+        self.guard.members.ids.lock().clone()
     }
 }
 
@@ -111,7 +112,7 @@ impl Drop for Group {
 
 impl Guard {
     pub(crate) fn start() -> Result<Self> {
-        let mut live = locked(&GROUPS);
+        let mut live = GROUPS.lock();
         let (from_us, to_guard) = io::pipe()?;
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", GUARD]).env_clear().current_dir("/").process_group(0);
@@ -134,7 +135,7 @@ impl Guard {
         start: impl FnOnce(&mut Command) -> io::Result<Child>,
     ) -> Result<Group> {
         let child = {
-            let _no_other_spawn = locked(&GROUPS);
+            let _no_other_spawn = GROUPS.lock();
             check_interrupt()?;
             let child = start(command.process_group(self.shell.id() as i32));
             // The child may start a group under its own id, and nobody may be observing that.
@@ -157,8 +158,8 @@ impl Drop for Guard {
     /// The group's id cannot be reused until the guard is reaped, so that comes last.
     fn drop(&mut self) {
         self.members.kill();
-        locked(&self.members.ids).clear();
-        locked(&GROUPS).retain(|members| !Arc::ptr_eq(members, &self.members));
+        self.members.ids.lock().clear();
+        GROUPS.lock().retain(|members| !Arc::ptr_eq(members, &self.members));
         let _ = self.shell.wait();
     }
 }
@@ -166,7 +167,7 @@ impl Drop for Guard {
 impl Members {
     /// Adds the group that the process `leader` is about to start.
     pub(crate) fn add(&self, leader: Pid) {
-        let mut ids = locked(&self.ids);
+        let mut ids = self.ids.lock();
         if !ids.is_empty() && !ids.contains(&leader) {
             ids.push(leader);
             self.tell_guard(&ids);
@@ -176,7 +177,7 @@ impl Members {
     /// Forgets the groups that have ended, whose ids a stranger's process could get. Says whether
     /// any is left besides the guard's.
     pub(crate) fn forget_ended(&self) -> bool {
-        let mut ids = locked(&self.ids);
+        let mut ids = self.ids.lock();
         let before = ids.len();
         ids.retain(|&id| test_kill_process(id).is_ok() || test_kill_process_group(id).is_ok());
         if ids.len() < before {
@@ -186,7 +187,7 @@ impl Members {
     }
 
     pub(crate) fn kill(&self) {
-        for &id in locked(&self.ids).iter() {
+        for &id in self.ids.lock().iter() {
             let _ = kill_process_group(id, Signal::KILL);
         }
     }
@@ -200,11 +201,7 @@ impl Members {
 }
 
 pub(crate) fn kill_all() {
-    locked(&GROUPS).iter().for_each(|members| members.kill());
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    GROUPS.lock().iter().for_each(|members| members.kill());
 }
 
 fn wait_with_peak(child: &Child) -> io::Result<(ExitStatus, u64)> {

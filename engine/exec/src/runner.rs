@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc};
 use std::time::Instant;
 
+use parking_lot::{Mutex};
 use anyhow::{Context, Result, bail, ensure};
 use mlkiln_cache::{Scratch, Store, free_space, private_temp_dir};
 
@@ -208,7 +209,7 @@ impl Runner {
         if is_shell_safe(&usual) || !(job.shell_safe || breaks_path) {
             return Ok(None);
         }
-        let mut shared = self.safe_scratch.lock().expect("no panic holds the lock");
+        let mut shared = self.safe_scratch.lock();
         if shared.is_none() {
             let candidates = [std::env::temp_dir(), "/var/tmp".into(), "/tmp".into()];
             let folder = (candidates.iter().filter_map(|folder| folder.canonicalize().ok()))
