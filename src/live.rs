@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex};
+use parking_lot::Mutex;
 
 use crate::console::{self, Verbosity, plain_text};
 use crate::events::{self, Event};
@@ -71,7 +71,8 @@ pub fn last_line(node: &str) -> Option<String> {
 /// The nodes that are due to be told of and have printed something new, with their last lines.
 pub fn news() -> Vec<(String, String)> {
     let mut news = Vec::new();
-    for (node, talker) in TALKERS.lock().iter_mut().filter(|(_, it)| it.next_news <= Instant::now()) {
+    for (node, talker) in TALKERS.lock().iter_mut().filter(|(_, it)| it.next_news <= Instant::now())
+    {
         let line = talker.line();
         if line != talker.told {
             talker.told = line.clone();

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex};
 use indicatif::ProgressBar;
 use mlkiln_cache::Store;
 use mlkiln_exec::{detail, log_excerpt, status};
 use mlkiln_graph::{Failure, NodeId, Observer, Status, Visit};
+use parking_lot::Mutex;
 
 use crate::console::{self, Verbosity, plain_text, seconds};
 use crate::events::{self, Event};

@@ -11,12 +11,12 @@ use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc};
 use std::time::SystemTime;
 
-use parking_lot::{Mutex};
 use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use crate::source::Observation;
@@ -226,7 +226,8 @@ impl OpenFile<'_> {
     /// A source for each range. Those not remembered are hashed in parallel.
     pub fn slices(&self, ranges: &[Range<u64>]) -> Result<Vec<Source>> {
         ranges.iter().try_for_each(|range| self.ensure_holds(range))?;
-        let (stamp, index) = (self.observed.stamp, self.files.index_of(self.observed.stamp.id));
+        let stamp = self.observed.stamp;
+        let index = self.files.index_of(self.observed.stamp.id);
         let remembered = load_table::<(Stamp, Slices)>(&index, LARGE_FORMAT);
         let mut known =
             remembered.filter(|(old, _)| *old == stamp).map(|r| r.1).unwrap_or_default();
@@ -240,7 +241,11 @@ impl OpenFile<'_> {
             // Failing to remember only costs time.
             let _ = save_table(&index, LARGE_FORMAT, &(stamp, &known));
         } else if !unknown.is_empty() {
-            self.files.state.lock().fresh.push((self.observed.path.clone(), stamp, ranges.to_vec()));
+            self.files.state.lock().fresh.push((
+                self.observed.path.clone(),
+                stamp,
+                ranges.to_vec(),
+            ));
         }
         let source =
             |range: &Range<u64>| Source::local(self.observed.clone(), range.clone(), known[range]);

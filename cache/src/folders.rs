@@ -42,7 +42,8 @@ pub fn replace_file<T>(path: &Path, create: impl FnOnce(&Path) -> Result<T>) -> 
     let path = std::path::absolute(path)?;
     let folder = path.parent().context("it names no file")?;
     fs_err::create_dir_all(folder)?;
-    let aside = tempfile::Builder::new().prefix(".mlkiln-").rand_bytes(12).make_in(folder, |_| Ok(()))?;
+    let aside =
+        tempfile::Builder::new().prefix(".mlkiln-").rand_bytes(12).make_in(folder, |_| Ok(()))?;
     let created = create(aside.path())?;
     fs_err::rename(aside.path(), &path)?;
     Ok(created)

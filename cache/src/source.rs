@@ -5,10 +5,10 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc};
+use std::sync::Arc;
 
-use parking_lot::{Mutex};
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 
 use crate::stamp::FileId;
 use crate::verified::{VerifiedReader, copy_range};

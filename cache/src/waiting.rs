@@ -4,12 +4,12 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::sync::{OnceLock};
 use std::time::Duration;
 
-use parking_lot::{Mutex};
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 
 /// A shorter wait is over before its line could be read.
 const PATIENCE: Duration = Duration::from_millis(500);

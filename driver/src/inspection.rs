@@ -6,10 +6,11 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use mlkiln_cache::TreePath;
 use mlkiln_plan::MANIFEST;
+use mlkiln_plan::manifest::{Manifest, Output};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use mlkiln_plan::manifest::{Manifest, Output};
+use crate::delivery::PIECES;
 
 /// How a folder differs from its manifest. Paths are relative to the folder.
 #[derive(Default, Serialize)]
@@ -72,7 +73,7 @@ impl Inspection {
                     self.extra.insert(format!("{prefix}{path}"));
                 }
             } else if prefix.is_empty()
-                && path.starts_with("pieces/")
+                && Path::new(&*path).parent().is_some_and(|parent| parent.starts_with(PIECES))
                 && !outputs.contains_key(&*format!("{path}/{MANIFEST}"))
                 && Manifest::in_folder(entry.path()).is_some_and(|of| of.target == manifest.target)
             {

@@ -82,7 +82,7 @@ pub(crate) enum Look {
     AsABuild,
     /// The results that there are, also the last of each task with `cache = false`.
     ForResults,
-    /// Those, and the results that their nodes would need if they had to run again.
+    /// The results that there are, and those that their nodes would need if they had to run again.
     WithNeeds,
 }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use mlkiln_cache::{Blob, Size};
 use mlkiln_driver::project::Narrowing;
+use mlkiln_driver::request::Request;
 use mlkiln_driver::survey::add_cached_pieces;
 use mlkiln_exec::{Runner, check_interrupt};
 use mlkiln_graph::{Options, Visit};
@@ -14,7 +15,6 @@ use mlkiln_remote::bundle;
 use crate::cli::Global;
 use crate::console::{answer, count};
 use crate::project::{Project, open_store};
-use mlkiln_driver::request::Request;
 
 /// Exports what the cache holds for `words`. It runs after failed builds too, so it writes what
 /// it can. But a bundle that exists is not replaced by one that is empty or lacks a whole target.
@@ -34,7 +34,8 @@ pub fn export(
     }
     add_cached_pieces(&project, &targets)?;
     let roots: Vec<_> = Request::all(&project, words)?.iter().map(|request| request.root).collect();
-    let (store, runner) = (project.store(), Runner::new(project.store().clone()));
+    let store = project.store();
+    let runner = Runner::new(project.store().clone());
     let options = Options {
         dry_run: true,
         keep_going: true,

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::Subcommand;
 use mlkiln_cache::{CacheKey, Digest, Limits, Size};
+use mlkiln_driver::budget::Budgets;
 use mlkiln_driver::needs::needed_keys;
 use mlkiln_driver::project::ProjectOptions;
-use mlkiln_plan::Problem;
-use mlkiln_plan::parse_duration;
+use mlkiln_plan::{Problem, parse_duration};
 use mlkiln_remote::SharedFolder;
 use serde_json::json;
 
@@ -21,7 +21,6 @@ use crate::console::{answer, answer_json, count};
 use crate::exit::{FAILED, Shown};
 use crate::project::{self, Project, open_store};
 use crate::survey::matching;
-use mlkiln_driver::budget::Budgets;
 
 #[derive(Subcommand)]
 pub enum Arguments {
@@ -205,7 +204,8 @@ fn evict(global: &Global, words: &[String], json: bool) -> Result<()> {
             chosen.extend(ids.map(|id| (id.to_string(), history[id].description.key())));
         }
     }
-    let (store, mut evicted) = (open_store()?, Vec::new());
+    let store = open_store()?;
+    let mut evicted = Vec::new();
     let mut blobs = HashSet::new();
     let mut freed = 0;
     for (name, key) in chosen {

@@ -34,7 +34,8 @@ pub fn run(budgets: &Budgets, json: bool) -> Result<()> {
     let budget = budgets.whole();
     let of_project = budgets.project.as_ref().map(|(_, size)| *size);
     let store = open_store()?;
-    let (usage, free) = (store.usage(), free_space(store.folder()));
+    let usage = store.usage();
+    let free = free_space(store.folder());
     let inventory = store.inventory();
     let measure = |project| ProjectUsage::of(&store, &inventory, project);
     let mut projects: Vec<_> = store.projects().into_iter().map(measure).collect();

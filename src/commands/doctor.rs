@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use mlkiln_cache::{Size, free_space};
+use mlkiln_driver::resources::available_memory;
 use mlkiln_exec::find_program;
 use mlkiln_plan::{BuildFile, Lock, LockMode};
 use mlkiln_toolchain::{COMPILERS_GLIBC, Installs, host, require_glibc};
@@ -15,7 +16,6 @@ use crate::cli::Global;
 use crate::console::{answer, answer_json, count};
 use crate::exit::{FAILED, Shown};
 use crate::project::{self, open_store};
-use mlkiln_driver::resources::available_memory;
 
 /// Less free space than this is warned of. The toolchain and one small model take about as much.
 const LOW_DISK: u64 = 3_000_000_000;

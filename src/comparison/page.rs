@@ -14,7 +14,7 @@ const STYLE: &str = include_str!("page.css");
 
 /// A figure as an axis shows it.
 struct Measure {
-    /// Its name in a caption.
+    /// The figure's name in a caption.
     name: &'static str,
     axis_title: &'static str,
     of: fn(&Row) -> Option<f64>,

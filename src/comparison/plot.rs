@@ -167,7 +167,9 @@ mod tests {
         assert_eq!(discs[0], [RIGHT, TOP]);
         for (index, &[x, y]) in discs.iter().enumerate() {
             assert!(x <= RIGHT && y >= TOP, "{x} {y}");
-            assert!(discs[..index].iter().all(|it| (it[0] - x).hypot(it[1] - y) > 2.0 * DISC_RADIUS));
+            assert!(
+                discs[..index].iter().all(|it| (it[0] - x).hypot(it[1] - y) > 2.0 * DISC_RADIUS)
+            );
         }
     }
 }

@@ -99,7 +99,8 @@ fn a_look_at_a_shared_cache_leaves_no_result_here_without_its_files() {
         looker.cache = builder.outside(version);
         let look = |command: &[&str]| looker.run(&[command, &["--remote-cache", &url]].concat());
         assert_eq!(look(&["plan", "--json"]).ok().json()["would_run"], 0);
-        for command in [&["status"][..], &["explain"], &["cache", "gc", "--keep", ".", "--dry-run"]] {
+        for command in [&["status"][..], &["explain"], &["cache", "gc", "--keep", ".", "--dry-run"]]
+        {
             look(command).ok();
         }
         assert_eq!(looker.run(&["cache", "verify", "--json"]).ok().json()["incomplete"], 0);

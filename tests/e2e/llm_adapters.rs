@@ -194,7 +194,8 @@ fn inspect_shows_what_a_targets_adapter_changes() {
     let tuned = tuned.whole(EMBEDDING, &[520, 256]).whole("lm_head", &[520, 256]);
     tuned.lora(QUERY, 4, 2.0).write(&project);
     let shown = project.run(&["inspect", "m", "--json"]).ok().json();
-    let adapter = json!({"name": "lora", "revision": null, "merged": 1, "ranks": [4], "replaced": 2});
+    let adapter =
+        json!({"name": "lora", "revision": null, "merged": 1, "ranks": [4], "replaced": 2});
     assert_eq!([&shown["adapter"], &shown["vocab"]], [&adapter, &json!(520)]);
     project.run(&["inspect", "m"]).ok().says("lora; merged into 1 of the tensors, with rank 4");
     let plain = project.run(&["inspect", "m.plain", "--json"]).ok().json();

@@ -41,11 +41,11 @@ pub enum Verdict {
 /// How one target differs.
 #[derive(Serialize)]
 pub struct TargetChange {
-    /// Which sides have it.
+    /// Whether the target is new, gone, or on both sides.
     pub status: Verdict,
-    /// Its settings that differ.
+    /// The target's settings that differ.
     pub settings: Vec<Change>,
-    /// Its files, revisions and tools that differ.
+    /// The target's files, revisions and tools that differ.
     pub inputs: Vec<Change>,
     /// The changed targets whose outputs it reads.
     pub through: Vec<String>,

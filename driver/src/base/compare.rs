@@ -198,4 +198,3 @@ fn follow_readers(
 fn sections_of(file: &BuildFile) -> Map<String, Value> {
     file.sections().iter().map(|it| (it.name().to_owned(), it.to_json().into())).collect()
 }
-

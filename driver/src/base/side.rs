@@ -16,9 +16,9 @@ use crate::survey::{Look, try_dry_run};
 /// A target on one side.
 #[derive(Default)]
 pub(super) struct Described {
-    /// Its kind and its settings.
+    /// The target's kind and settings.
     pub(super) settings: Map<String, Value>,
-    /// Its pinned revisions and the versions of its tools.
+    /// The target's pinned revisions, and the versions of its tools.
     pub(super) provenance: Map<String, Value>,
     /// The paths in its settings.
     pub(super) paths: Vec<String>,
@@ -34,7 +34,7 @@ pub(super) struct Described {
 /// What is known of a target's build without running anything.
 #[derive(Clone, Default, Serialize)]
 pub struct Results {
-    /// Its outputs, if a cache has them.
+    /// The target's outputs, if a cache has them.
     pub outputs: Option<BTreeMap<TreePath, BuiltFile>>,
     /// The entries `eval` and `estimate` of its provenance, as far as they are known.
     #[serde(flatten)]

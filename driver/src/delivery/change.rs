@@ -17,11 +17,11 @@ use std::time::SystemTime;
 use anyhow::{Result, anyhow};
 use mlkiln_cache::{Scratch, Tree, TreePath};
 use mlkiln_plan::MANIFEST;
+use mlkiln_plan::manifest::Manifest;
 
 use super::kept;
 use super::out_folder::{OutFolder, target_of};
 use super::stand_in::{exchange, link_all, link_over, move_over, rescue_new_files};
-use mlkiln_plan::manifest::Manifest;
 
 /// How the name of a staging folder inside a delivered folder starts.
 const PARTIAL: &str = ".mlkiln-partial";
@@ -129,7 +129,8 @@ impl<'a> Change<'a> {
             }
             put(staged, &destination)?;
         }
-        let (staged, manifest) = (self.staging.join(MANIFEST), folder.join(MANIFEST));
+        let staged = self.staging.join(MANIFEST);
+        let manifest = folder.join(MANIFEST);
         if staged.exists() {
             put(&staged, &manifest)?;
         } else if manifest.exists() {

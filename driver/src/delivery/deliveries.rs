@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use mlkiln_cache::{Digest, Mode, Store, Tree, TreePath, ensure_space};
+use mlkiln_plan::manifest::{Manifest, Output, Outputs};
 use mlkiln_plan::{Ingredients, MANIFEST};
 
 use super::change::{Change, withdraw};
@@ -16,7 +17,6 @@ use super::out_folder::{OutFolder, target_of};
 use super::stamps::{Delivered, Stamps, Unstamped, origin_of};
 use super::{kept, owner, pieces};
 use crate::project::Project;
-use mlkiln_plan::manifest::{Manifest, Output, Outputs};
 
 /// The origin of a manifest that has yet to be completed. No ingredients have this fingerprint.
 const INCOMPLETE: Digest = Digest::from_bytes([0; 32]);

@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use mlkiln_cache::Tree;
+use mlkiln_plan::manifest::{Manifest, Output};
 use mlkiln_plan::{MANIFEST, OUT};
 use walkdir::WalkDir;
 
 use super::out_folder::{OutFolder, target_of};
-use mlkiln_plan::manifest::{Manifest, Output};
 
 /// The folder in `out/`. No target's name starts with a dot.
 const KEPT: &str = ".kept";

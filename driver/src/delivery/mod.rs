@@ -23,4 +23,4 @@ pub use clean::{clean, leftovers, leftovers_in_scope};
 pub(crate) use currency::OutAsItIs;
 pub use currency::State;
 pub(crate) use deliveries::{Completed, Deliveries, output_folders};
-pub(crate) use pieces::folder_of_piece;
+pub(crate) use pieces::{PIECES, folder_of_piece};

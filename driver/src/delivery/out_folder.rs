@@ -4,11 +4,11 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use parking_lot::{Mutex};
 use anyhow::{Context, Result};
 use mlkiln_cache::{Scratch, lock_folder};
 pub use mlkiln_plan::BOOKKEEPING;
 use mlkiln_plan::{GITIGNORE, OUT};
+use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
 /// How the name of one process's staging folder starts, within [`BOOKKEEPING`].

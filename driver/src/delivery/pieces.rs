@@ -4,11 +4,12 @@
 use mlkiln_cache::TreePath;
 use mlkiln_graph::{NodeId, Visit};
 use mlkiln_plan::MANIFEST;
+use mlkiln_plan::manifest::Manifest;
 use walkdir::WalkDir;
 
 use super::out_folder::OutFolder;
-use mlkiln_plan::manifest::Manifest;
 
+/// The folder within a target's that holds its pieces.
 pub const PIECES: &str = "pieces";
 
 /// The folder below `out/` for the node `id`: `TARGET/pieces/PIECE/STEP`.

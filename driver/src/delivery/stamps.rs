@@ -4,13 +4,13 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc};
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use parking_lot::{Mutex};
 use anyhow::Result;
 use mlkiln_cache::{Content, Digest, Stamp, Tree, TreePath, load_table, save_table};
 use mlkiln_plan::MANIFEST;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 const FORMAT: &str = "deliveries 2";

@@ -12,8 +12,8 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use parking_lot::{Mutex};
 use anyhow::{Context, Result, anyhow};
+use parking_lot::Mutex;
 use rustix::process::{
     Pid, Signal, kill_process_group, test_kill_process, test_kill_process_group,
 };

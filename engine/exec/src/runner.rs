@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc};
+use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::{Mutex};
 use anyhow::{Context, Result, bail, ensure};
 use mlkiln_cache::{Scratch, Store, free_space, private_temp_dir};
+use parking_lot::Mutex;
 
 use crate::observe::Trace;
 use crate::sandbox::Sandbox;

@@ -1,10 +1,10 @@
 //! The graph. It only grows, and a node can refer only to earlier ones, so it has no cycles.
 
-use std::sync::{Arc};
+use std::sync::Arc;
 
-use parking_lot::{RwLock};
 use anyhow::Result;
 use mlkiln_cache::{Digest, Tree};
+use parking_lot::RwLock;
 
 use crate::{Finished, Node, NodeId, NodeRef, Run};
 
@@ -109,7 +109,12 @@ impl Graph {
         compose: impl Fn(&Finished) -> Result<Tree> + Send + Sync + 'static,
     ) -> NodeRef {
         let after = std::iter::once(first).chain(others).collect();
-        self.push(Vertex::View { id: id.into(), after, with_visits: false, compose: Box::new(compose) })
+        self.push(Vertex::View {
+            id: id.into(),
+            after,
+            with_visits: false,
+            compose: Box::new(compose),
+        })
     }
 
     /// Adds a [view](Self::view) of the first of `after` that tells how its sources were made:

@@ -6,9 +6,9 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use parking_lot::{RwLock};
 use anyhow::Result;
 use mlkiln_cache::{Blob, CacheKey, Miss, Origin, Record, Store};
+use parking_lot::RwLock;
 
 use crate::description::Reads;
 use crate::node::Undeclared;

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
 use mlkiln_exec::check_interrupt;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::finished::Product;
 use crate::graph::Vertex;
-use crate::observed::LastList;
 use crate::ledger::Ledger;
 use crate::lookup::LOCK_POLL;
+use crate::observed::LastList;
 use crate::queue::{Queue, Taken};
 use crate::worker::{Build, Step, Worker};
 use crate::{NodeRef, Status, Visit};

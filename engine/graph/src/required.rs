@@ -6,13 +6,13 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::{Arc};
+use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::Mutex;
 use anyhow::{Result, bail, ensure};
 use mlkiln_cache::{CacheKey, KeyLock, Lost, Origin, Record, Store};
 use mlkiln_exec::check_interrupt;
+use parking_lot::Mutex;
 
 use crate::attempt::{self, Task};
 use crate::lookup::LOCK_POLL;

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex};
 use mlkiln_cache::{CacheKey, Store};
+use parking_lot::Mutex;
 
 use crate::NodeId;
 

@@ -1,19 +1,19 @@
 //! What a thread does with one node. The queue is not touched here: the answer is a [`Step`].
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc};
+use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::{Mutex, RwLock};
 use anyhow::Result;
 use mlkiln_cache::{Blob, CacheKey, Digest, Lost, Record, Store};
 use mlkiln_exec::check_interrupt;
+use parking_lot::{Mutex, RwLock};
 
 use crate::attempt::{Task, without_panic};
 use crate::finished::Product;
 use crate::graph::Vertex;
-use crate::observed::LastList;
 use crate::lookup::{self, Distrust, Found, Unusable};
+use crate::observed::LastList;
 use crate::queue::{Missed, Taken};
 use crate::required::{RequiredVisits, Slot};
 use crate::waiting::Waiting;
@@ -31,13 +31,13 @@ pub(crate) enum Step {
     Missed(Box<Missed>),
     /// Another thread or process is making the same key.
     LockedOut(Box<Missed>),
-    /// It was killed, probably for lack of memory.
+    /// The node's command was killed, probably for lack of memory.
     RetryAlone(Box<Missed>),
     /// A deferred node stands for this one.
     Expanded(NodeRef),
     /// A view was composed, or a goal acted on.
     Acted(Product),
-    /// It failed because a blob was lost. All these blobs of its dependencies are lost.
+    /// The node failed because a blob was lost. These are all lost blobs of its dependencies.
     Lost(HashSet<Blob>),
 }
 

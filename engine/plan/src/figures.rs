@@ -42,7 +42,7 @@ pub struct LayerError {
 /// A figure that tables show.
 #[derive(Debug)]
 pub struct Field {
-    /// Its name among the [`Figures`].
+    /// The figure's name among the [`Figures`].
     pub name: &'static str,
     /// The heading of its column.
     pub heading: &'static str,

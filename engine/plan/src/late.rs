@@ -1,12 +1,12 @@
 //! Targets that can be planned only once other targets' outputs are known, as when the nodes of a
 //! model depend on the checkpoint that a task writes.
 
-use std::sync::{Arc};
+use std::sync::Arc;
 
-use parking_lot::{Mutex};
 use anyhow::{Context, Result};
 use mlkiln_cache::{Digest, Tree, TreePath, tree_digest};
 use mlkiln_graph::{Finished, Node, NodeRef};
+use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::planned::{PROVENANCE, Planned};

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use parking_lot::{Mutex};
 use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -78,7 +78,8 @@ impl Lock {
 
     /// The pin for `name`, if there is one.
     pub fn get<T: DeserializeOwned>(&self, section: &str, name: &str) -> Result<Option<T>> {
-        let pinned = self.state.lock().sections.get(section).and_then(|pins| pins.get(name)).cloned();
+        let pinned =
+            self.state.lock().sections.get(section).and_then(|pins| pins.get(name)).cloned();
         Ok(pinned.map(T::deserialize).transpose().map_err(|error| {
             damaged(format_args!("its {section} `{name}` cannot be read: {}", error.message()))
         })?)
@@ -86,7 +87,8 @@ impl Lock {
 
     /// The names pinned in `section`.
     pub fn names(&self, section: &str) -> Vec<String> {
-        self.state.lock()
+        self.state
+            .lock()
             .sections
             .get(section)
             .into_iter()

@@ -32,7 +32,8 @@ pub(crate) fn apply(
         span: Span::new(&document, left.len() + 1..assignment.len()),
     };
     let values = [document.parse_value(left.len() + 1).unwrap_or(text.clone()), text];
-    let (left, span) = (left.trim(), Span::new(&document, 0..left.len()));
+    let span = Span::new(&document, 0..left.len());
+    let left = left.trim();
 
     let mut applied = false;
     for section in sections {
@@ -74,7 +75,8 @@ pub(crate) fn apply(
             let problem = Problem::at(&span, format_args!("there is no target `{scope}`"));
             return Err(problem.suggest(scope, targets.iter().map(Target::name)));
         };
-        let (target, kind) = (target.name(), target.kind);
+        let kind = target.kind;
+        let target = target.name();
         let message = format!("`{target}` is a [{}], which has no key `{name}`", kind.name);
         let offered = kind.keys.iter().chain(COMMON_KEYS).filter(|key| key.is_offered());
         return Err(Problem::at(&span, message).suggest(name, offered.map(|key| key.name)));
@@ -129,7 +131,8 @@ fn assign(
 ) {
     let path: Vec<_> = key.splitn(2, '.').map(|name| (name.to_owned(), span.clone())).collect();
     let with = |value: &Value| -> Result<Vec<Entry>, Problems> {
-        let (mut entries, mut found) = (settings.entries.clone(), Problems::default());
+        let mut entries = settings.entries.clone();
+        let mut found = Problems::default();
         set(&mut entries, &path, value.clone());
         setting::check_all(keys, &mut entries, &mut found);
         found.into_result().map(|()| entries)

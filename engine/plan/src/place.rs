@@ -8,10 +8,10 @@ use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{OnceLock};
+use std::sync::OnceLock;
 
-use parking_lot::{Mutex};
 use mlkiln_cache::TreePath;
+use parking_lot::Mutex;
 
 use crate::names::Names;
 
@@ -155,7 +155,9 @@ impl Places {
     fn is_delivered(&self, name: &str) -> bool {
         self.names.index_of(name).is_some()
             || name == BOOKKEEPING
-            || *self.leftovers.lock()
+            || *self
+                .leftovers
+                .lock()
                 .entry(name.to_owned())
                 .or_insert_with(|| was_delivered(&self.out.join(name), name))
     }

@@ -1,8 +1,12 @@
 //! The outputs that a kind declares for a target.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use mlkiln_cache::{Tree, TreePath};
 use mlkiln_graph::{Finished, NodeRef};
+
+use crate::place::MANIFEST;
 
 /// If a node's facts have a table of this name, its entries join the target's
 /// [provenance](Planned::provenance). It is for what planning cannot know.
@@ -122,4 +126,16 @@ pub(crate) fn compose(parts: &[Delivered], finished: &Finished) -> Result<Tree> 
         }
     }
     Ok(tree)
+}
+
+/// A path that is named twice, that holds another, or that the manifest takes.
+pub(crate) fn clashing_output(paths: &[TreePath]) -> Option<&str> {
+    if let [only] = paths {
+        return only.is_within(MANIFEST).then_some(only.as_str());
+    }
+    let mut seen = BTreeSet::from([MANIFEST]);
+    let twice = paths.iter().map(TreePath::as_str).find(|path| !seen.insert(path));
+    twice.or_else(|| {
+        paths.iter().find(|path| path.folders().any(|f| seen.contains(f))).map(TreePath::as_str)
+    })
 }

@@ -5,18 +5,18 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::{Mutex};
 use anyhow::{Result, bail};
 use mlkiln_cache::{Files, Store, TreePath};
 use mlkiln_graph::{Estimate, Graph, Node, NodeRef};
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use crate::build_file::BuildFile;
 use crate::lock::Lock;
 use crate::looking::NotDownloaded;
 use crate::order::{Dependency, depth_first};
-use crate::place::{MANIFEST, OUT, Place};
-use crate::planned::{Delivered, Planned, compose};
+use crate::place::{OUT, Place};
+use crate::planned::{Delivered, Planned, clashing_output, compose};
 use crate::problem::Problem;
 use crate::setting;
 use crate::settings::Settings;
@@ -318,16 +318,10 @@ impl Planner {
             [] => bail!("the target has no outputs"),
             [Delivered::All(node, _)] if checks.is_empty() => *node,
             [first, ..] => {
-                let (first, others) = (
-                    first.node(),
-                    parts.iter().skip(1).map(Delivered::node).chain(checks).collect::<Vec<_>>(),
-                );
-                self.graph.view(
-                    format!("{}:outputs", settings.name()),
-                    first,
-                    others,
-                    move |done| compose(&parts, done),
-                )
+                let id = format!("{}:outputs", settings.name());
+                let first = first.node();
+                let others: Vec<_> = parts[1..].iter().map(Delivered::node).chain(checks).collect();
+                self.graph.view(id, first, others, move |done| compose(&parts, done))
             }
         };
         for (names, value) in self.notes.lock().drain(..) {
@@ -374,16 +368,4 @@ fn add_note(table: &mut Map<String, Value>, names: &[String], value: Value) {
             }
         }
     }
-}
-
-/// A path that is named twice, that holds another, or that the manifest takes.
-fn clashing_output(paths: &[TreePath]) -> Option<&str> {
-    if let [only] = paths {
-        return only.is_within(MANIFEST).then_some(only.as_str());
-    }
-    let mut seen = BTreeSet::from([MANIFEST]);
-    let twice = paths.iter().map(TreePath::as_str).find(|path| !seen.insert(path));
-    twice.or_else(|| {
-        paths.iter().find(|path| path.folders().any(|f| seen.contains(f))).map(TreePath::as_str)
-    })
 }

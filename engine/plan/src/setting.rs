@@ -35,7 +35,7 @@ pub struct Setting {
 /// What holds when a key is not written.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fallback {
-    /// It has no value; a flag is false.
+    /// The key has no value; a flag is false.
     Unset,
     /// The target is refused.
     Required,
@@ -157,7 +157,8 @@ fn check_entry(keys: &[&'static [Setting]], entry: &mut Entry) -> Result<(), Pro
 impl Type {
     /// Checks and normalises the value of the key `name`.
     pub(crate) fn check(self, name: &str, value: &mut Value) -> Result<(), Problem> {
-        let (span, found) = (value.span.clone(), value.type_name());
+        let span = value.span.clone();
+        let found = value.type_name();
         let wrong = || Problem::at(&span, format_args!("`{name}` must be {}", self.describe()));
         let normal = match (self, &mut value.data) {
             (Self::Flag, Data::Flag(_)) => None,

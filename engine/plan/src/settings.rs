@@ -56,7 +56,7 @@ impl Settings {
         self.value(key).is_some()
     }
 
-    /// A [`Type::Flag`].
+    /// The value of a key of the type [`Type::Flag`].
     pub fn flag(&self, key: &str) -> bool {
         self.data(key)
             .map_or(self.fallback(key) == Fallback::True, |data| *data == Data::Flag(true))
@@ -71,7 +71,7 @@ impl Settings {
         }
     }
 
-    /// A [`Type::Float`].
+    /// The value of a key of the type [`Type::Float`].
     pub fn float(&self, key: &str) -> Option<f64> {
         match (self.data(key), self.fallback(key)) {
             (Some(&Data::Float(number)), _) | (None, Fallback::Float(number)) => Some(number),
@@ -88,12 +88,12 @@ impl Settings {
         }
     }
 
-    /// A [`Type::Duration`].
+    /// The value of a key of the type [`Type::Duration`].
     pub fn duration(&self, key: &str) -> Option<Duration> {
         Duration::try_from_secs_f64(self.float(key)?).ok()
     }
 
-    /// A [`Type::Pair`].
+    /// The value of a key of the type [`Type::Pair`].
     pub fn pair(&self, key: &str) -> Option<[u64; 2]> {
         self.integers(key).try_into().ok()
     }

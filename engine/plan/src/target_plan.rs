@@ -25,7 +25,7 @@ pub struct TargetPlan {
     pub(crate) lineage: Vec<usize>,
     /// A digest of its name, its settings and `provenance`, once that has been asked for.
     pub(crate) fingerprint: OnceLock<Digest>,
-    /// Its outputs together with their manifest, once a target has asked for that.
+    /// The target's outputs together with their manifest, once another target has asked for that.
     pub(crate) with_manifest: OnceLock<NodeRef>,
     /// The promised paths, and the folders that lead to them, for look-ups.
     pub(crate) promised_index: OnceLock<HashMap<String, Promise>>,

@@ -88,7 +88,8 @@ impl Client {
         let endpoint = &self.env.endpoint;
         let first = format!("{endpoint}/api/models/{repo}/tree/{commit}");
         let mut url = format!("{first}?recursive=true&expand=false");
-        let (mut entries, mut seen) = (Vec::new(), 0);
+        let mut entries = Vec::new();
+        let mut seen = 0;
         loop {
             let (items, next) = self.json::<Vec<Item>>(repo, &url)?;
             seen += items.len().max(1);
@@ -167,7 +168,8 @@ impl Client {
                 mlkiln_exec::warn(format_args!("{}; {repo} needs none", self.refused_token()));
             }
         }
-        let (hub, status) = (self.name(), response.status());
+        let hub = self.name();
+        let status = response.status();
         match (status.as_u16(), header(&response, "x-error-code")) {
             (200 | 206, _) => Ok(response),
             (code, _) if is_transient(code) => {
@@ -194,7 +196,12 @@ impl Client {
         }
     }
 
-    fn request(&self, url: &str, range: Option<&str>, token: Option<&str>) -> Result<Response<Body>> {
+    fn request(
+        &self,
+        url: &str,
+        range: Option<&str>,
+        token: Option<&str>,
+    ) -> Result<Response<Body>> {
         let http = self.http.get_or_init(|| {
             mlkiln_http::Client::new(self.env.timeout, true, |it| it.input_buffer_size(1 << 18))
         });

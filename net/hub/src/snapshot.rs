@@ -70,7 +70,8 @@ pub fn snapshot(planner: &Planner, spec: &Spec) -> Result<Arc<Snapshot>> {
 }
 
 fn open(spec: &Spec, lock: &Lock, store: &Store, client: Arc<Client>) -> Result<Snapshot> {
-    let (name, repo) = (pin_name(spec), spec.repo());
+    let name = pin_name(spec);
+    let repo = spec.repo();
     let repository = Repository::new(&client.env, spec);
     let mut asked = false;
     let pin = lock.pin(SECTION, &name, || {
@@ -100,7 +101,8 @@ fn open(spec: &Spec, lock: &Lock, store: &Store, client: Arc<Client>) -> Result<
         entries
     };
     entries.sort_by(|a, b| a.name.cmp(&b.name));
-    let (commit, label) = (pin.commit, spec.to_string());
+    let commit = pin.commit;
+    let label = spec.to_string();
     let dir = repository.snapshot(&commit);
     let origin = Arc::new(Origin {
         client,

@@ -135,8 +135,8 @@ impl Remotes {
                 }
             };
             let writable = writable && !at.anonymous;
-            let (name, cache) =
-                (health.name.clone(), SharedCache::new(backend, health, writable, store));
+            let name = health.name.clone();
+            let cache = SharedCache::new(backend, health, writable, store);
             store.set_remote(Arc::new(cache.clone()));
             remotes.cache = Some((name, cache));
         }

@@ -2,8 +2,8 @@
 
 use std::ops::{Deref, DerefMut};
 
-use parking_lot::{Condvar, Mutex};
 use anyhow::Result;
+use parking_lot::{Condvar, Mutex};
 
 /// Transfers that run at once.
 pub const TRANSFERS: usize = 8;

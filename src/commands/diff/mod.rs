@@ -111,4 +111,3 @@ fn all_targets(a: &Folders, b: &Folders, json: bool) -> Result<bool> {
     }
     Ok(differing == 0)
 }
-

@@ -89,4 +89,3 @@ fn read_complete(path: &Path) -> Result<Manifest> {
     }
     Ok(manifest)
 }
-

@@ -15,7 +15,7 @@ use crate::text::{decode, sample_kind};
 /// What a model is run on once.
 #[derive(Clone, Debug)]
 pub struct Sample {
-    /// Its path below the folder, or its line in the list.
+    /// The sample's path below the folder, or its line in the list.
     pub name: String,
     /// One file, or one for each of the model's inputs, with its extension in lower case.
     pub(crate) files: Vec<(&'static str, Input)>,

@@ -132,7 +132,8 @@ fn of_a_gguf_file_only_a_build_downloads_more_than_the_header() {
     let hub = Hub::new();
     let project = &hub.project;
     // This header takes two requests.
-    let gguf = Gguf::of(&Model::tiny("llama")).with("general.description", "x".repeat(1 << 21).into());
+    let gguf =
+        Gguf::of(&Model::tiny("llama")).with("general.description", "x".repeat(1 << 21).into());
     project.write("m.gguf", gguf.bytes());
     hub.change(|state| drop(state.files.insert("f32/m.gguf".into(), gguf.bytes())));
     let answers = |model: &str| {

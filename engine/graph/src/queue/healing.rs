@@ -63,5 +63,4 @@ impl Queue<'_> {
         }
         producers
     }
-
 }

@@ -318,7 +318,8 @@ impl<'a> Queue<'a> {
     /// For each place, whether `goals` lead to it other than through a need. `None` if all do.
     pub(crate) fn essential(&self, goals: &[NodeRef]) -> Option<Vec<bool>> {
         self.any_needs.then(|| {
-            let (mut reached, mut open) = (vec![false; self.cells.len()], goals.to_vec());
+            let mut reached = vec![false; self.cells.len()];
+            let mut open = goals.to_vec();
             while let Some(node) = open.pop() {
                 if !std::mem::replace(&mut reached[node.0], true) {
                     open.extend(self.vertex(node).dependencies());

@@ -135,7 +135,8 @@ impl Http {
         limit: u64,
         buffer: &mut Vec<u8>,
     ) -> Result<(), Fault> {
-        let (began, mut body) = (Instant::now(), response.into_body().into_reader().take(limit));
+        let began = Instant::now();
+        let mut body = response.into_body().into_reader().take(limit);
         let mut piece = [0; 1 << 16];
         loop {
             match body.read(&mut piece).map_err(|error| fault_of(error.into()))? {

@@ -12,7 +12,7 @@ pub const EMPTY_SIZE: u64 = 3 * BLOCK;
 /// What was written or read.
 #[derive(Debug, Default)]
 pub struct Moved {
-    /// How many results.
+    /// The number of results in the bundle.
     pub results: usize,
     /// The bundle's size.
     pub bytes: u64,

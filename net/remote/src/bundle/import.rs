@@ -49,7 +49,8 @@ fn check_end(rest: BufReader<impl Read>) -> Result<()> {
 
 /// Stores one entry, and gives how many results that was.
 fn read(store: &Store, mut entry: tar::Entry<'_, impl Read>) -> Result<usize> {
-    let (name, size) = (String::from_utf8_lossy(&entry.path_bytes()).into_owned(), entry.size());
+    let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+    let size = entry.size();
     match name.split_once('/').and_then(|(area, hex)| Some((area, hex.parse().ok()?))) {
         Some(("blobs", digest)) => {
             let mut writer = store.writer()?;
@@ -58,7 +59,8 @@ fn read(store: &Store, mut entry: tar::Entry<'_, impl Read>) -> Result<usize> {
             Ok(0)
         }
         Some(("results", digest)) if size <= Record::MAX_SIZE => {
-            let (key, mut bytes) = (CacheKey(digest), Vec::new());
+            let key = CacheKey(digest);
+            let mut bytes = Vec::new();
             entry.read_to_end(&mut bytes)?;
             let record = Record::decode(key, &bytes)?;
             if store.is_evicted(key) {

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{Read, Write};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc};
 
-use parking_lot::{Condvar, Mutex};
 use anyhow::Result;
 use mlkiln_cache::{Blob, BlobWriter, CacheKey, Record, Size, Store};
 use mlkiln_exec::Meter;
+use parking_lot::{Condvar, Mutex};
 use prost::Message;
 
 use super::entry::{self, CHUNK, Chunks};

@@ -9,12 +9,12 @@ mod queue;
 mod session;
 mod sweep;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc};
 
-use parking_lot::{Mutex};
 use anyhow::{Result, ensure};
 use mlkiln_cache::{Blob, CacheKey, Record, Remote, Store};
+use parking_lot::Mutex;
 
 use self::ledger::Ledger;
 use self::queue::Queue;
@@ -22,7 +22,7 @@ use self::session::Session;
 pub use self::sweep::SharedFolder;
 use crate::backend::Backend;
 use crate::health::{Health, Purpose};
-use crate::workers::{Buffers};
+use crate::workers::Buffers;
 
 /// How many results are asked for a blob's chunks before it counts as absent.
 const MAX_RESULTS_PER_BLOB: usize = 4;
@@ -76,11 +76,10 @@ impl SharedCache {
 
     /// Queues a local result, to be uploaded if the remote lacks any of it.
     fn upload_if_missing(&self, store: &Store, key: CacheKey) {
-        let (session, store) = (self.0.clone(), store.clone());
+        let session = self.0.clone();
+        let store = store.clone();
         self.0.uploads.push(move || match store.local_record(key) {
-            Ok(record) if session.needs(&store, key)? => {
-                session.send(&store, key, &record)
-            }
+            Ok(record) if session.needs(&store, key)? => session.send(&store, key, &record),
             _ => Ok(()),
         });
     }
@@ -98,7 +97,9 @@ impl Remote for SharedCache {
     fn upload(&self, store: &Store, key: CacheKey, record: &Record) {
         if self.0.writable.load(Relaxed) {
             self.0.knowledge.lock().offered.insert(key);
-            let (session, store, record) = (self.0.clone(), store.clone(), record.clone());
+            let session = self.0.clone();
+            let store = store.clone();
+            let record = record.clone();
             self.0.uploads.push(move || session.send(&store, key, &record));
         }
     }
@@ -137,7 +138,8 @@ impl Remote for SharedCache {
         // Only a blob that this machine has could be sent again.
         let mut samples =
             in_ledger.iter().map(|(store, key, blob)| (*key, blob.filter(|&blob| store.has(blob))));
-        if let Some((key, blob)) = samples.clone().find(|(_, blob)| blob.is_some()).or(samples.next())
+        if let Some((key, blob)) =
+            samples.clone().find(|(_, blob)| blob.is_some()).or(samples.next())
             && self.0.has_lost(key, blob)?
             && health.serves(Purpose::Write)?
         {

@@ -1,15 +1,15 @@
 //! Uploads that wait for a thread, and the wait for them at the end of a build.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc};
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
 use anyhow::Result;
 use mlkiln_exec::Meter;
+use parking_lot::{Condvar, Mutex};
 
-use crate::workers::{TRANSFERS};
+use crate::workers::TRANSFERS;
 
 type Upload = Box<dyn FnOnce() -> Result<()> + Send>;
 

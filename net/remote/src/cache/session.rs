@@ -2,12 +2,12 @@
 //! single entries.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc};
 
-use parking_lot::{Mutex};
 use anyhow::Result;
 use mlkiln_cache::{Blob, CacheKey, Record, Store};
+use parking_lot::Mutex;
 use prost::Message;
 
 use super::entry::{self, Chunks};
@@ -16,7 +16,7 @@ use super::queue::Queue;
 use crate::backend::Backend;
 use crate::health::{Fault, Health, Purpose};
 use crate::proto::{ActionResult, Digest};
-use crate::workers::{Buffers};
+use crate::workers::Buffers;
 
 pub struct Session {
     pub backend: Arc<dyn Backend>,

@@ -13,14 +13,14 @@ mod transfers;
 use std::collections::HashMap;
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex};
 use anyhow::{Result, bail};
 use mlkiln_cache::{CacheKey, Store, TreePath};
 use mlkiln_exec::{Attempt, CommandFailed, Ending, Executor, Job, Segment, Tool};
+use parking_lot::Mutex;
 
 use self::inputs::{Inputs, Place};
 use self::listing::Listing;

@@ -3,14 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc};
 use std::time::Instant;
 
-use parking_lot::{Mutex};
 use anyhow::Result;
 use mlkiln_cache::{Scratch, Size, TreePath};
 use mlkiln_exec::Meter;
+use parking_lot::Mutex;
 use std::os::unix::fs::PermissionsExt;
 
 use super::inputs::Inputs;
@@ -20,7 +20,7 @@ use crate::grpc::Grpc;
 use crate::health::{Fault, Health, Purpose};
 use crate::proto::{ActionResult, Digest};
 use crate::sha::Hashing;
-use crate::workers::{for_each};
+use crate::workers::for_each;
 
 /// Smaller uploads get no progress bar.
 const WORTH_SHOWING: u64 = 64 << 20;

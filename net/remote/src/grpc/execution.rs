@@ -26,9 +26,9 @@ const QUEUE_LIMIT: Duration = Duration::from_secs(600);
 
 /// How an action ended, as far as the server is not at fault. The texts are the server's.
 pub enum Ended {
-    /// Its command ran, with whatever exit status.
+    /// The action's command ran, with whatever exit status.
     Ran(Box<ActionResult>),
-    /// Its timeout or the caller's deadline has passed, or the user has interrupted the build.
+    /// The action's timeout or the caller's deadline has passed, or the user has interrupted the build.
     OutOfTime,
     /// An input may have left the server's store: `FAILED_PRECONDITION`.
     Unprepared(String),

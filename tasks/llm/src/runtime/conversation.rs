@@ -119,7 +119,8 @@ impl<'a> Conversation<'a> {
 
     /// Gives the last layer's hidden states for `tokens`, which follow those in the cache.
     fn read_chunk(&mut self, tokens: &[u32]) -> Result<Vec<u8>> {
-        let (longest, count) = (self.options.max_input_length as usize, tokens.len());
+        let longest = self.options.max_input_length as usize;
+        let count = tokens.len();
         let mut states = self.embed("embedding", tokens, longest)?;
         let positions = words(self.length..self.length + count, longest);
         for layer in 0..self.cache.len() {
