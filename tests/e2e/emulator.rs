@@ -15,6 +15,11 @@ fn static_nets_give_the_same_tokens_on_two_cores() {
 }
 
 #[test]
+fn a_net_ends_on_all_four_cores_before_the_next_starts() {
+    assert_same_tokens(&model(), "quantize = 'w4f16'\nchip = 'bm1684x2'");
+}
+
+#[test]
 fn a_prompt_in_chunks_with_the_embedding_on_disk_gives_the_same_tokens() {
     let keys = "quantize = 'w8f16'\nchip = 'bm1688'\nuse_history_kv = true\ndo_sample = true\n\
                 embedding_disk = true\nruntime = 'own'";

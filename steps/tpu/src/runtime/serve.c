@@ -126,7 +126,11 @@ static void run(bm_handle_t device, void *runtime, const struct net *net, const 
   require(bmrt_launch_tensor_ex(runtime, net->name, inputs, net->inputs, outputs, net->outputs,
                                 true, false),
           "the runtime cannot start the net");
-  require(bm_thread_sync(device) == BM_SUCCESS, "the net did not finish");
+  /* bm_thread_sync waits for the first core alone, while the others may still be in the net. */
+  unsigned cores;
+  require(bm_get_tpu_scalar_num(device, &cores) == BM_SUCCESS, "cannot count the cores");
+  for (unsigned core = 0; core < cores; core++)
+    require(bm_thread_sync_from_core(device, core) == BM_SUCCESS, "the net did not finish");
 }
 
 int main(int argc, char **argv) {
