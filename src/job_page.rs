@@ -53,7 +53,9 @@ pub fn of_build(built: &Built, ok: bool, error: Option<&str>, time: f32) -> Stri
         let result = match (target.outputs.first(), &target.error) {
             (Some(output), _) => inline_text(output),
             // A node's failure is shown below the table.
-            (_, Some(error)) if visits.is_empty() => format!("**not built**: {}", inline_text(error)),
+            (_, Some(error)) if visits.is_empty() => {
+                format!("**not built**: {}", inline_text(error))
+            }
             _ => if target.ok { "built" } else { "**not built**" }.to_owned(),
         };
         page += &format!("| {} | {result} | {} |\n", inline_text(name), cells.join(" | "));
