@@ -50,6 +50,7 @@ fn a_named_program_refuses_what_it_cannot_run() {
         plan(&project, &keys).exits(2).says("cannot run").says(cause).says(other);
     }
     plan(&project, "runtime = 'Qwen25'").exits(2).says("Qwen2_5");
+    plan(&project, "runtime = 'mine'").exits(2).says("Step3_VL");
     plan(&project, "runtime = 'Qwen3/python_demo'").ok();
     plan(&project, "runtime = 'Qwen3/pyhton_demo'").exits(2).says("mean `Qwen3/python_demo`");
     plan(&project, "runtime = 'Qwen2_5'\nmax_input_length = 128\nchunk_length = 32").ok();

@@ -130,23 +130,27 @@ const PROGRAMS: &[Program] = &[
     program(python_demo!("Step3_VL"), &["step_robotics"], &[Dynamic, ShortPrompt]),
 ];
 
-/// The values that `runtime` takes: [`OWN`], and all names of each program.
+/// The most names of one program.
+const MAX_NAMES: usize = 3;
+
+/// The values that `runtime` takes. An error lists only the first few dozen, so each program's first
+/// name comes before any other name.
 pub const NAMES: &[&str] = {
-    /// The names at the start of a list with room for three of each program, and their number.
-    const FOUND: (&[&str], usize) = {
-        let mut names = [OWN; 3 * PROGRAMS.len()];
+    /// A list with room to spare, and the number of names in it.
+    const FOUND: ([&str; MAX_NAMES * PROGRAMS.len()], usize) = {
+        let mut names = [OWN; _];
         let mut count = 1;
-        let mut programs = PROGRAMS;
-        while let [program, later @ ..] = programs {
-            let mut own = program.names;
-            while let [name, others @ ..] = own {
-                names[count] = name;
+        let mut index = 0;
+        while index < names.len() {
+            let own = PROGRAMS[index % PROGRAMS.len()].names;
+            let round = index / PROGRAMS.len();
+            if round < own.len() {
+                names[count] = own[round];
                 count += 1;
-                own = others;
             }
-            programs = later;
+            index += 1;
         }
-        (&{ names }, count)
+        (names, count)
     };
     FOUND.0.split_at(FOUND.1).0
 };
