@@ -1,10 +1,11 @@
 //! The entry point for front ends: adds the nodes that make a piece's bmodel.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::Result;
 use mlkiln_exec::Tool;
 use mlkiln_graph::{Graph, Node, NodeRef};
+use parking_lot::Mutex;
 
 use crate::compile::{Backend, estimate};
 use crate::link::Linker;
@@ -75,7 +76,7 @@ impl Compiler {
         });
         let linked_from = link.map(|link| [link.template, link.weights]);
         let subject = Subject { target: target.to_owned(), piece, bmodel, linked_from };
-        self.added.lock().expect("no panic holds the lock").push(subject);
+        self.added.lock().push(subject);
         Ok(bmodel)
     }
 

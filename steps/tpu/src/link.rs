@@ -10,11 +10,12 @@
 //! either declines, the `:bmodel` node runs the real compiler.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use mlkiln_cache::Digest;
 use mlkiln_graph::{Estimate, Finished, Graph, Node, NodeRef, Run};
+use parking_lot::Mutex;
 
 use crate::bmodel;
 use crate::compile::{Backend, estimate};
@@ -109,7 +110,7 @@ impl Linker {
     /// A guess, made before the piece's MLIR exists, at what its template adds to a build. Pieces
     /// that differ only in their layer number are taken to share one.
     fn seconds_for_template(&self, target: &str, piece: &Piece) -> f32 {
-        let mut estimated = self.estimated.lock().expect("no panic holds the lock");
+        let mut estimated = self.estimated.lock();
         let is_first = estimated.insert(role(target, piece));
         let cost = template::expected_cost(piece.elements(), self.is_tested_version);
         if is_first { cost.seconds } else { 0.0 }
@@ -225,7 +226,7 @@ impl Place {
             let has_io_config = piece.io_config.is_some();
             let compile =
                 self.linker.backend.compile(&self.target, &piece.deploy, has_io_config)?;
-            let mut templated = self.linker.templated.lock().expect("no panic holds the lock");
+            let mut templated = self.linker.templated.lock();
             let is_first = templated.insert(role(&self.target, &self.piece));
             template::add(graph, id, shape, compile, self.linker.is_tested_version, is_first)
         })
@@ -245,7 +246,7 @@ impl Place {
 
     /// The target's node that `identity` stands for. `add` runs for the first piece that asks.
     fn add_once(&self, identity: Digest, add: impl FnOnce() -> Result<NodeRef>) -> Result<NodeRef> {
-        let mut added = self.linker.added.lock().expect("no panic holds the lock");
+        let mut added = self.linker.added.lock();
         let key = (self.target.clone(), identity);
         if let Some(&node) = added.get(&key) {
             return Ok(node);

@@ -7,13 +7,14 @@ use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, RwLock};
+use std::sync::Arc;
 
 use anyhow::Result;
 use memchr::memmem;
 use mlkiln_cache::{Digest, Files};
 use mlkiln_exec::{Tool, list_folder, observing_available};
 use mlkiln_plan::{OUT, Planner};
+use parking_lot::RwLock;
 
 use crate::label::Label;
 
@@ -49,7 +50,7 @@ impl Machine {
 
     /// The digest for the label `text`, as this build last found it. `None` is an absence.
     pub(crate) fn recall(&self, text: &str, tools: &[Tool]) -> Option<Digest> {
-        let known = self.known.read().expect("no panic holds the lock").get(text).copied();
+        let known = self.known.read().get(text).copied();
         // What cannot be examined matches no result, and the run will tell if it matters.
         known.unwrap_or_else(|| self.examine(text, tools).unwrap_or(Some(Digest::of("unknown"))))
     }
@@ -79,13 +80,13 @@ impl Machine {
                 _ => return Err(error),
             },
         };
-        self.known.write().expect("no panic holds the lock").insert(text.to_owned(), digest);
+        self.known.write().insert(text.to_owned(), digest);
         Ok(digest)
     }
 
     /// Forgets what was found, because a task has written outside its folder.
     pub(crate) fn forget(&self) {
-        self.known.write().expect("no panic holds the lock").clear();
+        self.known.write().clear();
     }
 
     /// Whether `bytes` hold the project's path.
@@ -137,13 +138,13 @@ impl Machine {
     fn place_of(&self, tool: &Tool) -> Result<Digest> {
         let path = tool.root()?;
         let places = &self.tool_places;
-        if let Some(known) = places.read().expect("no panic holds the lock").get(path.as_os_str()) {
+        if let Some(known) = places.read().get(path.as_os_str()) {
             return Ok(*known);
         }
         let both = [&path, &fs_err::canonicalize(&path)?]
             .map(|path| self.without_root(path.as_os_str().as_bytes()));
         let digest = Digest::of_value("place", &both);
-        places.write().expect("no panic holds the lock").insert(path.into(), digest);
+        places.write().insert(path.into(), digest);
         Ok(digest)
     }
 

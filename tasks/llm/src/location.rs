@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use mlkiln_cache::{Mode, Tree};
 use mlkiln_graph::{Finished, NodeRef};
 use mlkiln_hub::Spec;
 use mlkiln_plan::{Place, Planner, Settings};
+use parking_lot::Mutex;
 
 use crate::checkpoint::directory::{Directory, PinnedFile};
 use crate::checkpoint::stored;
@@ -62,7 +63,7 @@ impl Finder<'_> {
     /// Keeps the outputs of one of the [`producers`](Self::producers) for [`find`](Self::find).
     pub fn note_outputs(self, producer: NodeRef, done: &Finished) -> Result<()> {
         let outputs = done.record(producer)?.outputs.clone();
-        self.produced()?.lock().expect("no panic holds the lock").insert(producer, outputs);
+        self.produced()?.lock().insert(producer, outputs);
         Ok(())
     }
 
@@ -93,7 +94,7 @@ impl Finder<'_> {
             return Ok(Some(location));
         };
         let root = planner.plan_of(target).map(|plan| plan.root);
-        let produced = self.produced()?.lock().expect("no panic holds the lock").clone();
+        let produced = self.produced()?.lock().clone();
         let Some(outputs) = root.and_then(|root| produced.get(&root)) else {
             let path = planner.file().resolve(written);
             if !path.exists() {

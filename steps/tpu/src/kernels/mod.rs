@@ -12,12 +12,13 @@ mod request;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use mlkiln_cache::{Digest, Record, Store, TreePath};
 use mlkiln_exec::{Command, Job, Staged, Text, Tool};
 use mlkiln_graph::{Node, Run};
+use parking_lot::Mutex;
 
 pub(crate) use self::request::Request;
 use self::request::{Answer, DOES_NOT_FIT};
@@ -65,7 +66,7 @@ impl Kernels {
 
     /// The kernels for `chip` that have been [provided](Self::provide) so far, by their entries.
     pub fn known(&self, chip: Chip) -> BTreeMap<u64, Answer> {
-        self.lock_known().get(&chip).cloned().unwrap_or_default()
+        self.known.lock().get(&chip).cloned().unwrap_or_default()
     }
 
     /// Requires the node `TARGET/FUNCTION-DIGEST:kernel`, and makes its result known. The digest
@@ -81,7 +82,7 @@ impl Kernels {
             .require(node, |run| build(run, &job, function))
             .with_context(|| format!("cannot build the kernel {function}"))?;
         let answer = read_answer(run.store(), function, &record)?;
-        self.lock_known().entry(chip).or_default().insert(*entry, answer);
+        self.known.lock().entry(chip).or_default().insert(*entry, answer);
         Ok(())
     }
 
@@ -106,10 +107,6 @@ impl Kernels {
             .args(options);
         job.commands.push(command);
         Ok(job)
-    }
-
-    fn lock_known(&self) -> MutexGuard<'_, Known> {
-        self.known.lock().expect("no panic holds the lock")
     }
 }
 

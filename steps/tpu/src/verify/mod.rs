@@ -96,7 +96,7 @@ impl Compiler {
     /// The pieces of `target` so far, each once, in the order of adding.
     pub fn subjects(&self, target: &str) -> Vec<Subject> {
         let mut subjects = Vec::<Subject>::new();
-        let added = self.added.lock().expect("no panic holds the lock");
+        let added = self.added.lock();
         for subject in added.iter().filter(|subject| subject.target == target) {
             // A graph that grows as it runs adds a piece again in each pass.
             match subjects.iter_mut().find(|known| known.name() == subject.name()) {

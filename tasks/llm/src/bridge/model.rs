@@ -2,7 +2,6 @@
 //! are in the keys. They would load any `.safetensors` or `.bin` file that lies beside the real ones.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail, ensure};
 use fs_err as fs;
@@ -12,6 +11,7 @@ use mlkiln_checkpoint::names::unwrapped;
 use mlkiln_checkpoint::{pickle, shards};
 use mlkiln_plan::{NotDownloaded, Settings};
 use mlkiln_tpu::Quantize;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::server::Folder;
@@ -164,7 +164,7 @@ impl Model {
 
     /// The converter's arguments that name the model, after making its folder and downloading its files if need be.
     pub fn arguments(&self, store: &Store) -> Result<Vec<String>> {
-        let mut slot = self.folder.lock().expect("no panic holds the lock");
+        let mut slot = self.folder.lock();
         let folder = match &mut *slot {
             Some(folder) => folder,
             none => none.insert(self.lay_out(store)?),

@@ -7,8 +7,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -16,6 +16,7 @@ use fs_err as fs;
 use mlkiln_cache::{Digest, Scratch, Store};
 use mlkiln_exec::{Ending, Group, SYSTEM_PATH, Tool, check_interrupt};
 use mlkiln_toolchain::{Python, TPU_MLIR_ENV};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 const PACKAGE: &str = "mlkiln_bridge";
@@ -97,15 +98,13 @@ impl Server {
     pub fn ask(&self, request: &Request) -> Result<Reply> {
         let folder = Folder::new(&self.store)?;
         let (sender, receiver) = channel();
-        let mut slot = self.process.lock().expect("no panic holds the lock");
+        let mut slot = self.process.lock();
         let process = match &mut *slot {
-            Some(process) if process.waiting.lock().is_ok_and(|waiting| waiting.is_some()) => {
-                process
-            }
+            Some(process) if process.waiting.lock().is_some() => process,
             ended => ended.insert(self.start()?),
         };
         process.next_id += 1;
-        if let Some(waiting) = &mut *process.waiting.lock().expect("no panic holds the lock") {
+        if let Some(waiting) = &mut *process.waiting.lock() {
             waiting.insert(process.next_id, sender);
         }
         let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
@@ -168,7 +167,7 @@ impl Server {
         let waiting = Arc::new(Mutex::new(Some(HashMap::<u64, Sender<i32>>::new())));
         let table = waiting.clone();
         std::thread::spawn(move || {
-            let lock = || table.lock().expect("no panic holds the lock");
+            let lock = || table.lock();
             let deliver = |line: String| {
                 let (id, status) = line.split_once(' ')?;
                 lock().as_mut()?.remove(&id.parse().ok()?)?.send(status.parse().ok()?).ok()

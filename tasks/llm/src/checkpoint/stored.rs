@@ -2,10 +2,11 @@
 //! made for `config/`.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::Result;
 use mlkiln_cache::{Blob, Content, Fetch, Source, Store};
+use parking_lot::Mutex;
 
 use super::directory::PinnedFile;
 
@@ -21,7 +22,7 @@ struct Stored {
 
 impl Fetch for Stored {
     fn fetch(&self) -> Result<PathBuf> {
-        let mut known = self.path.lock().expect("no panic holds the lock");
+        let mut known = self.path.lock();
         if let Some(path) = &*known {
             return Ok(path.clone());
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
@@ -12,6 +12,7 @@ use mlkiln_interpret::{Generator, Net};
 use mlkiln_plan::Problem;
 use mlkiln_plan::commands::{Host, OnFailure, Project, Selected, TargetCommand, count};
 use mlkiln_tpu::Compiler;
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::runnable;
@@ -145,12 +146,12 @@ fn load(project: &dyn Project, target: usize, built: &Built) -> Result<Vec<Net>>
     let goals = pieces.iter().enumerate().map(|(index, piece)| {
         let nets = nets.clone();
         piece.add_goal(graph, format!("{}/{}:load", settings.name(), piece.name), move |net| {
-            nets.lock().expect("no panic holds the lock").insert(index, net);
+            nets.lock().insert(index, net);
         })
     });
     project.run(&goals.collect::<Vec<_>>(), OnFailure::default())?;
     check_interrupt()?;
-    let nets = std::mem::take(&mut *nets.lock().expect("no panic holds the lock"));
+    let nets = std::mem::take(&mut *nets.lock());
     ensure!(nets.len() == pieces.len(), "cannot load {}", settings.name());
     Ok(nets.into_values().collect())
 }
