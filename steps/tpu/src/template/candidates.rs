@@ -45,6 +45,10 @@ pub(super) fn candidates(tensors: &[Tensor], weight: usize, deploy: &Deploy) -> 
     if declared.is_linear() {
         fills.push(Fill::Plain(part(Encoding::Elements { dtype: half, transposed: true })));
     }
+    // A list of places, which the module declares as floats.
+    if declared.dtype == DType::F32 && !declared.is_probed() {
+        fills.push(Fill::Plain(part(elements(DType::I32))));
+    }
     // The scales and zeros of a checkpoint that is quantised already.
     if declared.is_group_parameter() {
         fills.extend(dealt(vec![part(elements(dtypes[0]))], 1));
