@@ -25,7 +25,7 @@ pub fn published(family: &str) -> VisionModel {
 /// the family's default `max_pixels`, and are compared with its bmodel.
 pub fn beside_upstream(project: Project, model: &VisionModel) {
     let project = &project.with_env("MLKILN_PYTHON", "/nowhere");
-    require_disk(project, &model.checkpoint(), 8.0);
+    require_disk(project, &model.checkpoint(), 7.0);
     let tuned = write(project, "tuned", model.checkpoint());
     let (peer, reference) = run_upstream(project, &tuned, SEQ_LENGTH);
     let kept = project.outside("upstream.bmodel");

@@ -200,6 +200,8 @@ fn what_would_be_another_model_is_refused_by_name() {
     set("qwen2_5_vl", "/vision_config/num_heads", json!(3), "each of 3 heads");
     set("qwen2_5_vl", "/vision_config/depth", json!(1), "visual.blocks.1.attn.proj.bias");
     set("qwen2_5_vl", "/vision_config/spatial_merge_size", json!(3), "multiples of 42");
+    let split = project(&model("qwen3_vl").checkpoint()).run(&["plan", "--set", "num_device=2"]);
+    split.exits(2).says("a vision tower on several devices");
     set("qwen3_vl", "/text_config/rope_scaling/own", json!(1), "`own` is not known");
     set("qwen3_vl", "/text_config/is_causal", json!(false), "`is_causal` is false");
     set("qwen3_vl", "/text_config", Value::Null, "`text_config` is missing");
@@ -228,4 +230,23 @@ fn a_tower_in_floats_is_native_beside_packed_layers_and_a_packed_one_is_bridged(
     assert_eq!(front_end(&checkpoint), "native");
     checkpoint.add("visual.blocks.0.attn.proj.qweight", "I32", &[160, 20], Fill::Bits(0xff));
     assert_eq!(front_end(&checkpoint), "upstream");
+}
+
+/// Upstream differs in both.
+#[test]
+fn a_tower_has_its_own_epsilon_and_each_tapped_layer_its_own_merger() {
+    let tower = |checkpoint: &Checkpoint| {
+        let project = project(checkpoint);
+        project.build(&["m/vit:mlir"]);
+        project.read("out/m/pieces/vit/mlir/vit.mlir")
+    };
+    let mut checkpoint = model("qwen2_5_vl").checkpoint();
+    let usual = tower(&checkpoint);
+    checkpoint.config["rms_norm_eps"] = json!(1e-5);
+    assert_eq!(tower(&checkpoint), usual);
+
+    let text = tower(&VisionModel { special_layers: vec![1, 0], ..model("qwen3_vl") }.checkpoint());
+    let line = |name: &str| text.lines().find(|line| line.contains(name)).unwrap();
+    let first_layer = line("blocks.0.mlp.linear_fc2.add").split_whitespace().next().unwrap();
+    assert!(line("merger_list.1.linear_fc1.preshape").contains(&format!("({first_layer})")));
 }

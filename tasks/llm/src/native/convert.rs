@@ -99,8 +99,8 @@ pub fn convert(
             &mut net,
             tables.digest,
         );
-        // The heads that pick a token have no weights to link.
-        let link = options.link && deploy.quantize != Quantize::F32;
+        // `add` and the heads that pick a token have no weights to link.
+        let link = options.link && !net.weights.is_empty() && deploy.quantize != Quantize::F32;
         let weights = net
             .weights
             .into_iter()
@@ -179,6 +179,11 @@ fn read_config(
     options.check_mode(settings, &quantize.to_string())?;
     if let Some(tower) = &config.tower {
         tower.patches(options).map_err(|error| settings.problem("max_pixels", error))?;
+        if options.devices_per_net() > 1 && !options.only_mlir {
+            let message = "the compiler crashes when it puts a vision tower on several devices";
+            let help = "use distribute_strategy = \"pp\" with at least 3 devices, or one device";
+            bail!(settings.problem("num_device", message).help(help));
+        }
     }
     Ok((config, quantize))
 }
