@@ -16,6 +16,8 @@ pub struct Converter {
     pub pixel_multiple: u64,
     /// Whether it is `dynamic` whatever the settings say.
     pub always_dynamic: bool,
+    /// Why no checkpoint comes out of it as the same model, if that is so.
+    pub fault: Option<&'static str>,
 }
 
 const VIT: &[&str] = &["vit"];
@@ -32,6 +34,7 @@ const fn row(
         max_pixels: [768, 768],
         pixel_multiple: 1,
         always_dynamic: false,
+        fault: None,
     }
 }
 
@@ -56,18 +59,31 @@ pub const CONVERTERS: &[Converter] = &[
     row(&["minicpmv4_6"], "MiniCPMV4_6Converter", &["vit_4x", "vit_16x"]).multiple(56).pixels(448, 448).dynamic(),
     row(&["janus"], "JanusConverter", VIT),
     row(&["paddleocr_vl"], "PaddleOCRVLConverter", VIT),
-    row(&["lfm2_vl"], "LFM2VLConverter", VIT),
+    row(&["lfm2_vl"], "LFM2VLConverter", VIT)
+        .faulty("its convolution blocks are not valid, and its attention leaves out the new token"),
     row(&["locateanything"], "LocateAnythingConverter", VIT).multiple(28).pixels(896, 896),
     row(&["falcon_perception"], "FalconPerceptionConverter", &["coord_head", "size_head", "seg_head", "mask_head", "coord_encoder", "size_encoder", "anyup"]).multiple(16).pixels(256, 256),
     row(&["step_robotics"], "Step3VLConverter", &["vit_global", "vit_patch"]).pixels(728, 728),
-    row(&["unlimited-ocr", "unlimitedocr", "deepseek2-ocr", "deepseek2ocr"], "UnlimitedOCRConverter", VIT),
+    row(&["unlimited-ocr", "unlimitedocr", "deepseek2-ocr", "deepseek2ocr"], "UnlimitedOCRConverter", VIT)
+        .faulty("its vision tower lacks the windows and the relative positions of SAM's attention"),
+];
+
+/// The families that upstream does not know, and that the bridge fits to one of its converters.
+const ADAPTED: &[Converter] = &[
+    row(&["mistral", "qwen3_moe"], "LlmConverter", &[]),
+    row(&["gemma3_text"], "Gemma3Converter", &[]),
+    row(&["multi_modality"], "JanusConverter", VIT),
 ];
 
 impl Converter {
-    /// The converter for a `model_type`. Upstream has none for mistral, whose pieces are llama's.
+    /// Upstream's converters, then the adapted ones.
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        CONVERTERS.iter().chain(ADAPTED)
+    }
+
+    /// The converter for a `model_type`.
     pub fn find(model_type: &str) -> Option<&'static Self> {
-        let model_type = if model_type == "mistral" { "llama" } else { model_type };
-        CONVERTERS.iter().find(|converter| converter.model_types.contains(&model_type))
+        Self::all().find(|converter| converter.model_types.contains(&model_type))
     }
 
     /// Whether it takes images of this size.
@@ -87,6 +103,10 @@ impl Converter {
 
     const fn pixels(self, width: u64, height: u64) -> Self {
         Self { max_pixels: [width, height], ..self }
+    }
+
+    const fn faulty(self, fault: &'static str) -> Self {
+        Self { fault: Some(fault), ..self }
     }
 
     const fn dynamic(self) -> Self {

@@ -4,7 +4,7 @@ use mlkiln_testkit::checkpoint::{Fill, Format, Model};
 use mlkiln_testkit::upstream::{self, Reference};
 use serde_json::json;
 
-use super::{assert_as_upstream, bmodel, edit_config, flags, project, ran, table};
+use super::{bmodel, edit_config, flags, project, ran, table};
 
 /// Makes the one edit that upstream needs for gemma3, just before it checks the module.
 const FOUR_PADS: &str = r#"
@@ -25,16 +25,11 @@ fn an_untied_phi3_keeps_its_final_norm() {
     let keys = json!({"quantize": "w4bf16"});
     let tables = table("tied", "phi3_tied", &keys) + &table("untied", "phi3", &keys);
     let project = project(&["phi3_tied", "phi3"], &tables);
-    project.build(&["tied"]);
-    assert_as_upstream(&project, "tied", "phi3_tied", &keys);
-    // The two checkpoints differ in lm_head alone, and upstream is right about the tied one.
+    project.build(&["tied"]).says("the rope is a table");
+    // The two checkpoints differ in lm_head alone, and upstream keeps the tied one's norm.
     let run = project.build(&["untied"]).says("the final norm is applied");
     assert_eq!(ran(&run, "untied", "bmodel"), ["lm_head"]);
 
-    edit_config(&project, "phi3", |config| {
-        config["rope_parameters"]["partial_rotary_factor"] = json!(0.75)
-    });
-    project.try_build(&["untied"]).exits(1).says("partial_rotary_factor of 0.75");
     let history = project.try_build(&["tied", "--set", "use_history_kv=true"]);
     history.exits(1).says("cannot make block_").says("`use_history_kv`");
 }

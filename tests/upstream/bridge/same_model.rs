@@ -1,5 +1,5 @@
-//! The bridge gives the same model as `llm_convert.py`. qwen3_vl and phi3 are compared where they are
-//! built anyway, in `rebuilds` and `faults`.
+//! The bridge gives the same model as `llm_convert.py`. qwen3_vl is compared where it is built
+//! anyway, in `rebuilds`.
 
 use std::fs;
 use std::process::Command;

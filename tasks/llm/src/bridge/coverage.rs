@@ -19,6 +19,10 @@ const UNUSED: &[(&str, &[&str])] = &[
     // Speech and image generation.
     ("qwen2_5_omni", &["talker.", "token2wav.", "thinker.audio_tower.audio_bos_eos_token."]),
     ("janus", &["gen_aligner.", "gen_embed.", "gen_head.", "gen_vision_model."]),
+    // Rotary frequencies, which follow from config.json.
+    ("chatglm", &["transformer.rotary_pos_emb."]),
+    // The pooling head of the vision tower that it started from.
+    ("janus", &["vision_model.vision_tower.attn_pool."]),
     // The pooling head and the second position table of the vision tower that it started from.
     ("paddleocr_vl", &["visual.vision_model.head.", "visual.vision_model.embeddings.packing_"]),
 ];
@@ -61,12 +65,12 @@ fn unread<'a>(
                 None => survey.copies.iter().any(|copy| copy == name),
             }
     };
-    let unused = UNUSED.iter().find(|row| row.0 == survey.model_type).map_or(&[][..], |row| row.1);
+    let unused = || UNUSED.iter().filter(|row| row.0 == survey.model_type).flat_map(|row| row.1);
     let matters = |name: &&str| {
         !read.contains(*name)
             && !is_copy(name)
             && !name.ends_with(".position_ids")
-            && !unused.iter().any(|start| name.starts_with(start))
+            && !unused().any(|start| name.starts_with(start))
     };
     Ok(survey.tensors.iter().map(String::as_str).filter(matters).collect())
 }

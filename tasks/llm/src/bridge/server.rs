@@ -23,9 +23,15 @@ const PACKAGE: &str = "mlkiln_bridge";
 const SCRIPTS: &[(&str, &str)] = &[
     ("__init__.py", include_str!("mlkiln_bridge/__init__.py")),
     ("__main__.py", include_str!("mlkiln_bridge/__main__.py")),
+    ("blocks.py", include_str!("mlkiln_bridge/blocks.py")),
+    ("configs.py", include_str!("mlkiln_bridge/configs.py")),
     ("conversion.py", include_str!("mlkiln_bridge/conversion.py")),
     ("corrections.py", include_str!("mlkiln_bridge/corrections.py")),
     ("gguf_corrections.py", include_str!("mlkiln_bridge/gguf_corrections.py")),
+    ("hooks.py", include_str!("mlkiln_bridge/hooks.py")),
+    ("modules.py", include_str!("mlkiln_bridge/modules.py")),
+    ("refusals.py", include_str!("mlkiln_bridge/refusals.py")),
+    ("towers.py", include_str!("mlkiln_bridge/towers.py")),
     ("tracing.py", include_str!("mlkiln_bridge/tracing.py")),
 ];
 /// Keeps numpy and PyTorch from their vector routines for powers, whose last bit depends on the

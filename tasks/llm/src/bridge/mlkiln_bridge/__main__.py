@@ -7,6 +7,7 @@ A request is a line of JSON on stdin. Its reply is a line on stdout, `ID STATUS`
 import functools
 import json
 import os
+import re
 import signal
 import sys
 import traceback
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .conversion import Conversion
+from .refusals import Refused
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,23 @@ def prepare(arguments: tuple[str, ...], trust_remote_code: bool) -> Conversion:
     return Conversion(arguments)
 
 
+def explain(error: BaseException) -> str:
+    """What an exception of a converter means."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    if isinstance(error, AttributeError) and last.name == "__getattr__":
+        return f"it needs the key `{error}`, which config.json lacks"
+    if missing := re.fullmatch("Can't find key: (.*)", str(error)):
+        return f"it needs the tensor {missing[1]}, which the checkpoint lacks"
+    if isinstance(error, AssertionError) and not str(error):
+        return f"the model fails its check `{last.line}`"
+    plain = type(error) in (Refused, RuntimeError, ValueError, NotImplementedError)
+    return str(error) if plain else f"{type(error).__name__}: {error}"
+
+
 def report_failure(folder: Path, error: BaseException) -> None:
-    traceback.print_exception(error)
-    plain = type(error) in (RuntimeError, ValueError, NotImplementedError)
-    (folder / "error.txt").write_text(str(error) if plain else f"{type(error).__name__}: {error}")
+    if not isinstance(error, Refused):
+        traceback.print_exception(error)
+    (folder / "error.txt").write_text(explain(error))
 
 
 def fork(work: Callable[[], None], folder: Path) -> int:

@@ -1,18 +1,19 @@
 """One of upstream's converters, set up by its own `llm_convert.py` and stopped before it runs."""
 
+import contextlib
+import copy
 import functools
-import importlib
 import os
 import re
 import runpy
-import subprocess
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import corrections
+from . import configs, corrections, modules, refusals
+from .hooks import upstream
 from .tracing import Trace
 
 ROOT = Path(os.environ["TPUC_ROOT"])
@@ -26,7 +27,20 @@ def base_class() -> Any:
         package = types.ModuleType("tpu_mlir")
         package.__path__ = [str(ROOT)]
         sys.modules["tpu_mlir"] = package
-    return importlib.import_module("llm.LlmConverter").LlmConverter
+    return upstream("LlmConverter").LlmConverter
+
+
+@contextlib.contextmanager
+def own_tensor_names(made: list[Any]) -> Iterator[None]:
+    """InternVL's converter renames tensors in a table that all share. The one `made` within gets a copy."""
+    shared = upstream("LlmInfo").COMMON_INFO
+    names = dict(shared.weights)
+    try:
+        yield
+        if shared.weights != names:
+            made[0].model_info = copy.deepcopy(shared)
+    finally:
+        shared.weights.update(names)
 
 
 class Conversion:
@@ -39,11 +53,39 @@ class Conversion:
         self.trace = Trace()
         script = str(ROOT / "python/tools/llm_convert.py")
         sys.argv = [script, *arguments]
-        with self.trace.new_loaders():
+        # A GGUF file has no config.json, and leaves these as they are.
+        self.family, self.config = "", configs.Level()
+        with self.trace.new_loaders(), self.completed_config(), own_tensor_names(made):
             runpy.run_path(script, run_name="__main__")
         [self.converter] = made
+        self.converter.module_edits = []
         self.is_gguf = hasattr(self.converter.loader.model, "tensor_map")
-        self.corrected = corrections.correct_converter(self.converter, base, self.is_gguf)
+        if self.is_gguf:
+            self.corrected = corrections.correct_gguf(self.converter, base)
+        else:
+            self.corrected = corrections.correct_folder(self.converter, base, self.family, self.config)
+
+    @contextlib.contextmanager
+    def completed_config(self) -> Iterator[None]:
+        """Within, config.json is completed and checked before a converter is chosen for it."""
+        reader = upstream("transformers_compat")
+        load = reader.load_auto_config
+
+        def load_completed(path: str, **options: Any) -> Any:
+            stated = load(path, **options).to_dict()
+            self.family, self.config = stated["model_type"], configs.complete(stated)
+            self.trace.family = self.family
+            refusals.check_config(self.family, self.config)
+            return reader.Config(self.config)
+
+        reader.load_auto_config = load_completed
+        try:
+            yield
+        except RuntimeError as error:
+            # llm_convert.py wraps whatever the reading raises.
+            raise error.__cause__ if isinstance(error.__cause__, refusals.Refused) else error from None
+        finally:
+            reader.load_auto_config = load
 
     def enter(self, folder: Path) -> None:
         """Sends all that the converter writes to `folder`."""
@@ -88,7 +130,7 @@ class Conversion:
         if not converter.lmhead_with_topk:
             groups["sampling"] = converter.gen_sample_head_mlir
         for layer in range(converter.num_layers):
-            groups[f"block_{layer}"] = functools.partial(corrections.generate_block, converter, layer)
+            groups[f"block_{layer}"] = functools.partial(converter.gen_block_mlir, layer)
         if self.is_gguf:
             groups[CONFIG] = converter.gen_config
         return groups
@@ -129,7 +171,7 @@ class Conversion:
         converter, trace = self.converter, self.trace
         generate = self.groups()[group]
         # The check that upstream makes here comes below, after the corrections.
-        converter.save_mlir_module = save_module
+        converter.save_mlir_module = modules.save
         trace.restart()
         corrections.check_packed_reads(converter, self.is_gguf)
         before = dict(vars(converter))
@@ -139,8 +181,8 @@ class Conversion:
         # glm4v leaves a table for the runtime among its pieces.
         for table in Path().glob("*.npy"):
             table.rename(Path(converter.config_dir, table.name))
-        modules = {
-            path.stem: finish_module(path.resolve())
+        archives = {
+            path.stem: modules.finish(path.resolve(), converter.module_edits)
             for path in sorted(Path().glob("*/*.mlir"))
             if path.stem == path.parent.name
         }
@@ -148,25 +190,7 @@ class Conversion:
         changed = any(name not in before or before[name] is not now for name, now in vars(converter).items())
         pieces = self.pieces() if changed or self.is_gguf else []
         return {
-            "modules": modules,
-            "flags": {p["name"]: p["flags"] for p in pieces if p["name"] in modules},
+            "modules": archives,
+            "flags": {p["name"]: p["flags"] for p in pieces if p["name"] in archives},
             "reads": sorted(trace.reads),
         }
-
-
-def save_module(module: Any, name: str) -> None:
-    os.makedirs(name, exist_ok=True)
-    Path(name, f"{name}.mlir").write_text(module.print_module())
-
-
-def finish_module(path: Path) -> str | None:
-    """Corrects and checks a module. Gives the path of its weights, if it has any."""
-    text = corrections.correct_module(path.read_text())
-    path.write_text(text)
-    command = ["tpuc-opt", "--shape-infer", path.name, "-o", os.devnull]
-    if subprocess.run(command, cwd=path.parent, check=False).returncode != 0:
-        raise RuntimeError(f"the module of {path.stem} fails the compiler's shape inference")
-    named = re.search(r'module\.weight_file = "([^"]*)"', text)
-    if named is None or '"top.Weight"' not in text:
-        return None
-    return str((path.parent / named[1]).resolve())

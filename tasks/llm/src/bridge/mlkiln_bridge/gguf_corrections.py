@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from .refusals import Refused
+
 #: llama.cpp's rope base for a file that states none.
 DEFAULT_ROPE_BASE = 10000.0
 #: A group size that divides the rows of every quantised type.
@@ -72,7 +74,7 @@ def use_rope_settings(converter: Any, base: Any) -> str | None:
         return None
     listed = " and ".join(changes)
     if type(converter).rotary_embedding is not base.rotary_embedding:
-        raise RuntimeError(f"it would ignore {listed} and give a wrong model; use a safetensors checkpoint")
+        raise Refused(f"it would ignore {listed} and give a wrong model; use a safetensors checkpoint")
     angles = np.outer(np.arange(converter.seq_length, dtype=np.float32), frequencies)
     converter.cos, converter.sin = (np.tile(turn(angles), 2)[:, None] for turn in (np.cos, np.sin))
     return f"the rotary tables follow {listed}, which llm_convert.py ignores"

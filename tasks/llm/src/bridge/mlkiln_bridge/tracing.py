@@ -3,9 +3,24 @@
 import contextlib
 import importlib
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+GEMMA3_HEAD = (r"(language_model\.)?lm_head", "language_model.model.lm_head")
+
+#: By `model_type`, how a tensor's name may start, and the start that the converter asks for instead.
+PREFIXES = {
+    "gemma3": [
+        GEMMA3_HEAD,
+        (r"model\.language_model", "language_model.model"),
+        (r"model\.multi_modal_projector", "multi_modal_projector"),
+        (r"(model\.)?vision_tower(\.vision_model)?", "vision_tower.vision_model"),
+    ],
+    "gemma3_text": [GEMMA3_HEAD, ("model", "language_model.model")],
+    "qwen2_vl": [(r"model\.language_model", "model"), (r"model\.visual", "visual")],
+}
 
 
 class Trace:
@@ -14,6 +29,8 @@ class Trace:
     def __init__(self) -> None:
         #: Tensors whose values were read. Names, types and shapes are in every key anyway.
         self.reads: set[str] = set()
+        #: The `model_type`, which must be set before a loader is made.
+        self.family = ""
         self._loader: Any = None
 
     @contextlib.contextmanager
@@ -28,6 +45,9 @@ class Trace:
             self._loader, read, is_exist = loader, loader.read, loader.is_exist
             # A trainer may have stored the tensors under longer names than the converter asks for.
             stored = json.loads(Path(path, "model.safetensors.index.json").read_bytes())["weight_map"]
+            for start, asked in PREFIXES.get(self.family, ()):
+                for name, whole in ({name: name for name in loader.key_to_file} | stored).items():
+                    stored.setdefault(re.sub(rf"^{start}(?=\.)", asked, name), whole)
 
             def read_traced(name: str) -> Any:
                 self.reads.add(stored.get(name, name))
