@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use mlkiln_llm::CONVERTERS;
+use mlkiln_llm::{CONVERTERS, Converter};
 use mlkiln_testkit::checkpoint::Model;
 use mlkiln_testkit::upstream::{self, Reference};
 use mlkiln_testkit::{Project, repository};
@@ -68,7 +68,7 @@ for node in ast.parse(open(sys.argv[1]).read()).body:
 
     let documented = first_cells("families.md", "Families");
     let documented: BTreeSet<_> = documented.split('`').skip(1).step_by(2).collect();
-    let known = CONVERTERS.iter().flat_map(|row| row.model_types).copied();
+    let known = Converter::all().flat_map(|row| row.model_types).copied();
     assert_eq!(documented, known.chain(["model_type"]).collect());
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use mlkiln_plan::{Planner, Settings};
 
 use crate::checkpoint::Checkpoint;
-use crate::converters::{CONVERTERS, Converter};
+use crate::converters::Converter;
 use crate::options::{Frontend, Options};
 
 /// The version of tpu_mlir whose converters the Rust front end is tested to agree with.
@@ -34,10 +34,18 @@ pub fn check_family(
     checkpoint: &Checkpoint,
     toolchain: &str,
 ) -> Result<()> {
-    match checkpoint.model_type().filter(|_| toolchain == PROVEN_VERSION) {
-        Some(model_type) => converter_for(settings, model_type, options.max_pixels).map(drop),
-        None => Ok(()),
+    let Some(model_type) = checkpoint.model_type().filter(|_| toolchain == PROVEN_VERSION) else {
+        return Ok(());
+    };
+    if let Some(fault) = converter_for(settings, model_type, options.max_pixels)?.fault {
+        let message = format_args!(
+            "the converter of tpu_mlir {PROVEN_VERSION} is wrong for model_type {model_type:?}: {fault}"
+        );
+        bail!(settings.problem("model", message).help(
+            "no setting builds it, not even runtime = \"own\"; docs/families.md lists the families that work"
+        ));
     }
+    Ok(())
 }
 
 /// Why the bridge converts a model that has this `obstacle` for the Rust front end, if it does.
@@ -72,8 +80,7 @@ pub fn converter_for(
     max_pixels: Option<[u64; 2]>,
 ) -> Result<&'static Converter> {
     let Some(converter) = Converter::find(model_type) else {
-        let mut known: Vec<_> =
-            CONVERTERS.iter().flat_map(|row| row.model_types).copied().collect();
+        let mut known: Vec<_> = Converter::all().flat_map(|row| row.model_types).copied().collect();
         known.sort_unstable();
         let message =
             format_args!("tpu_mlir {PROVEN_VERSION} cannot convert model_type {model_type:?}");
