@@ -79,7 +79,9 @@ fn a_bridged_family_is_refused_before_python_is_needed() {
     for (family, keys, cause) in [
         ("qwen2_vl", "max_pixels = [28, 28]\nmax_input_length = 64", "`max_input_length`"),
         ("chatglm", "", "set `do_sample`"),
-        ("lfm2_vl", "", "model_type \"lfm2_vl\""),
+        ("janus", "", "model_type \"janus\""),
+        ("lfm2_vl", "", "is wrong for model_type \"lfm2_vl\""),
+        ("unlimited-ocr", "", "its vision tower lacks the windows"),
     ] {
         let mut checkpoint = Model::tiny("llama").checkpoint();
         checkpoint.config["model_type"] = family.into();

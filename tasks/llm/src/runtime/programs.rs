@@ -95,7 +95,17 @@ const fn program(
 }
 
 /// The families that have the plain nets of a language model, and no others.
-const TEXT: &[&str] = &["llama", "mistral", "qwen2", "qwen3", "minicpm", "qwen2_moe", "phi3"];
+const TEXT: &[&str] = &[
+    "llama",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    "minicpm",
+    "qwen2_moe",
+    "qwen3_moe",
+    "phi3",
+    "gemma3_text",
+];
 const QWEN3_5: &[&str] = &["qwen3_5", "qwen3_5_moe"];
 /// What the programs accept that follow tpu_mlir's whole contract for one device.
 const CURRENT: &[Feature] = &[History, Dynamic, ShortPrompt, Sampling];
