@@ -14,6 +14,7 @@ mod large_blob;
 mod logic;
 mod onnx_node_tests;
 mod pp_ocr;
+mod published;
 mod reproducible;
 mod resnet_bmodels;
 mod sequences;

@@ -13,6 +13,7 @@ mod observe;
 pub mod onnx;
 mod project;
 pub mod prose;
+pub mod published;
 mod run;
 pub mod servers;
 pub mod tokenizer;

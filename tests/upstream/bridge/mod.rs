@@ -1,6 +1,7 @@
 //! Models that go through upstream's own converters.
 
 mod faults;
+mod published;
 mod rebuilds;
 mod same_model;
 
