@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use mlkiln_testkit::upstream::{self, succeed};
-use mlkiln_testkit::{Project, Running, dev_dir, repository};
+use mlkiln_testkit::{Project, Run, Running, dev_dir, repository};
 
 /// Cargo, with one build folder for both installs so that other crates are compiled once.
 fn cargo(arguments: &[&str]) -> Command {
@@ -17,22 +17,42 @@ fn cargo(arguments: &[&str]) -> Command {
     cargo
 }
 
+/// Builds with the program that is installed in `prefix`, and only the system's programs beside it.
+fn build(project: &Project, prefix: &Path, arguments: &[&str]) -> Run {
+    let mut build = Command::new(prefix.join("bin/mlkiln"));
+    for (name, value) in project.command(&[]).get_envs() {
+        match value {
+            Some(value) => build.env(name, value),
+            None => build.env_remove(name),
+        };
+    }
+    build.env("PATH", format!("{}/bin:/usr/bin:/bin", prefix.display()));
+    build.arg("build").args(arguments).current_dir(&project.root);
+    Running::start(build, None).finish().ok()
+}
+
+/// Builds a model that only upstream's converter knows, and `more` targets.
+fn builds_a_bridged_model(project: &Project, prefix: &Path, more: &str) -> Run {
+    let model = upstream::tiny("phi3_tied");
+    let target = format!("[llm.m]\nmodel = {model:?}\nseq_length = 128\nquantize = 'bf16'\n");
+    project.write("Build.toml", target + more);
+    let run = build(project, prefix, &[]).says("m:survey");
+    assert!(project.path("out/m/m.bmodel").exists());
+    run
+}
+
 fn does_the_main_job(project: &Project, prefix: &Path) {
     for file in ["Build.toml", "Build.lock"] {
         fs::copy(repository().join(file), project.path(file)).unwrap();
     }
-    let mut build = Command::new(prefix.join("bin/mlkiln"));
-    build
-        .args(["build", "--locked", "smollm2"])
-        .current_dir(&project.root)
-        .env("MLKILN_CACHE_DIR", &project.cache);
-    Running::start(build, None).finish().ok();
+    build(project, prefix, &["--locked", "smollm2"]);
     assert!(project.path("out/smollm2/smollm2.bmodel").metadata().unwrap().len() > 100_000_000);
     assert!(project.path("out/smollm2/config/tokenizer.json").exists());
     // The checkout's own binary has the same keys.
     project.build(&["--locked", "smollm2"]).ran_only(&[]);
 }
 
+/// This installs the last commit, so the checkout must have no other changes.
 #[test]
 fn from_a_git_url() {
     let project = Project::new("");
@@ -43,6 +63,7 @@ fn from_a_git_url() {
             .arg(project.outside("prefix")),
     );
     does_the_main_job(&project, &project.outside("prefix"));
+    builds_a_bridged_model(&project, &project.outside("prefix"), "");
 }
 
 /// The newest glibc whose symbols the program may use: Ubuntu 22.04's.
@@ -51,7 +72,8 @@ const NEWEST_GLIBC: u32 = 35;
 #[test]
 fn from_a_wheel_on_a_machine_with_only_pip() {
     let project = Project::new("");
-    let prefix = project.outside("prefix");
+    let (prefix, no_toolchains) = (project.outside("prefix"), project.outside("toolchains"));
+    let project = project.with_env("MLKILN_TOOLCHAIN_DIR", no_toolchains);
     succeed(Command::new("python3").args(["-m", "venv"]).arg(&prefix));
     let pip = || {
         let mut pip = Command::new(prefix.join("bin/pip"));
@@ -67,24 +89,15 @@ fn from_a_wheel_on_a_machine_with_only_pip() {
     assert!(needs.split("GLIBC_2.").skip(1).filter_map(minor).max().unwrap() <= NEWEST_GLIBC);
     does_the_main_job(&project, &prefix);
 
-    // A bridged model and a CNN, with no Python 3.10, no conda client and no toolchain to start from.
-    let model = upstream::tiny("phi3_tied");
+    // These need Python 3.10, and there is neither that nor a conda client to start from.
     let example = repository().join("examples/cnn");
-    let toml = format!(
-        "[llm.m]\nmodel = {model:?}\nseq_length = 128\nquantize = 'bf16'\n\
-         [cnn.c]\nmodel = {:?}\nquantize = 'int8'\ndataset = {:?}\nscale = [0.004, 0.004, 0.004]",
+    let cnn = format!(
+        "[cnn.c]\nmodel = {:?}\nquantize = 'int8'\ndataset = {:?}\nscale = [0.004, 0.004, 0.004]",
         example.join("classifier.onnx"),
         example.join("images")
     );
-    project.write("Build.toml", toml);
-    let mut build = Command::new(program);
-    build.arg("build").current_dir(&project.root).env("MLKILN_CACHE_DIR", &project.cache);
-    build
-        .env("PATH", format!("{}/bin:/usr/bin:/bin", prefix.display()))
-        .env_remove("MLKILN_PYTHON");
-    build.env("MLKILN_TOOLCHAIN_DIR", project.outside("toolchains"));
-    Running::start(build, None).finish().ok().says("from conda-forge");
-    assert!(project.path("out/m/m.bmodel").exists() && project.path("out/c/c.bmodel").exists());
+    builds_a_bridged_model(&project, &prefix, &cnn).says("from conda-forge");
+    assert!(project.path("out/c/c.bmodel").exists());
 }
 
 #[test]
