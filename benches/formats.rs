@@ -22,7 +22,7 @@ struct Row {
     name: &'static str,
     /// Writes the checkpoint into a folder.
     write: fn(&Path),
-    /// The keys of Build.toml, which are upstream's flags too.
+    /// The keys of Build.toml, which are upstream's flags too, but for `frontend`.
     keys: &'static [(&'static str, &'static str)],
 }
 
@@ -32,7 +32,12 @@ const ROWS: &[Row] = &[
     Row {
         name: "qwen3_vl",
         write: qwen3_vl,
-        keys: &[("seq_length", "256"), ("quantize", "w4bf16"), ("max_pixels", "128,128")],
+        keys: &[
+            ("seq_length", "256"),
+            ("quantize", "w4bf16"),
+            ("max_pixels", "128,128"),
+            ("frontend", "upstream"),
+        ],
     },
 ];
 
@@ -51,7 +56,7 @@ fn minicpm(folder: &Path) {
     checkpoint.write(folder);
 }
 
-/// A narrow vision model of 24 layers.
+/// Bridged: a narrow vision model of 24 layers.
 fn qwen3_vl(folder: &Path) {
     let (script, parent) = (repository().join("tools/make_tiny.py"), folder.parent().unwrap());
     upstream::succeed(
@@ -96,7 +101,8 @@ fn run(&Row { name, write, keys }: &Row) {
 
     let mut convert = upstream::command("llm_convert.py");
     convert.arg("-m").arg(&model).arg("-o").arg(&out);
-    convert.args(keys.iter().map(|(key, value)| format!("--{key}={value}")));
+    let flags = keys.iter().filter(|(key, _)| *key != "frontend");
+    convert.args(flags.map(|(key, value)| format!("--{key}={value}")));
     convert.env("PPL_CACHE_PATH", project.outside("kernels")).current_dir(project.outside(""));
     let (theirs, ours) = (measure(convert), measure(project.command(&["build"])));
     upstream::assert_same_model(
