@@ -62,6 +62,8 @@ def write(folder: Path, config: references.Config, weights: tensors.Tensors) -> 
 
 def compare(nets: Nets, family: str, reference: references.Reference, parts: list[str]) -> Errors:
     errors = language.compare(nets, reference.model) if "language" in parts else {}
+    if "first_token" in parts:
+        errors |= language.compare_first_token(nets, reference.model)
     if "towers" in parts and family in towers.BY_FAMILY:
         errors |= towers.BY_FAMILY[family](nets, reference)
     return errors

@@ -94,3 +94,14 @@ def compare(nets: Nets, model: Any) -> dict[str, float]:
     arguments = {name: torch.tensor(value) for name, value in prompt.arguments.items()}
     expected = model(input_ids=torch.tensor(prompt.tokens), use_cache=False, **arguments).logits[0, places]
     return {"logits": error(logits, expected), "decode": max(errors)}
+
+
+def compare_first_token(nets: Nets, model: Any) -> dict[str, float]:
+    """The error of the logits that the decode nets alone give, with no history."""
+    [states] = nets.run("embedding_cache", 7)
+    for layer in range(model.config.get_text_config().num_hidden_layers):
+        net = f"block_cache_{layer}"
+        history = nets.inputs(net)["history_k"][1]
+        states = nets.run(net, states, 0, [HIDDEN] * history + [0], 0, 0)[0]
+    expected = model(input_ids=torch.tensor([[7]]), use_cache=False).logits[0, 0]
+    return {"first_token": error(nets.run("lm_head", states)[0], expected)}
