@@ -13,8 +13,7 @@ pub fn print(comparison: &Comparison, as_json: bool, with_layers: bool) -> Resul
     }
     let mut paragraphs = vec![columns::lines(&comparison.columns()), comparison.notes()];
     if with_layers {
-        let rows = comparison.rows.iter().filter(|row| !row.layers.is_empty());
-        paragraphs.extend(rows.map(layer_table));
+        paragraphs.extend(comparison.rows.iter().map(layer_table));
     }
     paragraphs.retain(|lines| !lines.is_empty() && !comparison.rows.is_empty());
     let paragraphs: Vec<_> = paragraphs.iter().map(|lines| lines.join("\n")).collect();
@@ -24,6 +23,9 @@ pub fn print(comparison: &Comparison, as_json: bool, with_layers: bool) -> Resul
 
 /// The error after each layer, and how much that layer changed it.
 fn layer_table(row: &Row) -> Vec<String> {
+    if row.layers.is_empty() {
+        return vec![format!("{}: only its outputs are measured, and no layers", row.name)];
+    }
     let errors = || row.layers.iter().map(|layer| layer.error * 100.0);
     let changes = errors().zip([0.0].into_iter().chain(errors())).map(|(now, before)| now - before);
     let mut lines =
