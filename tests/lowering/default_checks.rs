@@ -60,3 +60,27 @@ fn corals_c_is_checked_on_the_host_with_external_data() {
     assert!(run.ran().contains(&"m/host:program") && run.ran().contains(&"m:check"));
     assert!(project.path("out/m/m.elf").exists());
 }
+
+#[test]
+fn the_reference_does_not_saturate_behind_onnxruntimes_own_operators() {
+    let project = Project::new("[c.m]\nmodel = 'net.onnx'\nflags = ['-O0']");
+    // Two products of about 255 and 127 do not fit the 16 bits of onnxruntime's kernel for AVX2.
+    let text = r#"<ir_version: 8, opset_import: ["": 18, "com.microsoft": 1]>
+        g (uint8[4,8] x) => (uint8[4,2] y) <float one = {1}, float wide = {1024}, uint8 z = {0},
+            int8 w_zero = {0}, uint8[1] most = {200}> {
+        high = com.microsoft.QLinearAdd(x, one, z, most, one, z, one, z)
+        shape = Constant <value_ints = [8, 2]> ()
+        w = ConstantOfShape <value = int8[1] {127}> (shape)
+        y = QLinearMatMul(high, one, z, w, one, w_zero, wide, z) }"#;
+    python(&project, &format!("onnx.save(onnx.parser.parse_model({text:?}), 'net.onnx')"));
+    assert_eq!(project.build(&[]).node("m:check")["status"], "ran");
+}
+
+#[test]
+fn a_spectrum_whose_length_is_no_power_of_two_passes() {
+    let project = Project::new("[c.m]\nmodel = 'net.onnx'\nflags = ['-O0']");
+    let graph = "g (float[1,1200,1] x) => (float[1,6,201,2] y) <int64 hop = {160}, int64 n = {400}>
+        { y = STFT(x, hop, , n) }";
+    write_onnx(&project, "net.onnx", 17, graph);
+    assert_eq!(project.build(&[]).node("m:check")["status"], "ran");
+}

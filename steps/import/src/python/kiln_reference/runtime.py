@@ -26,6 +26,9 @@ ROUNDED_INPUT |= {f"QLinear{op}": 3 for op in ("AveragePool", "GlobalAveragePool
 INTEGER_WEIGHTS = {"MatMulInteger": (1, 3), "QGemm": (3, 5), "QLinearConv": (3, 5), "QLinearMatMul": (3, 5)}
 """The places of the weights and of their zero point."""
 
+SIGNALS = {"DFT": (0,), "STFT": (0, 2)}
+"""The places of the inputs that hold floats."""
+
 FLOATS = {TensorProto.FLOAT: "float32", TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}
 
 
@@ -47,7 +50,7 @@ class Runner:
         try:
             if not suits_onnxruntime(model):
                 return
-            text = with_unsigned_weights(model).SerializeToString()
+            text = with_wide_transforms(with_unsigned_weights(model)).SerializeToString()
             self.session = onnxruntime.InferenceSession(text, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # noqa: BLE001 (onnxruntime's errors have no base class of their own)
             self.complaint = str(error).strip()
@@ -119,10 +122,9 @@ def with_unsigned_weights(model: ModelProto) -> ModelProto:
     nodes = [constant("kiln/128", np.int32(128)), constant("kiln/0", np.int8(0))]
     for number, node in enumerate(map(copy.deepcopy, model.graph.node)):
         places = INTEGER_WEIGHTS.get(node.op_type)
-        if places and [types.get(node.input[n]) for n in (0, places[0])] == [
-            TensorProto.UINT8,
-            TensorProto.INT8,
-        ]:
+        # ONNX infers no types behind onnxruntime's own operators, but a zero point tells them too.
+        is_unsigned = TensorProto.UINT8 in map(types.get, node.input[:3:2])
+        if places and is_unsigned and types.get(node.input[places[0]]) == TensorProto.INT8:
             node.input.extend([""] * (places[1] + 1 - len(node.input)))
             for place in places:
                 name = f"kiln/unsigned/{number}/{place}"
@@ -135,6 +137,24 @@ def with_unsigned_weights(model: ModelProto) -> ModelProto:
                 ]
                 node.input[place] = name
         nodes.append(node)
+    return with_nodes(model, nodes)
+
+
+def with_wide_transforms(model: ModelProto) -> ModelProto:
+    """Fourier transforms in f64. In f32, onnxruntime's miss the tolerance unless the length is a power of 2."""
+    if not any(node.op_type in SIGNALS for node in model.graph.node):
+        return model
+    types, nodes = element_types(model), []
+    for number, node in enumerate(map(copy.deepcopy, model.graph.node)):
+        if node.op_type not in SIGNALS or types.get(node.input[0]) != TensorProto.FLOAT:
+            nodes.append(node)
+            continue
+        for place in (n for n in SIGNALS[node.op_type] if any(node.input[n : n + 1])):
+            wide = f"kiln/wide/{number}/{place}"
+            nodes.append(helper.make_node("Cast", [node.input[place]], [wide], to=TensorProto.DOUBLE))
+            node.input[place] = wide
+        result, node.output[0] = node.output[0], f"kiln/wide/{number}"
+        nodes += [node, helper.make_node("Cast", node.output, [result], to=TensorProto.FLOAT)]
     return with_nodes(model, nodes)
 
 
