@@ -41,6 +41,16 @@ fn old_opsets_keep_their_meaning() {
 }
 
 #[test]
+fn a_scan_with_a_batch_axis_is_refused() {
+    let project = Project::new(CHECKED);
+    let graph =
+        "g (float[1,2] s, float[1,3,2] x) => (float[1,2] y) { y = Scan <num_scan_inputs = 1,
+        body = turn (float[2] a, float[2] b) => (float[2] c) { c = Add(a, b) }> (\"\", s, x) }";
+    write_onnx(&project, "net.onnx", 8, graph);
+    project.try_build(&[]).exits(1).says("export it with opset 9");
+}
+
+#[test]
 fn float_remainders_are_exact() {
     let project = Project::new(CHECKED);
     project.edit("Build.toml", "true", "{ tolerance = 0.0, inputs = ['a.npy', 'b.npy'] }");
@@ -140,6 +150,26 @@ fn fixed_inputs_and_output_names_cut_a_model_and_the_header_has_the_names_that_a
 }
 
 #[test]
+fn bytes_that_are_only_moved_or_joined_stay_bytes_and_keep_onnxruntimes_values() {
+    let project = Project::new(&CHECKED.replace("true", "{ tolerance = 0.0 }"));
+    for byte in ["int8", "uint8"] {
+        let graph = format!(
+            "g ({byte}[1,8,2,3] x, int64[3] ids) => ({byte}[4,3,3] same, {byte}[2,24] joined, float[1,2,4,6] y)
+            <float s = {{0.3}}, float t = {{0.17}}, {byte} z = {{9}}, int64[3] shape = {{4, 4, 3}}> {{
+            f = DequantizeLinear(x, s, z)  r = Reshape(f, shape)  p = Transpose<perm = [1, 0, 2]>(r)
+            picked = Gather<axis = 1>(p, ids)  same = QuantizeLinear(picked, s, z)
+            a, b = Split<axis = 1, num_outputs = 2>(f)  c = Flatten(a)  d = Flatten(b)  e = Neg(d)
+            both = Concat<axis = 0>(c, e)  joined = QuantizeLinear(both, t, z)
+            y = DepthToSpace<blocksize = 2>(f) }}"
+        );
+        write_onnx(&project, "net.onnx", 18, &graph);
+        assert_eq!(project.build(&[]).node("m:check")["status"], "ran");
+        let source = project.read("out/m/m.c");
+        assert!(source.contains("/ 0.17f") && !source.contains("/ 0.3f"), "{source}");
+    }
+}
+
+#[test]
 fn a_quantised_keyword_spotter_keeps_its_bytes_in_each_format_and_runs_on_coral() {
     let project = Project::new(
         "[c.qdq]\nmodel = 'qdq.onnx'\nweights = 'blob'\nflags = ['-O0']
@@ -154,6 +184,6 @@ fn a_quantised_keyword_spotter_keeps_its_bytes_in_each_format_and_runs_on_coral(
     for name in ["qdq", "qlinear", "coral"] {
         assert_eq!(run.node(&format!("{name}:check"))["status"], "ran");
         assert!(!project.read(format!("out/{name}/{name}.c")).contains("mk_product_f32"));
-        assert!(bytes(&format!("out/{name}/{name}_weights.bin")) * 5 < bytes("float.onnx") * 2);
+        assert!(bytes(&format!("out/{name}/{name}_weights.bin")) * 10 < bytes("float.onnx") * 3);
     }
 }

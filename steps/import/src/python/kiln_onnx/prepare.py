@@ -15,6 +15,7 @@ from .value import Refused, Value, shape_of
 
 LEAST_OPSET = 18
 """torch-mlir has no patterns for many older operators, and the rules are written for this one."""
+SCAN_HAS_NO_BATCH = 9
 
 
 def prepare(
@@ -76,6 +77,9 @@ def _raise_opset(model: ModelProto) -> ModelProto:
     old, newest = _opset(model), onnx.defs.onnx_opset_version()
     if old > newest:
         raise Refused(f"the model has opset {old}; export it with at most {newest}")
+    # The converter would drop that axis from the model's own inputs and outputs.
+    if old < SCAN_HAS_NO_BATCH and any(node.op_type == "Scan" for node in all_nodes(model.graph)):
+        raise Refused(f"its Scan has a batch axis; export it with opset {SCAN_HAS_NO_BATCH} or later")
     try:
         model = raise_opset(model, LEAST_OPSET, old_rounding="before_opset_11")
     except CannotRaise as error:

@@ -18,6 +18,8 @@ from .table import RULES
 from .windows import transposed_window
 
 SIZED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
+MOVING = ("DepthToSpace", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
+"""Operators that only move the elements of their first input."""
 RANDOM = (
     "Bernoulli",
     "Multinomial",
@@ -45,16 +47,29 @@ class Quantised:
         dims = [1] * (rank - self.scale.rank) + self.scale.dims
         return self.scale.size == dims[axis]
 
+    def is_restored_by(self, scale: Value, zero: Value | None) -> bool:
+        """Whether a QuantizeLinear with these parameters gives the same integers again."""
+        if self.zero is None or zero is None:
+            return False
+        pairs = ((self.scale, scale), (self.zero, zero))
+        if any(x.const is None or x.size != 1 for pair in pairs for x in pair):
+            return False
+        are_equal = all(a.dtype == b.dtype and a.const.item() == b.const.item() for a, b in pairs)
+        # Far from overflow and from subnormal numbers, the two roundings stay far below half a step.
+        return are_equal and 1e-30 < scale.const.item() < 1e30
 
-class Products:
-    """Multiplies the integers behind DequantizeLinear, and scales the sums.
 
-    They still travel as floats, which is all that torch-mlir takes. The C generator sees that they
-    are made of bytes, and gives them integer kernels.
+class Integers:
+    """Works on the integers behind DequantizeLinear: moves them, or multiplies them and scales the sums.
+
+    To a product they still travel as floats, which is all that torch-mlir takes. The C generator sees
+    that they are made of bytes, and gives them integer kernels.
     """
 
     def __init__(self) -> None:
         self.known: dict[str, Quantised] = {}
+        self.joined: dict[str, Call] = {}
+        """The Concat that has made a value of dequantised parts."""
 
     def dequantize(self, call: Call) -> Any:
         result: Any = RULES[call.op](call)
@@ -64,6 +79,33 @@ class Products:
                 call[0], spread(call, call[1].cast(np.float32)), zero and spread(call, zero)
             )
         return result
+
+    def quantize(self, call: Call) -> Any:
+        known, joined = self.known.get(call[0].name), self.joined.get(call[0].name)
+        if call[1].size == 1 and call.attributes.keys() <= {"axis", "saturate"}:
+            if known and known.is_restored_by(call[1], call.optional(2)):
+                return known.integers
+            if joined:
+                parts = [call.graph.op(call.op, part, *call.inputs[1:]) for part in joined.inputs]
+                return call.graph.concat(parts, joined.get("axis"))
+        return RULES[call.op](call)
+
+    def concat(self, call: Call) -> Any:
+        result: Any = RULES[call.op](call)
+        is_new = result.is_static and all(part.size and part is not result for part in call.inputs)
+        if is_new and any(part.name in self.known for part in call.inputs):
+            self.joined[result.name] = call
+        return result
+
+    def move(self, call: Call) -> Any:
+        """Moves the bytes, so that a table of embeddings, or a tensor between two products, stays in them."""
+        x = self.known.get(call[0].name)
+        is_fixed = call.op == "Gather" or all(y is None or y.const is not None for y in call.inputs[1:])
+        if x is None or x.scale.size > 1 or not is_fixed or not call[0].is_static:
+            return RULES[call.op](call)
+        moved: Any = RULES[call.op](dataclasses.replace(call, inputs=[x.integers, *call.inputs[1:]]))
+        parts = [moved] if isinstance(moved, Value) else moved
+        return [call.graph.op("DequantizeLinear", part, x.scale, x.zero) for part in parts]
 
     def multiply(self, call: Call) -> Any:
         usual = transposed_convolution if call.op == "ConvTranspose" else RULES[call.op]
@@ -87,16 +129,6 @@ class Products:
         if bias is None:
             return result
         return result + (bias * call.get("beta", 1.0) if call.op == "Gemm" else bias.along(axis, sums.rank))
-
-    def gather(self, call: Call) -> Any:
-        """A table of embeddings stays in bytes."""
-        table = self.known.get(call[0].name)
-        if table is None or table.scale.size > 1:
-            return RULES[call.op](call)
-        return (
-            dataclasses.replace(table, integers=table.integers.take(call[1], call.get("axis", 0))).steps()
-            * table.scale
-        )
 
 
 def transposed_convolution(call: Call) -> Any:
@@ -162,7 +194,8 @@ def random(call: Call) -> Any:
 
 def rules_for_c() -> dict[str, Rule]:
     """The rules for one model."""
-    products = Products()
-    own: dict[str, Rule] = {"DequantizeLinear": products.dequantize, "Gather": products.gather, "Loop": loop}
-    own |= dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "MatMul"), products.multiply)
+    integers = Integers()
+    own: dict[str, Rule] = {"DequantizeLinear": integers.dequantize, "QuantizeLinear": integers.quantize}
+    own |= {"Concat": integers.concat, "Loop": loop} | dict.fromkeys(MOVING, integers.move)
+    own |= dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "MatMul"), integers.multiply)
     return RULES | own | dict.fromkeys(SIZED_BY_DATA, sized_by_data) | dict.fromkeys(RANDOM, random)
