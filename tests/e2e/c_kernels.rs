@@ -83,3 +83,56 @@ fn the_arena_is_close_to_the_most_that_is_alive_at_once_whatever_the_types() {
         assert!(live <= arena && arena <= 1.15 * live, "{arena} for {live}");
     }
 }
+
+#[test]
+fn the_hosts_logarithm_is_within_two_units_in_the_last_place_over_all_magnitudes() {
+    let odd = [0.0, -0.0, 1.0, -1.0, f32::INFINITY, f32::NAN, f32::MAX, f32::MIN_POSITIVE, 1e-45];
+    let near_one = (0x3f00_0000..0x4000_0000).step_by(997).map(f32::from_bits);
+    let all = (0..u32::MAX).step_by(100_003).map(f32::from_bits);
+    let values: Vec<_> = odd.into_iter().chain(near_one).chain(all).map(f64::from).collect();
+    let ty = format!("tensor<{}xf32>", values.len());
+    let text = format!(
+        "func.func @main(%x: {ty}) -> {ty} {{\n%y = stablehlo.log %x : {ty}\nreturn %y : {ty}\n}}"
+    );
+    let folder = tempfile::tempdir().unwrap();
+    let trial = Trial::compile(text, &Options::new("m", Profile::Host), &[], folder.path());
+    let got = trial.unwrap().run(&[array(&[values.len()], |at| values[at])]).unwrap().remove(0);
+    for (at, value) in values.iter().enumerate() {
+        let [got, exact] = [got.get(at).to_f64() as f32, value.ln() as f32];
+        let is_close = got.to_bits().abs_diff(exact.to_bits()) <= 2 * u32::from(exact.is_normal());
+        assert!(is_close || got.is_nan() && exact.is_nan(), "log({value}) is {exact}, not {got}");
+    }
+}
+
+#[test]
+fn a_shuffle_of_channels_takes_no_division() {
+    let text = "func.func @main(%x: tensor<3x10xf32>) -> tensor<3x10xf32> {
+      %a = stablehlo.reshape %x : (tensor<3x10xf32>) -> tensor<3x2x5xf32>
+      %b = stablehlo.transpose %a, dims = [0, 2, 1] : (tensor<3x2x5xf32>) -> tensor<3x5x2xf32>
+      %c = stablehlo.reshape %b : (tensor<3x5x2xf32>) -> tensor<3x10xf32>
+      return %c : tensor<3x10xf32>
+    }";
+    let folder = tempfile::tempdir().unwrap();
+    let trial = Trial::compile(text, &Options::new("m", Profile::Host), &["-O0"], folder.path());
+    let got = trial.unwrap().run(&[array(&[3, 10], |at| at as f64)]).unwrap();
+    let expected = array(&[3, 10], |at| (at / 10 * 10 + at % 2 * 5 + at % 10 / 2) as f64);
+    compare(&got[0], &expected, 0.0).unwrap();
+    assert!(!std::fs::read_to_string(folder.path().join("m.c")).unwrap().contains(" % "));
+}
+
+#[test]
+fn weights_that_several_products_share_are_stored_once() {
+    let ty = "tensor<20x20xf32>";
+    let weights = "0000803F".repeat(399);
+    let bytes = |steps: usize| {
+        let step = |n| format!("%x{} = stablehlo.dot %x{n}, %w : ({ty}, {ty}) -> {ty}\n", n + 1);
+        let text = format!(
+            "func.func @main(%x0: {ty}) -> {ty} {{
+            %w = stablehlo.constant dense<\"0x00000000{weights}\"> : {ty}
+            {}return %x{steps} : {ty}\n}}",
+            (0..steps).map(step).collect::<String>()
+        );
+        generate(text, &Options::new("m", Profile::Host)).unwrap().interface.constant_bytes
+    };
+    assert_eq!([bytes(1), bytes(5)], [20 * 32 * 4; 2]);
+}

@@ -102,6 +102,9 @@ impl Profile {
     ) -> String {
         let first = &operands[0];
         match scalar {
+            Scalar::Select if self == Self::Host && to == Element::F32 => {
+                format!("mk_select_f32({})", operands.join(", "))
+            }
             Scalar::Select => format!("{first} ? {} : {}", operands[1], operands[2]),
             Scalar::Convert => self.convert(first, from, to),
             Scalar::Bitcast => {

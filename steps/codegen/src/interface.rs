@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mlkiln_stablehlo::Type;
 use serde::{Deserialize, Serialize};
 
-use crate::options::Profile;
+use crate::options::{Profile, TensorNames};
 
 /// What a caller of the generated C needs to know.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,6 +20,8 @@ pub struct Interface {
     pub inputs: Vec<Type>,
     /// The types of the results.
     pub outputs: Vec<Type>,
+    /// What the model calls the arguments and the results.
+    pub names: TensorNames,
     /// The module's checks. A run that fails one returns its place here, counted from 1.
     pub checks: Vec<String>,
     /// The size of the working memory.

@@ -51,7 +51,7 @@ pub enum Weights {
 }
 
 /// What a model's own file calls its inputs and outputs. StableHLO has no names.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TensorNames {
     /// The names of the inputs, in order.
     pub inputs: Vec<String>,

@@ -29,7 +29,9 @@ mlkiln_logic::include_digests!();
 
 pub use compare::compare;
 pub use kind::KIND;
-pub use mlkiln_codegen::{Interface, Options, Profile, generate, supported_ops};
+pub use mlkiln_codegen::{
+    Generated, Interface, Options, Profile, Weights, generate, supported_ops,
+};
 pub use mlkiln_stablehlo::{Element, Number, Tensor, Type};
 pub use plan::program;
 pub use trial::{Trial, execute};

@@ -8,7 +8,7 @@ use mlkiln_stablehlo::Type;
 use super::arena::Arena;
 use crate::dialect::c_type;
 use crate::interface::Interface;
-use crate::options::{Profile, TensorNames};
+use crate::options::Profile;
 use crate::runtime;
 
 /// Writes the C through which a model is called.
@@ -16,7 +16,6 @@ pub struct EntryPoint<'a> {
     pub interface: &'a Interface,
     /// What the C symbols start with.
     pub name: &'a str,
-    pub names: &'a TensorNames,
 }
 
 impl EntryPoint<'_> {
@@ -92,7 +91,8 @@ impl EntryPoint<'_> {
                 ty.count()
             )?;
         }
-        let sides = [("INPUT", &self.names.inputs), ("OUTPUT", &self.names.outputs)];
+        let names = &self.interface.names;
+        let sides = [("INPUT", &names.inputs), ("OUTPUT", &names.outputs)];
         if sides.iter().any(|(_, names)| !names.is_empty()) {
             writeln!(text, "\n/* What the model calls each tensor. */")?;
         }

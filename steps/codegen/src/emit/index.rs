@@ -90,6 +90,21 @@ impl Affine {
             .then(|| (Self { terms: whole, constant }, rest.shifted(-constant * divisor)))
     }
 
+    /// A variable, and the length of the runs into which its loop could be cut so that it would
+    /// not stand in the way of an affine [division](Self::divide).
+    pub fn cut_for(&self, divisor: i64) -> Option<(String, usize)> {
+        self.terms.iter().find_map(|Term { name, extent, factor }| {
+            let run = divisor / factor;
+            let helps = divisor % factor == 0 && (2..*extent).contains(&run) && extent % run == 0;
+            helps.then(|| (name.clone(), run as usize))
+        })
+    }
+
+    /// Whether this is just the variable `name`.
+    pub fn is_variable(&self, name: &str) -> bool {
+        matches!(&self.terms[..], [term] if term.name == name)
+    }
+
     /// As a C expression that may be an operand of any operator.
     pub fn operand(&self) -> String {
         let text = self.to_string();

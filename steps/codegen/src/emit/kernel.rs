@@ -64,6 +64,8 @@ pub struct Kernel<'a> {
     variables: usize,
     /// Whether an index had to be divided.
     divided: bool,
+    /// The first [cut of a loop](Affine::cut_for) that would have spared a division.
+    cut: Option<(String, usize)>,
 }
 
 impl<'a> Kernel<'a> {
@@ -83,6 +85,7 @@ impl<'a> Kernel<'a> {
             known,
             origins,
             sum: None,
+            cut: None,
             lines,
             parameters,
             variables,
@@ -191,7 +194,35 @@ impl<'a> Kernel<'a> {
         if self.divided && count > 1 {
             self.lines.truncate(lines);
             self.variables = variables;
-            self.loops(shape, &mut |kernel, at| body(kernel, &Index::Each(at.to_vec())));
+            self.each_place(shape, body);
+        }
+    }
+
+    /// Writes `body` for every element, in row-major order, with a loop for each dimension. A
+    /// dimension gets several where that spares divisions, as after a shuffle of channels.
+    pub fn each_place(&mut self, shape: &[usize], body: &mut dyn FnMut(&mut Self, &Index)) {
+        let lines = self.lines.len();
+        let variables = self.variables;
+        // The dimension and the extent of each loop.
+        let mut nest: Vec<_> = shape.iter().copied().enumerate().collect();
+        loop {
+            self.cut = None;
+            let mut wanted = None;
+            self.loops(&Vec::from_iter(nest.iter().map(|one| one.1)), &mut |kernel, counters| {
+                let mut at = vec![Affine::default(); shape.len()];
+                for (counter, &(along, extent)) in counters.iter().zip(&nest) {
+                    at[along] = Affine::default().plus(&at[along], extent as i64).plus(counter, 1);
+                }
+                body(kernel, &Index::Each(at));
+                wanted = kernel.cut.take().and_then(|(name, run)| {
+                    Some((counters.iter().position(|counter| counter.is_variable(&name))?, run))
+                });
+            });
+            let Some((place, run)) = wanted else { return };
+            let (along, extent) = nest[place];
+            nest.splice(place..=place, [(along, extent / run), (along, run)]);
+            self.lines.truncate(lines);
+            self.variables = variables;
         }
     }
 
@@ -199,6 +230,7 @@ impl<'a> Kernel<'a> {
     pub fn divide(&mut self, index: &Affine, divisor: usize) -> (Affine, Affine) {
         index.divide(divisor as i64).unwrap_or_else(|| {
             self.divided = true;
+            self.cut = self.cut.take().or_else(|| index.cut_for(divisor as i64));
             let operand = index.operand();
             let extent = index.range().1.max(0) as usize / divisor + 1;
             let quotient = self.define_index(&format!("{operand} / {divisor}"), extent);

@@ -123,7 +123,7 @@ impl Kernel<'_> {
         };
         match self.fused_product(&[part]) {
             Some(product) => self.product(product, &mut store),
-            None => self.loops(shape, &mut |kernel, at| store(kernel, &Index::Each(at.to_vec()))),
+            None => self.each_place(shape, &mut store),
         }
     }
 

@@ -86,11 +86,12 @@ pub fn emit(program: &Program, options: &Options) -> Result<Generated> {
         profile,
         inputs: types(&program.main.arguments),
         outputs: types(&program.main.results),
+        names: options.names.clone(),
         checks: program.checks.clone(),
         arena_bytes: arena.bytes,
         constant_bytes,
     };
-    let entry = EntryPoint { interface: &interface, name: &name, names: &options.names };
+    let entry = EntryPoint { interface: &interface, name: &name };
     let code =
         [constants.declarations, functions(&schedule, profile)?, entry.function(&body)?].concat();
     let (support, code) = runtime::link(&code, profile)?;

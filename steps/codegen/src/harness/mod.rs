@@ -71,7 +71,10 @@ impl Interface {
         );
         let mut bytes = Vec::new();
         for (number, ((name, tensor), ty)) in inputs.iter().zip(&self.inputs).enumerate() {
-            let mismatch = || format!("{name} holds {}, but input {number} is {ty}", tensor.ty());
+            let input = self.names.inputs.get(number);
+            let input =
+                input.map_or(number.to_string(), |name| format!("`{}`", name.escape_debug()));
+            let mismatch = || format!("{name} holds {}, but input {input} is {ty}", tensor.ty());
             ensure!(tensor.ty().shape == ty.shape, mismatch());
             let held = tensor.convert(self.profile.held_as(ty.element));
             let kept = |index| held.get(index).to_f64() == tensor.get(index).to_f64();

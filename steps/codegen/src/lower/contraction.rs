@@ -53,7 +53,7 @@ fn tiled_matrices(
         has_groups_last: false,
         is_depthwise: false,
     };
-    tiled(build, Factors { left, right, ..factors }, product)
+    tiled(build, Factors { left, right, ..factors }, product, terms)
 }
 
 pub fn dot(lowering: &mut Lowering, op: &Arguments) -> Result<ValueId> {

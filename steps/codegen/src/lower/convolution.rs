@@ -131,22 +131,24 @@ impl Convolution {
         is_listable.then(|| Factors::of(build, [self.input, self.kernel], &size)).flatten()
     }
 
-    /// `input` with the windows' padding, and with zeros up to so many `features`.
-    fn padded(&self, build: &mut Builder, input: ValueId, features: usize) -> Result<ValueId> {
-        let ty = build.ty(input).clone();
-        let more =
-            Padding { high: (features - ty.shape[ty.rank() - 1]) as i64, ..Padding::default() };
-        let spatial = self.windows.iter().map(|window| window.padding());
-        let paddings: Vec<_> =
-            [Padding::default()].into_iter().chain(spatial).chain([more]).collect();
-        let zero = build.filled(&Type::new(ty.element, []), Number::Integer(0));
+    /// `input` with the windows' padding, and with `more` zeros at the end of the dimension `along`.
+    fn padded(
+        &self,
+        build: &mut Builder,
+        input: ValueId,
+        along: usize,
+        more: usize,
+    ) -> Result<ValueId> {
+        let mut paddings = vec![Padding::default(); self.windows.len() + 2];
+        paddings[1..].iter_mut().zip(&self.windows).for_each(|(to, from)| *to = from.padding());
+        paddings[along].high += more as i64;
+        let zero = build.filled(&Type::new(build.element(input), []), Number::Integer(0));
         padded(build, input, zero, &paddings)
     }
 
     /// Sums over `[batch, places.., group, output | taps.., input]`.
     fn summed(&self, build: &mut Builder) -> Result<ValueId> {
-        let features = build.ty(self.input).shape[self.places.len()];
-        let padded = self.padded(build, self.input, features)?;
+        let padded = self.padded(build, self.input, 0, 0)?;
         let group = self.places.len();
         let spatial = self.windows.len();
         let output = group + 1;
@@ -203,7 +205,7 @@ impl Convolution {
         shape[feature] = columns;
         let left = build.broadcast(factors.left, &repeated, &Vec::from_iter(0..=feature));
         let left = build.reshape_row_major(left, &shape);
-        let left = self.padded(build, left, columns.next_multiple_of(PANEL))?;
+        let left = self.padded(build, left, feature, columns.next_multiple_of(PANEL) - columns)?;
         let steps = strides(&build.shape(left));
         let taps = Self::tap_offsets(&self.windows, &steps);
         let right = build.reshape(factors.right, &[1, taps.len(), columns]);
@@ -217,34 +219,28 @@ impl Convolution {
             has_groups_last: true,
             is_depthwise: true,
         };
-        tiled(build, Factors { left, right, ..factors }, product)
+        tiled(build, Factors { left, right, ..factors }, product, 1)
     }
 
     fn tiled(&self, build: &mut Builder, factors: Factors) -> Result<ValueId> {
-        let together = factors.terms_at_once(build);
-        let inputs = self.inputs.next_multiple_of(together);
+        let inputs = self.inputs;
         let feature_groups = if self.batch_groups { 1 } else { self.groups };
-        let mut left = factors.left;
-        if inputs > self.inputs && feature_groups > 1 {
-            let mut shape = build.shape(left);
-            let feature = shape.len() - 1;
-            shape.splice(feature.., [feature_groups, self.inputs]);
-            left = build.reshape_row_major(left, &shape);
-            left = rounded_up(build, left, feature + 1, together)?;
-            shape.splice(feature.., [feature_groups * inputs]);
-            left = build.reshape_row_major(left, &shape);
-        }
-        let left = self.padded(build, left, feature_groups * inputs)?;
-        let steps = strides(&build.shape(left));
         // Neighbouring taps of the last spatial dimension are one run in memory.
-        let (outer, depth) = match self.windows.split_last() {
+        let (outer, run) = match self.windows.split_last() {
             Some((last, outer)) if feature_groups == 1 && last.dilation == 1 => {
                 (outer, last.size * inputs)
             }
             _ => (&self.windows[..], inputs),
         };
+        // An odd run of integers takes in the next element too, with a weight of zero. One more
+        // place at the end of each line gives the last run such an element.
+        let together = factors.terms_at_once(build);
+        let depth = run.next_multiple_of(together);
+        let left = self.padded(build, factors.left, self.windows.len().max(1), depth - run)?;
+        let steps = strides(&build.shape(left));
         let taps = Self::tap_offsets(outer, &steps);
-        let right = rounded_up(build, factors.right, self.windows.len(), together)?;
+        let right = build.reshape(factors.right, &[taps.len(), run, self.groups * self.outputs]);
+        let right = rounded_up(build, right, 1, together)?;
         let right = build.reshape(right, &[taps.len() * depth, self.groups, self.outputs]);
         let right = build.transpose(right, &[1, 0, 2]);
         let product = Product {
@@ -257,6 +253,6 @@ impl Convolution {
             has_groups_last: true,
             is_depthwise: false,
         };
-        tiled(build, Factors { left, right, ..factors }, product)
+        tiled(build, Factors { left, right, ..factors }, product, run)
     }
 }

@@ -5,7 +5,7 @@ use mlkiln_stablehlo::{Element, Number, Type};
 
 use super::bytes::{byte_operands, split_zero_points};
 use super::shape::{Padding, padded};
-use crate::program::{Axis, Builder, Op, PANEL, Product, ValueId, View};
+use crate::program::{Axis, Builder, Op, PANEL, Product, Scalar, ValueId, View};
 
 /// With fewer columns most of a panel is padding, and tiles pay only if many rows share it.
 const FEWEST_COLUMNS: usize = 4;
@@ -16,8 +16,8 @@ const MANY_ROWS: usize = 32;
 pub struct Factors {
     /// `f32` or `i16`.
     pub left: ValueId,
-    /// `f32`, `i8`, or for a depthwise convolution `i16`. Its last dimension is the columns of all
-    /// groups, or of one.
+    /// `f32` or `i8`, or `i16` for a depthwise convolution whose weights need it. Its last
+    /// dimension is the columns of all groups, or of one.
     pub right: ValueId,
     /// What is to be added to the weights of each column, if they do not fit `i8` as they are.
     pub offsets: Option<ValueId>,
@@ -46,10 +46,10 @@ impl Factors {
 
     fn of_bytes(build: &mut Builder, operands: [ValueId; 2], size: &Size) -> Option<Self> {
         let bytes = byte_operands(build, operands, size.terms)?;
-        let (right, offsets) = if size.is_depthwise {
-            (bytes.right, None)
-        } else if bytes.right_fits_a_byte {
+        let (right, offsets) = if bytes.right_fits_a_byte {
             (build.convert(bytes.right, Element::I8), None)
+        } else if size.is_depthwise {
+            (bytes.right, None)
         } else {
             let (weights, offsets) = split_zero_points(build.as_constant(bytes.right)?)?;
             (build.constant(weights), Some(build.constant(offsets)))
@@ -81,14 +81,21 @@ pub fn rounded_up(
 }
 
 /// Multiplies by `factors.right`, of shape `[groups, terms, columns]`. The result has the
-/// [shape](Product::shape) of `product`.
-pub fn tiled(build: &mut Builder, factors: Factors, product: Product) -> Result<ValueId> {
+/// [shape](Product::shape) of `product`. At each tap, the terms after the first `run` are padding.
+pub fn tiled(
+    build: &mut Builder,
+    factors: Factors,
+    product: Product,
+    run: usize,
+) -> Result<ValueId> {
     let sums = multiplied(build, factors.left, factors.right, product.clone())?;
     let Some(offsets) = factors.offsets else { return Ok(sums) };
     // Each column's offset counts once for each element of a row, so it takes the rows' sums.
     let shape = product.shape();
-    let ones = Type::new(Element::I8, [product.groups, build.ty(factors.right).shape[1], 1]);
+    let ones = Type::new(Element::I8, [product.groups, product.taps.len(), run]);
     let ones = build.filled(&ones, Number::Integer(1));
+    let ones = rounded_up(build, ones, 2, product.depth)?;
+    let ones = build.reshape(ones, &[product.groups, product.taps.len() * product.depth, 1]);
     let row_sums =
         multiplied(build, factors.left, ones, Product { columns: 1, ..product.clone() })?;
     let row_sums = build.broadcast(row_sums, &shape, &[0, 1, 2]);
@@ -110,11 +117,16 @@ fn multiplied(
 ) -> Result<ValueId> {
     let right = rounded_up(build, right, 2, PANEL)?;
     let Type { element, shape } = build.ty(right).clone();
-    let together = if element == Element::I8 { 2 } else { 1 };
+    let together = if element == Element::I8 && !product.is_depthwise { 2 } else { 1 };
     let axes =
         vec![Axis::along(0), Axis::along(4).plus(2, together), Axis::along(3).plus(1, PANEL)];
     let packed = [shape[0], shape[2] / PANEL, shape[1] / together, PANEL, together];
-    let packed = build.view(right, &packed, View(axes));
+    let mut packed = build.view(right, &packed, View(axes));
+    if element == Element::I8 && product.is_depthwise {
+        // `add` rather than `convert`, which would fold: the weights are widened during the run.
+        let wide = Type::new(Element::I16, build.shape(packed));
+        packed = build.add(wide, Op::Map(Scalar::Convert), &[packed]);
+    }
     let ty = Type::new(if element.is_float() { element } else { Element::I32 }, product.shape());
     ensure!(ty.is_within_limit(), "the result is too large");
     Ok(build.add(ty, Op::Product(product), &[left, packed]))

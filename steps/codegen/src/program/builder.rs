@@ -2,6 +2,7 @@
 
 use mlkiln_stablehlo::{Element, Number, Tensor, Type, Walk, strides};
 
+use super::derived::Derived;
 use super::fold;
 use super::value::{Block, Op, Program, Scalar, Value, ValueId};
 use super::view::{Axis, View};
@@ -27,6 +28,7 @@ pub struct Builder {
     scalar: bool,
     /// How many blocks have been opened.
     blocks: usize,
+    derived: Derived,
 }
 
 /// What to go back to when a block ends.
@@ -138,9 +140,11 @@ impl Builder {
         if ty.count() == count && walk.steps.iter().zip(strides(shape)).zip(shape).all(in_order) {
             return self.reshape_row_major(id, shape);
         }
-        match self.as_constant(id) {
+        match self.as_constant(id).cloned() {
             Some(tensor) if self.folds && ty.count() <= count => {
-                self.constant(tensor.take(shape, &walk))
+                let recipe = format!("take {shape:?} {walk:?}");
+                let taken = self.derived.get(&[&tensor], recipe, || tensor.take(shape, &walk));
+                self.constant(taken)
             }
             _ => self.add(ty, Op::View(view), &[id]),
         }
@@ -207,17 +211,23 @@ impl Builder {
         } else if self.ty(id).count() == 0 {
             return self.broadcast(fill, shape, &[]);
         }
-        if let Some((inner, fill)) = self.as_constant(id).zip(self.as_constant(fill))
+        if let Some((inner, fill)) =
+            self.as_constant(id).cloned().zip(self.as_constant(fill).cloned())
             && self.folds
             && ty.count() <= inner.ty().count() + FOLDED_GROWTH
         {
-            let mut padded = fill.take(shape, &Walk { start: 0, steps: vec![0; shape.len()] });
             let mut walk = Walk::row_major(shape);
             for (stride, &(start, step)) in walk.steps.iter_mut().zip(&places) {
                 walk.start += *stride * start as i64;
                 *stride *= step as i64;
             }
-            padded.put(&walk, inner);
+            let padded =
+                self.derived.get(&[&inner, &fill], format!("pad {shape:?} {walk:?}"), || {
+                    let mut padded =
+                        fill.take(shape, &Walk { start: 0, steps: vec![0; shape.len()] });
+                    padded.put(&walk, &inner);
+                    padded
+                });
             return self.constant(padded);
         }
         self.add(ty, Op::Pad(places), &[id, fill])

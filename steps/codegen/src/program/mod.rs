@@ -6,6 +6,7 @@
 
 mod bounds;
 mod builder;
+mod derived;
 mod fold;
 mod layout;
 mod value;

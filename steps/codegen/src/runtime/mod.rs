@@ -4,7 +4,8 @@
 //! `mk_NAME_TYPE` asks for one, with `$T` as the C type, `$S` as the type's name, `$U` as the
 //! unsigned type of its width, `$W` as an unsigned type that is not promoted to `int`, and `$BITS`,
 //! `$MIN` and `$MAX`. With `-` for its types it is just `mk_NAME`. With `vectors`, it is
-//! `mk_NAME_SET` for each of the [sets of vector instructions](VECTOR_SETS).
+//! `mk_NAME_SET` for each of the [sets of vector instructions](VECTOR_SETS), and with the names of
+//! sets for just those.
 
 use std::collections::HashSet;
 
@@ -19,17 +20,20 @@ const HOSTED: &str = include_str!("hosted.c.in");
 const CORAL: &str = include_str!("coral.c.in");
 const CORAL_VECTORS: &str = include_str!("coral_vectors.c.in");
 const HOST: &str = include_str!("host.c.in");
+const X86_INTEGERS: &str = include_str!("x86_integers.c.in");
 const PRODUCT: &str = include_str!("product.c.in");
 const INTEGER_PRODUCT: &str = include_str!("integer_product.c.in");
 
 /// What a template for `vectors` is expanded with: the set's name, the condition under which it
-/// can be compiled, the attribute that turns it on, the floats in a vector, and the vectors in a
+/// can be compiled, the attribute that turns it on, the sums in a vector, and the vectors in a
 /// row of a tile.
 const VECTOR_KEYS: [&str; 5] = ["$V", "$AVAILABLE", "$TARGET ", "$LANES", "$WIDTH"];
-const VECTOR_SETS: [[&str; 5]; 3] = [
+const VECTOR_SETS: [[&str; 5]; 5] = [
     ["baseline", "1", "", "MK_LANES", "2"],
     ["avx2", "MK_X86", "MK_AVX2 ", "8", "2"],
     ["avx512", "MK_X86", "MK_AVX512 ", "16", "4"],
+    ["avxvnni", "MK_KNOWS_AVXVNNI", "MK_AVXVNNI ", "8", "2"],
+    ["avx512vnni", "MK_KNOWS_AVX512VNNI", "MK_AVX512VNNI ", "16", "4"],
 ];
 
 /// The functions of the C library, by our name and by theirs for `double`.
@@ -130,7 +134,7 @@ impl Linker {
     fn template(&self, name: &str) -> Option<String> {
         let files: &[&str] = match self.profile {
             Profile::Portable => &[HOSTED, COMMON, PRODUCT, INTEGER_PRODUCT],
-            Profile::Host => &[HOST, HOSTED, COMMON, PRODUCT, INTEGER_PRODUCT],
+            Profile::Host => &[HOST, X86_INTEGERS, HOSTED, COMMON, PRODUCT, INTEGER_PRODUCT],
             Profile::Coral => &[CORAL, CORAL_VECTORS, COMMON, PRODUCT, INTEGER_PRODUCT],
         };
         let find = |function: &str, serves: &dyn Fn(&str) -> bool| {
@@ -143,7 +147,7 @@ impl Linker {
         let (function, element) = split(name);
         let (stem, last) = function.rsplit_once('_').unwrap_or_default();
         if let Some(set) = VECTOR_SETS.iter().find(|set| set[0] == last) {
-            let template = find(stem, &|types| types == "vectors")?.to_owned();
+            let template = find(stem, &|types| types == "vectors" || types == last)?.to_owned();
             let pairs = VECTOR_KEYS.iter().zip(set);
             return Some(pairs.fold(template, |text, (from, to)| text.replace(from, to)));
         }
