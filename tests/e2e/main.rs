@@ -17,6 +17,7 @@ mod c_ops;
 mod c_product_cases;
 mod c_rebuilds;
 mod c_refusals;
+mod c_vnni;
 mod calibration;
 mod checked_folders;
 mod cleaning;
