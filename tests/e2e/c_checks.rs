@@ -116,3 +116,21 @@ fn run_refuses_a_wrong_command_line() {
         project.run(&arguments).exits(2).says(message);
     }
 }
+
+#[test]
+fn run_takes_the_shapes_that_eval_does_and_tells_of_a_nan() {
+    let project = with_module(&TWICE.replace("<3x", "<4x1x3x"), "flags = ['-O0']");
+    let run = |shape: &[usize], first: f64| {
+        project.write("x.npy", npy::write(&array(shape, |at| first + at as f64)));
+        project.run(&["run", "m", "-i", "x.npy"])
+    };
+    for shape in [&[4, 3][..], &[1, 4, 3, 1]] {
+        assert!(!run(shape, 0.0).ok().says("[0, 1, 2, 3, 4, 5, 6, 7,").stderr.contains("NaN"));
+    }
+    run(&[3], 0.0).ok().says("[0, 1, 2, 0, 1, 2, 0, 1,");
+    run(&[2, 1, 3], 0.0).ok().says("[0, 1, 2, 3, 4, 5, 0, 1,");
+    for shape in [&[12][..], &[3, 4], &[3, 1, 3], &[8, 1, 3], &[0, 1, 3]] {
+        run(shape, 0.0).exits(2).says("but input 0 is tensor<4x1x3xf32>");
+    }
+    run(&[3], f64::NAN).ok().says("x.npy holds 3 NaNs");
+}

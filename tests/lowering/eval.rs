@@ -29,7 +29,10 @@ fn c_is_measured_on_samples_and_held_to_its_limits() {
     project.build(&[]).ran_only(&["m:eval", "m:gate"]);
     let figures = &project.run(&["eval", "--json"]).ok().json()["targets"]["m"];
     assert!(figures["samples"] == 3 && figures["reference_accuracy"] == 1.0, "{figures}");
+    project.run(&["eval", "--layers"]).ok().says("m: only its outputs are measured");
+    project.run(&["run", "m", "-i", "samples/0.npy"]).ok().says("y: tensor<1x3xf32> [0.84");
 
     python(&project, "np.save('samples/long', np.ones(4))");
+    project.run(&["run", "m", "-i", "samples/long.npy"]).exits(2).says("but input `x` is");
     project.run(&["eval"]).exits(1).says("the sample `long.npy` has the shape [4]");
 }

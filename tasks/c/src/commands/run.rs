@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::{ArgMatches, Args, FromArgMatches};
 use mlkiln_cache::{Record, Scratch, Store, write_for_user};
-use mlkiln_exec::status;
+use mlkiln_exec::{status, warn};
 use mlkiln_plan::Problem;
 use mlkiln_plan::commands::{Host, Project, Selected, TargetCommand, count, ensure_distinct};
+use mlkiln_stablehlo::Walk;
 
 use crate::runner::Runner;
 use crate::trial::execute_through;
@@ -40,7 +41,8 @@ fn run(
 ) -> Result<()> {
     let arguments = Arguments::from_arg_matches(given)?;
     ensure_distinct(&arguments.output)?;
-    let inputs = arguments.input.iter().map(|path| read_input(path)).collect::<Result<Vec<_>>>()?;
+    let inputs = arguments.input.iter().map(|path| read_input(path));
+    let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
     let target = selected[0].target;
     project.plan(target)?;
     let planner = project.planner();
@@ -54,6 +56,11 @@ fn run(
         move |finished| lay_out(finished.store(), finished.record(program)?, &folder)
     });
     let interface: Interface = project.reach(goal)?.facts()?;
+    for ((_, tensor), ty) in inputs.iter_mut().zip(&interface.inputs) {
+        if let Some(fitted) = fitted(tensor, &ty.shape) {
+            *tensor = fitted;
+        }
+    }
     let result = execute(host, &arguments, runner, &interface, &folder, &inputs);
     Scratch::remove(&folder);
     result
@@ -64,7 +71,28 @@ fn read_input(path: &Path) -> Result<(String, Tensor)> {
     let name = path.display().to_string();
     let tensor = npy::read_file(path);
     let tensor = tensor.map_err(|error| Problem::new(format!("cannot read {name}: {error:#}")))?;
+    // It is no error, since a model may well be meant for NaNs.
+    let nans = (0..tensor.ty().count()).filter(|&at| tensor.get(at).to_f64().is_nan()).count();
+    if nans > 0 {
+        warn(format_args!("{name} holds {}", count(nans, "NaN")));
+    }
     Ok((name, tensor))
+}
+
+/// `tensor` in `shape`, if `mlkiln eval` would take it as a sample: axes of length 1 may be missing
+/// or spare, and fewer rows are repeated to fill the batch. Any other change would scramble it.
+fn fitted(tensor: &Tensor, shape: &[usize]) -> Option<Tensor> {
+    let given = &tensor.ty().shape;
+    let long = |shape: &[usize]| Vec::from_iter(shape.iter().copied().filter(|&n| n != 1));
+    if long(given) == long(shape) {
+        return Some(tensor.reshape(shape));
+    }
+    let (&batch, sample) = shape.split_first().filter(|(_, sample)| !sample.is_empty())?;
+    let rows = if given.len() == shape.len() { given[0] } else { 1 };
+    let repeats = batch.checked_div(rows)?;
+    let fits = repeats * rows == batch && long(given) == long(&[&[rows], sample].concat());
+    let each_repeat = Walk { start: 0, steps: vec![0, 1] };
+    fits.then(|| tensor.take(&[repeats, tensor.ty().count()], &each_repeat).reshape(shape))
 }
 
 /// Writes the built program's files into `folder`.
@@ -102,7 +130,10 @@ fn execute(
             let values: Vec<_> =
                 (0..ty.count().min(PRINTED_VALUES)).map(|at| tensor.get(at).to_string()).collect();
             let more = if ty.count() > PRINTED_VALUES { ", ..." } else { "" };
-            host.answer(&format_args!("output {number}: {ty} [{}{more}]", values.join(", ")));
+            let name = interface.names.outputs.get(number);
+            let name =
+                name.map_or(format!("output {number}"), |name| name.escape_debug().to_string());
+            host.answer(&format_args!("{name}: {ty} [{}{more}]", values.join(", ")));
         }
     }
     times.sort_by(f64::total_cmp);
