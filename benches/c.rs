@@ -17,7 +17,8 @@ use mlkiln_testkit::{binary, dev_dir, onnx, repository, toolchain_dir};
 const ZOO: &[&str] = &[
     "resnet18", "mobilenet_v2", "mobilenet_v3_large", "efficientnet_b0", "regnet_x_400mf",
     "shufflenet_v2_x1_0", "yolov8n", "ocr_det", "ocr_rec", "ocr_cls", "magika", "whisper_encoder",
-    "minilm", "mobilenet_v2_qdq", "resnet18_qlinear", "minilm_dynamic",
+    "minilm", "squeezenet1_1", "densenet121", "convnext_tiny", "vit_tiny", "unet", "lstm", "ds_cnn",
+    "mobilenet_v2_qdq", "resnet18_qlinear", "minilm_dynamic", "ds_cnn_qdq",
 ];
 
 fn main() {
@@ -32,6 +33,7 @@ fn main() {
     let mut measure = onnx::python();
     measure.arg(script("zoo.py")).arg(binary()).arg(&folder).args(names);
     measure.env("MLKILN_CACHE_DIR", cache.path()).env("MLKILN_TOOLCHAIN_DIR", toolchain_dir());
+    measure.env("PYTHONPATH", repository().join("steps/import/src/python"));
     assert!(measure.stdout(Stdio::inherit()).status().unwrap().success());
 }
 

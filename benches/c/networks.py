@@ -99,6 +99,52 @@ def keyword_spotter() -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 12))
 
 
+class UNet(nn.Module):
+    """Three levels down by pooling and up by transposed convolutions, with a skip across each."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+        def twice(inputs: int, outputs: int) -> nn.Module:
+            return nn.Sequential(unit(inputs, outputs, 3), unit(outputs, outputs, 3))
+
+        self.down = nn.ModuleList(twice(*pair) for pair in ((3, 16), (16, 32), (32, 64)))
+        self.bottom, self.classes = twice(64, 128), nn.Conv2d(16, 2, 1)
+        self.up = nn.ModuleList(nn.ConvTranspose2d(2 * width, width, 2, 2) for width in (64, 32, 16))
+        self.merge = nn.ModuleList(twice(2 * width, width) for width in (64, 32, 16))
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = []
+        for level in self.down:
+            skips.append(level(x))
+            x = nn.functional.max_pool2d(skips[-1], 2)
+        x = self.bottom(x)
+        for up, merge in zip(self.up, self.merge, strict=True):
+            x = merge(torch.cat([skips.pop(), up(x)], 1))
+        return self.classes(x)
+
+
+class Tagger(nn.Module):
+    """Two layers of LSTM in both directions, and a score for each class at each step."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(80, 128, 2, batch_first=True, bidirectional=True)
+        self.classes = nn.Linear(256, 32)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.classes(self.lstm(x)[0])
+
+
+def vit_tiny() -> nn.Module:
+    model = torchvision.models.VisionTransformer(224, 16, 12, 3, 192, 768)
+    # Its classifier starts as zeros, which would hide any error.
+    model.heads.head.reset_parameters()
+    # Without gradients, torch takes a fused attention that it cannot export.
+    torch.backends.mha.set_fastpath_enabled(False)
+    return model
+
+
 class WhisperEncoder(nn.Module):
     """The encoder of Whisper tiny."""
 
@@ -116,6 +162,9 @@ class WhisperEncoder(nn.Module):
 OWN = {
     "yolov8n": (Yolo, (3, 320, 320)),
     "ds_cnn": (keyword_spotter, (1, 49, 10)),
+    "unet": (UNet, (3, 128, 128)),
+    "lstm": (Tagger, (50, 80)),
+    "vit_tiny": (vit_tiny, (3, 224, 224)),
     "whisper_encoder": (WhisperEncoder, (80, 3000)),
 }
 """How a model is made, and the shape of one sample. Any other name is one of torchvision's."""

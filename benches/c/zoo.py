@@ -1,7 +1,8 @@
 """zoo MLKILN FOLDER NAME...: times the C of each FOLDER/NAME.onnx beside onnxruntime, on one thread.
 
-The two take turns in this process, and the least processor time of each counts, since other
-programs can only add time. A second copy of the C, with a clock around each kernel, gives the time by op.
+The two take turns in this process, and the first decile of each one's processor times counts: other
+programs add time, and a virtual machine's clock now and then misses some. A second copy of the C, with a
+clock around each kernel, gives the time by op.
 """
 
 import collections
@@ -17,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import layers
 import numpy as np
 import onnxruntime
 
@@ -30,6 +32,7 @@ SHAPES = {
 """For the models whose inputs are dynamic, the shape of each input."""
 
 INTEGERS = {"tensor(int32)": np.int32, "tensor(int64)": np.int64}
+QUANTISED = ("_qdq", "_qlinear", "_dynamic")
 SECONDS_OF_RUNS = 0.5
 KINDS = (
     "depthwise",
@@ -61,8 +64,7 @@ class Result:
     name: str
     ours: float
     theirs: float
-    error: float
-    """The largest difference, over the range of its output."""
+    error: str
     blob_bytes: int
     arena_over_live: float
     build_seconds: float
@@ -87,7 +89,7 @@ class Subject:
             else:
                 self.inputs[declared.name] = random.standard_normal(shape, np.float32)
         self.expected = self.run()
-        self.got = [np.empty_like(output) for output in self.expected]
+        self.got = [np.zeros_like(output) for output in self.expected]
 
     def run(self) -> Any:
         return self.session.run(None, self.inputs)
@@ -100,7 +102,7 @@ class Subject:
         return lambda: library.m_run(*pointers)
 
 
-def least_times(*calls: Callable[[], Any]) -> list[float]:
+def low_times(*calls: Callable[[], Any]) -> list[float]:
     times: list[list[float]] = [[] for _ in calls]
     while len(times[0]) < 4 or sum(times[0]) < SECONDS_OF_RUNS:
         # Each runs twice, so that one run finds the caches as the model itself has left them.
@@ -108,7 +110,7 @@ def least_times(*calls: Callable[[], Any]) -> list[float]:
             start = time.thread_time()
             call()
             own.append(time.thread_time() - start)
-    return [min(own) for own in times]
+    return [sorted(own)[len(own) // 10] for own in times]
 
 
 def with_clocks(folder: Path) -> tuple[Any, list[str]]:
@@ -134,6 +136,17 @@ def step_times(library: Any, count: int, call: Callable[[], Any]) -> Any:
     return np.min([(call(), seconds.copy())[1] for _ in range(3)], 0)
 
 
+def error_of(subject: Subject, mlkiln: str, file: Path, project: Path) -> str:
+    """The largest difference over the range of its output, and for 8-bit models how their layers differ."""
+    expected, of_layers = subject.expected, ""
+    if file.stem.endswith(QUANTISED):
+        found = layers.compare(mlkiln, project, file, list(subject.inputs.values()))
+        expected = found.outputs
+        of_layers = f"; {found.differing} of {found.count:,} differ, by up to {found.most_steps}"
+    error = np.max([np.abs(a - b).max() / np.ptp(b) for a, b in zip(subject.got, expected, strict=True)])
+    return f"{error:.0e}{of_layers}"
+
+
 def measure(mlkiln: str, file: Path, project: Path) -> Result:
     subject = Subject(file)
     shapes = [list(array.shape) for array in subject.inputs.values()]
@@ -143,8 +156,8 @@ def measure(mlkiln: str, file: Path, project: Path) -> Result:
     subprocess.run([mlkiln, "build", "--quiet"], cwd=project, check=True)
     build_seconds, out = time.monotonic() - start, project / "out/m"
     sizes = {name: int(size) for name, size in re.findall(r"M_(\w+)_BYTES (\d+)", (out / "m.h").read_text())}
-    ours, theirs = least_times(subject.caller(ctypes.CDLL(str(out / "libm.so")), sizes["ARENA"]), subject.run)
-    error = max(np.abs(a - b).max() / np.ptp(b) for a, b in zip(subject.got, subject.expected, strict=True))
+    ours, theirs = low_times(subject.caller(ctypes.CDLL(str(out / "libm.so")), sizes["ARENA"]), subject.run)
+    error = error_of(subject, mlkiln, file, project)
     library, steps = with_clocks(out)
     by_op: dict[str, float] = collections.defaultdict(float)
     for ops, seconds in zip(
@@ -166,14 +179,10 @@ def main(mlkiln: str, folder: str, *names: str) -> None:
             ((seconds / sum(r.by_op.values()), op) for op, seconds in r.by_op.items()), reverse=True
         )
         by_op = ", ".join(f"{op} {share:.0%}" for share, op in shares if share >= 0.02)
-        times = f"{1e3 * r.ours:.2f} ms | {1e3 * r.theirs:.2f} ms | {r.ours / r.theirs:.2f}x"
-        sizes = f"{r.blob_bytes / 1e6:.2f} MB | {r.arena_over_live:.2f}x"
-        print(
-            f"| {name} | {times} | {r.error:.0e} | {sizes} | {r.build_seconds:.0f} s | {by_op} |", flush=True
-        )
-        ratios["int8" if name.endswith(("_qdq", "_qlinear", "_dynamic")) else "float"].append(
-            r.ours / r.theirs
-        )
+        times = f"{1e3 * r.ours:.3g} ms | {1e3 * r.theirs:.3g} ms | {r.ours / r.theirs:.2f}x"
+        sizes = f"{r.blob_bytes / 1e6:.3g} MB | {r.arena_over_live:.2f}x"
+        print(f"| {name} | {times} | {r.error} | {sizes} | {r.build_seconds:.0f} s | {by_op} |", flush=True)
+        ratios["int8" if name.endswith(QUANTISED) else "float"].append(r.ours / r.theirs)
     for kind, each in ratios.items():
         print(f"\n{kind}: geometric mean {math.prod(each) ** (1 / len(each)):.2f}x, worst {max(each):.2f}x")
 
