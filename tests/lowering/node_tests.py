@@ -11,6 +11,7 @@ makes by default, on its own inputs and on seeded ones. Each test in node_tests_
 import argparse
 import collections
 import json
+import os
 import re
 import subprocess
 import sys
@@ -53,6 +54,7 @@ WIDER: dict[str, Any] = {
     "float32": ("f8", ("float[", "double[")),
 }
 """For a type, the next wider one, and what to replace in a model's text to get there."""
+FLAGS = ["-O0", "-Wall", "-Wextra", "-Werror", *os.environ.get("MLKILN_TEST_CFLAGS", "").split()]
 NODES_PER_MODEL = 400
 TORCH_MLIR_STEPS = {"import", "torch", "convert", "finalize", "verify", "print"}
 
@@ -141,7 +143,7 @@ def attempt(tests: list[Test], mlkiln: str, folder: Path) -> tuple[str, str] | N
             import_model(joined(tests)).write_bytecode(file)
     except Refused as refusal:
         return TORCH_MLIR, str(refusal)
-    (folder / "Build.toml").write_text('[c.test]\nmodel = "model.mlirbc"\nflags = ["-O0"]\n')
+    (folder / "Build.toml").write_text(f'[c.test]\nmodel = "model.mlirbc"\nflags = {FLAGS}\n')
     runs = all(test.is_plain for test in tests)
     command = [mlkiln, "run" if runs else "build", "test"]
     for number, value in enumerate(x for test in tests if runs for x in test.inputs):
