@@ -28,7 +28,7 @@ class Comparison:
 
 def values_in_c(mlkiln: str, project: Path, inputs: list[Any], names: list[str]) -> list[Any]:
     """The tensors `names` of the project's target `m`."""
-    command = [mlkiln, "run", "m", "--quiet", "--set", f"output_names={names}", "--set", "flags=['-O1']"]
+    command = [mlkiln, "run", "m", "--quiet", "--set", f"output_names={names}"]
     for number, array in enumerate(inputs):
         np.save(project / f"x{number}.npy", array)
         command += ["--input", f"x{number}.npy"]
