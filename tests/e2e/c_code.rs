@@ -45,7 +45,7 @@ fn it_calls_no_allocator_keeps_no_state_and_has_small_frames() {
     project.write("Build.toml", build_toml);
     project.build(&[]);
     let symbols = shell(&project, "nm out/*/*.o");
-    assert!(symbols.contains(" T products_run") && symbols.contains(" U logf"), "{symbols}");
+    assert!(symbols.contains(" T products_run") && symbols.contains(" U sinf"), "{symbols}");
     for unwanted in ["alloc", "free", "memalign", "mmap", " b ", " B ", " D "] {
         assert!(!symbols.contains(unwanted), "{unwanted:?} is in:\n{symbols}");
     }
