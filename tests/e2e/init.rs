@@ -56,6 +56,28 @@ fn init_writes_a_file_that_plans_and_never_overwrites_one() {
 }
 
 #[test]
+fn init_stays_within_a_sliding_window_and_leaves_experts_in_16_bits() {
+    let initialised = |config: Value| {
+        let project = folder();
+        let mut checkpoint = Model::tiny("qwen3").checkpoint();
+        config
+            .as_object()
+            .unwrap()
+            .iter()
+            .for_each(|(key, it)| checkpoint.config[key] = it.clone());
+        checkpoint.write(project.path("model"));
+        project.run(&["init", "model"]).ok();
+        project.read("Build.toml")
+    };
+    let windowed = initialised(json!({"model_type": "gemma3_text", "sliding_window": 48}));
+    assert!(windowed.contains("\nseq_length = 48\n"), "{windowed}");
+    let unused = json!({"sliding_window": 48, "use_sliding_window": false});
+    assert!(!initialised(unused).contains("\nseq_length = 48\n"));
+    let experts = initialised(json!({"model_type": "qwen3_moe", "num_experts": 4}));
+    assert!(experts.contains("\nquantize = \"bf16\"\n"), "{experts}");
+}
+
+#[test]
 fn init_takes_a_command_line_however_it_is_pasted() {
     let project = folder();
     Model { format: Format::Awq, ..Model::tiny("qwen2") }.write(project.path("awq"));

@@ -47,8 +47,9 @@ fn linked_the_tower(run: Run) {
 fn a_qwen2_5_vl_is_built_tuned_and_run() {
     let mut checkpoint = model("qwen2_5_vl").checkpoint();
     let project = project(&checkpoint);
+    project.run(&["plan"]).ok().says("has no preprocessor_config.json");
     project.write("model/preprocessor_config.json", "{}");
-    project.build(&[]);
+    assert!(!project.build(&[]).stderr.contains("preprocessor_config.json"));
     assert_eq!(project.read("out/m/config/preprocessor_config.json"), "{}");
     project.build(&[]).ran_only(&[]);
     the_estimate_counts_the_tower(&project);

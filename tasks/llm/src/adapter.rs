@@ -247,7 +247,12 @@ impl Adapter {
         let (rank, scale) = self.settings.rank_and_scale(self.spelled(name))?;
         let is_float = [Dtype::BF16, Dtype::F16, Dtype::F32].contains(&base.dtype);
         let (true, &[rows @ (1..), columns @ (1..)]) = (is_float, &base.shape[..]) else {
-            bail!("{name} has a LoRA, but is no matrix of floats");
+            bail!(
+                "{name} has a LoRA, but is no matrix of floats: it is {} of shape {:?}; merge the adapter \
+                 with PEFT's merge_and_unload, and build the result",
+                base.dtype,
+                base.shape
+            );
         };
         let [outputs, inputs] = if is_embedding { [columns, rows] } else { [rows, columns] };
         let take = |role, what: &str, shape: &[u64]| {

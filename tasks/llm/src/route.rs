@@ -92,7 +92,7 @@ pub fn converter_for(
     if !converter.fits(size) {
         let step = converter.pixel_multiple;
         let message = format_args!(
-            "{model_type} needs `max_pixels` to be a multiple of {step} x {step}, and {width} x {height} is not"
+            "{model_type} needs the area of `max_pixels` to be a multiple of {step} x {step}, and {width} x {height} is not"
         );
         let nearest = converter.nearest_fit(size);
         bail!(

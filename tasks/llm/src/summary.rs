@@ -35,6 +35,12 @@ pub struct Summary {
     pub vocab: Option<u64>,
     /// The most tokens that it was trained for.
     pub context: Option<u64>,
+    /// How many tokens a layer with a sliding window looks back.
+    #[serde(skip)]
+    pub window: Option<u64>,
+    /// Whether its MLPs are mixtures of experts.
+    #[serde(skip)]
+    pub has_experts: bool,
 }
 
 /// The storage of a pre-quantised model.
@@ -78,6 +84,9 @@ impl Summary {
             hidden: number(&["hidden_size", "dim"]),
             vocab: number(&["vocab_size", "padded_vocab_size"]),
             context: number(&["max_position_embeddings", "seq_length"]),
+            window: number(&["sliding_window"])
+                .filter(|_| find(&["use_sliding_window"]) != Some(&Value::Bool(false))),
+            has_experts: number(&["num_experts", "num_local_experts"]) > Some(1),
         })
     }
 
@@ -105,6 +114,8 @@ impl Summary {
             hidden: number("embedding_length"),
             vocab: number("vocab_size"),
             context: number("context_length"),
+            window: number("attention.sliding_window"),
+            has_experts: number("expert_count") > Some(1),
         }
     }
 
@@ -132,7 +143,8 @@ impl Summary {
         )
     }
 
-    /// A `quantize` that fits the model: `auto` if it decides that itself, else four bits.
+    /// A `quantize` that fits the model: `auto` if it decides that itself, else four bits. Experts in
+    /// floats cannot be quantised.
     pub fn suggested_mode(&self, is_gguf: bool) -> String {
         // Only bfloat16 has the range of float32.
         let is_wide = matches!(self.dtype.as_deref(), Some("bfloat16" | "float32"));
@@ -140,6 +152,7 @@ impl Summary {
         match &self.quantisation {
             Some(_) if !is_gguf => "auto".to_owned(),
             Some(Quantisation { bits: Some(5..), .. }) => format!("w8{half}"),
+            None if self.has_experts => half.to_owned(),
             _ => format!("w4{half}"),
         }
     }

@@ -119,6 +119,28 @@ fn gemma3_builds_with_the_rope_base_of_its_local_layers() {
 }
 
 #[test]
+fn qwens_towers_follow_transformers_or_are_refused() {
+    let keys = json!({"quantize": "bf16", "frontend": "upstream", "only_mlir": true});
+    let names = ["qwen2_5_vl", "qwen3_vl"];
+    let project = project(&names, &names.map(|name| table(name, name, &keys)).concat());
+    edit_config(&project, "qwen2_5_vl", |config| {
+        config["text_config"]["rms_norm_eps"] = json!(0.01);
+        config["vision_config"].as_object_mut().unwrap().remove("in_chans");
+    });
+    edit_config(&project, "qwen3_vl", |config| {
+        config["vision_config"]["deepstack_visual_indexes"] = json!([1, 0]);
+    });
+    let run = project.try_build(&["--keep-going", "--set", "max_pixels=[224,224]"]);
+    run.exits(1).says("have their own epsilon").says("would sort deepstack_visual_indexes");
+    let has_it = |piece| {
+        project
+            .read(format!("out/qwen2_5_vl/mlir/{piece}/{piece}.mlir"))
+            .contains("eps = 1.000000e-02")
+    };
+    assert!(has_it("block_0") && !has_it("vit"));
+}
+
+#[test]
 fn an_audio_model_builds_though_upstream_cannot_make_its_converter() {
     let project = project(&["qwen3_asr"], &table("m", "qwen3_asr", &json!({"quantize": "w4bf16"})));
     project.build(&["m/audio", "m:tensors"]);

@@ -193,10 +193,8 @@ impl Keys {
 
     /// Gives the keys that a build needs the values that fit the model, unless they have one.
     pub fn complete(&mut self, opened: &Opened, summary: &Summary) {
-        self.set_default(
-            "seq_length",
-            summary.context.map_or(SEQ_LENGTH, |most| most.clamp(1, SEQ_LENGTH)),
-        );
+        let limits = [summary.context, summary.window].into_iter().flatten();
+        self.set_default("seq_length", limits.filter(|&most| most > 0).fold(SEQ_LENGTH, u64::min));
         self.set_default(
             "quantize",
             summary.suggested_mode(matches!(opened.stored, Stored::Gguf(_))),

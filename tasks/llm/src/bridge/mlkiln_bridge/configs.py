@@ -95,12 +95,14 @@ DEFAULTS: dict[str, dict[str, Level]] = {
     "multi_modality": {"text": LLAMA},
     "paddleocr_vl": {"text": {"rope_theta": 5e5, "head_dim": 128}},
     "qwen2_5_omni": {"text": {"rope_theta": 1e6}},
+    "qwen2_5_vl": {"text": {"rope_theta": 1e6, "rms_norm_eps": 1e-5}, "vision_config": {"in_chans": 3}},
     "qwen2_moe": {"text": EXPERTS},
     "qwen2_vl": {"text": {"rope_theta": 1e6}, "vision_config": {"in_chans": 3}},
     "qwen3": {"text": {"head_dim": 128}},
     "qwen3_5": {"text": QWEN3_5},
     "qwen3_5_moe": {"text": QWEN3_5},
     "qwen3_moe": {"text": EXPERTS},
+    "qwen3_vl": {"text": {"rope_theta": 5e5, "rms_norm_eps": 1e-6, "head_dim": 128}},
 }
 
 
@@ -182,6 +184,13 @@ def arrange_experts(config: Level) -> None:
         config["num_experts"] = config["num_local_experts"]
 
 
+def tie_as_top(config: Level) -> None:
+    """transformers follows the `tie_word_embeddings` at the top, and the converter that of `text_config`."""
+    gather_rope(config)
+    if config.get("tie_word_embeddings") is not None:
+        text_level(config)["tie_word_embeddings"] = config["tie_word_embeddings"]
+
+
 def converted_as(model_type: str) -> Callable[[Level], None]:
     return lambda config: config.update(model_type=model_type)
 
@@ -197,9 +206,11 @@ ARRANGEMENTS: dict[str, Callable[[Level], None]] = {
     "multi_modality": converted_as("janus"),
     "paddleocr_vl": lift_text,
     "phi3": arrange_phi3,
+    "qwen2_5_vl": tie_as_top,
     "qwen2_moe": arrange_experts,
     "qwen2_vl": lift_text,
     "qwen3_moe": arrange_experts,
+    "qwen3_vl": tie_as_top,
 }
 
 

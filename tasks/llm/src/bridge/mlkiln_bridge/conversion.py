@@ -52,7 +52,8 @@ class Conversion:
         corrections.accept_loaders(base)
         self.trace = Trace()
         script = str(ROOT / "python/tools/llm_convert.py")
-        sys.argv = [script, *arguments]
+        # Without a folder the script prints the one that it chose. `enter` names the real one.
+        sys.argv = [script, *arguments, "--out_dir=unused"]
         # A GGUF file has no config.json, and leaves these as they are.
         self.family, self.config = "", configs.Level()
         with self.trace.new_loaders(), self.completed_config(), own_tensor_names(made):

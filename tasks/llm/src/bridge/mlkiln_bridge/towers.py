@@ -13,6 +13,10 @@ from .refusals import Refused
 
 #: tanh of the gate of the tile embedding in Llama 3.2 11B Vision, as mllama's converter has it written in.
 MLLAMA_GATE = 0.63514894247055054
+#: The epsilon that transformers gives the norms of Qwen2.5's tower, whatever config.json says.
+QWEN_TOWER_EPSILON = 1e-6
+#: What builds a Qwen vision model that its converter cannot.
+USE_NATIVE = "the Rust front end builds it from safetensors, with the tower in floats"
 
 
 def drop_absent_towers(converter: Any) -> None:
@@ -165,6 +169,29 @@ def follow_paddleocr(converter: Any) -> str:
     return "the vision tower interpolates its positions as transformers does, and not as llm_convert.py"
 
 
+def keep_tower_epsilon(converter: Any) -> str | None:
+    """Qwen2.5's tower is given the language model's `rms_norm_eps`."""
+    if converter.rms_norm_eps == QWEN_TOWER_EPSILON:
+        return None
+
+    @around(converter, "rms_norm")
+    def _(normalise: Any, mlir: Any, states: Any, path: str, name: str = "", eps: float | None = None) -> Any:
+        return normalise(mlir, states, path, name, QWEN_TOWER_EPSILON if "visual." in path else eps)
+
+    return "the vision tower's norms have their own epsilon, where llm_convert.py takes rms_norm_eps"
+
+
+def check_head_width(converter: Any) -> None:
+    if converter.vhead_dim != 80:
+        raise Refused(f"its vision tower needs heads of 80 values, not {converter.vhead_dim}; {USE_NATIVE}")
+
+
+def check_deepstack_order(converter: Any) -> None:
+    layers = list(converter.deepstack_visual_indexes)
+    if layers != sorted(layers):
+        raise Refused(f"it would sort deepstack_visual_indexes and give a wrong model; {USE_NATIVE}")
+
+
 def export_image_tensors(converter: Any) -> None:
     """falcon_perception's program works with two tensors itself, from a file that nothing writes."""
     keys = {"img_projector_weight": "img_projector.weight", "freqs_cis_golden": "freqs_cis_golden"}
@@ -188,5 +215,7 @@ BY_FAMILY: dict[str, tuple[Correction, ...]] = {
     "mllama": (read_tile_gate, declare_tile_rows),
     "multi_modality": (stop_at_selected_layer,),
     "paddleocr_vl": (declare_batches, name_ops_apart, declare_merged_squares, follow_paddleocr),
-    "qwen2_5_omni": (drop_extra_pads,),
+    "qwen2_5_omni": (drop_extra_pads, keep_tower_epsilon),
+    "qwen2_5_vl": (check_head_width, keep_tower_epsilon),
+    "qwen3_vl": (check_deepstack_order,),
 }
