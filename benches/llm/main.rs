@@ -6,7 +6,7 @@
 //! ```text
 //! --large        the shape of Qwen3-1.7B with random weights, instead of SmolLM2
 //! --7b           the shape of Qwen2.5-7B, without upstream; it needs 29 GB of disk
-//! --vision F     the tower of Qwen2.5-VL-3B (F is qwen2_5_vl) or Qwen3-VL-2B (qwen3_vl), and 4 of its layers
+//! --vision F     the shape of Qwen2.5-VL-3B (F is qwen2_5_vl) or Qwen3-VL-2B (qwen3_vl)
 //! --layers N     with these three: so many layers
 //! --tokens N     with these three: a vocabulary of so many tokens
 //! --packer       only the packer's throughput, beside memcpy
@@ -64,7 +64,7 @@ fn main() {
     }
     if let Some(family) = value("--vision") {
         let mut model = vision::published(family);
-        model.language = resized(Model { layers: vision::LAYERS, ..model.language });
+        model.language = resized(model.language);
         return vision::beside_upstream(project, &model);
     }
     if has("--7b") {

@@ -1,4 +1,4 @@
-//! A vision model with a published tower and a language half of the published width, with random weights.
+//! A vision model of a published shape, with random weights.
 
 use std::fs;
 
@@ -8,9 +8,6 @@ use mlkiln_testkit::{Project, upstream};
 
 use crate::builds::{build, run_upstream, start_afresh};
 use crate::real_sizes::{SEQ_LENGTH, copy, print_header, print_row, require_disk, write};
-
-/// The layers of the language half, unless more are asked for. Each further one raises both ratios.
-pub const LAYERS: usize = 4;
 
 /// The published model of a `family`.
 pub fn published(family: &str) -> VisionModel {
