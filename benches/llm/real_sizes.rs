@@ -29,10 +29,7 @@ pub fn beside_upstream(project: &Project, model: &Model) {
     // Upstream's own files take most of it: about four times the checkpoint.
     require_disk(project, &model.checkpoint(), 6.0);
     let base = write(project, "base", model.checkpoint());
-    let (peer, reference) = run_upstream(project, &base, SEQ_LENGTH);
-    let kept = project.outside("upstream.bmodel");
-    fs::rename(&reference, &kept).unwrap();
-    fs::remove_dir_all(project.outside("upstream")).unwrap();
+    let (peer, kept) = time_upstream(project, &base);
     let tuned = write(project, "tuned", Model { seed: 2, ..model.clone() }.checkpoint());
     print_header();
     print_row("llm_convert.py, cold", peer, None);
@@ -93,6 +90,15 @@ pub fn alone(project: &Project, model: &Model) {
     println!(
         "\nMB: checkpoint {checkpoint}, bmodel {bmodel}, cache {cached}, second length {added}"
     );
+}
+
+/// Upstream's cost and its bmodel. Its other files are removed, to make room for mlkiln's.
+pub fn time_upstream(project: &Project, model: &Path) -> (Cost, PathBuf) {
+    let (cost, reference) = run_upstream(project, model, SEQ_LENGTH);
+    let kept = project.outside("upstream.bmodel");
+    fs::rename(&reference, &kept).unwrap();
+    fs::remove_dir_all(project.outside("upstream")).unwrap();
+    (cost, kept)
 }
 
 /// Fails unless the disk has room for `checkpoint` so many `times`.

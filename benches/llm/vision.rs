@@ -1,13 +1,13 @@
 //! A vision model of a published shape, with random weights.
 
-use std::fs;
-
 use mlkiln_testkit::checkpoint::Model;
 use mlkiln_testkit::checkpoint::vision::VisionModel;
 use mlkiln_testkit::{Project, upstream};
 
-use crate::builds::{build, run_upstream, start_afresh};
-use crate::real_sizes::{SEQ_LENGTH, copy, print_header, print_row, require_disk, write};
+use crate::builds::{build, start_afresh};
+use crate::real_sizes::{
+    SEQ_LENGTH, copy, print_header, print_row, require_disk, time_upstream, write,
+};
 
 /// The published model of a `family`.
 pub fn published(family: &str) -> VisionModel {
@@ -24,10 +24,7 @@ pub fn beside_upstream(project: Project, model: &VisionModel) {
     let project = &project.with_env("MLKILN_PYTHON", "/nowhere");
     require_disk(project, &model.checkpoint(), 7.0);
     let tuned = write(project, "tuned", model.checkpoint());
-    let (peer, reference) = run_upstream(project, &tuned, SEQ_LENGTH);
-    let kept = project.outside("upstream.bmodel");
-    fs::rename(&reference, &kept).unwrap();
-    fs::remove_dir_all(project.outside("upstream")).unwrap();
+    let (peer, kept) = time_upstream(project, &tuned);
     print_header();
     print_row("llm_convert.py, cold", peer, None);
 
