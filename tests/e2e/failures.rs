@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use mlkiln_testkit::{Project, Running, files_below, processes_in, wait_until};
+use mlkiln_testkit::{Project, Running, files_below, processes_in, through, wait_until};
 use serde_json::Value;
 
 /// `done` succeeds. `slow` writes half its output, starts a grandchild, and waits for a gate.
@@ -169,17 +169,8 @@ fn a_kept_folder_repeats_the_failure_anywhere() {
 
 /// `command`, started with this umask.
 fn with_umask(umask: &str, command: &Command) -> Running {
-    let mut shell = Command::new("/bin/sh");
-    shell.args(["-c", "umask $0 && exec \"$@\"", umask]);
-    shell.arg(command.get_program()).args(command.get_args());
-    shell.current_dir(command.get_current_dir().unwrap());
-    for (name, value) in command.get_envs() {
-        match value {
-            Some(value) => shell.env(name, value),
-            None => shell.env_remove(name),
-        };
-    }
-    Running::start(shell, None)
+    let shell = ["/bin/sh", "-c", "umask $0 && exec \"$@\"", umask];
+    Running::start(through(&shell, command), None)
 }
 
 #[test]

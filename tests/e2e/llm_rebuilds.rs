@@ -2,12 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use mlkiln_testkit::checkpoint::{Fill, Model, edit_tensor};
 use mlkiln_testkit::upstream::{assert_same_model, succeed};
-use mlkiln_testkit::{Project, Run, wait_until};
+use mlkiln_testkit::{Project, Run, through, wait_until};
 
 const TOML: &str = "[llm.m]\nmodel = 'the modèl'\nseq_length = 64\nquantize = 'w4bf16'\n";
 const MODEL: &str = "the modèl";
@@ -43,14 +42,8 @@ fn rebuilt_only(run: Run, pieces: &[&str]) {
 
 /// The bytes that a build reads, by the kernel's count.
 fn bytes_read_by_a_build(project: &Project) -> u64 {
-    let build = project.command(&["build"]);
-    let mut shell = Command::new("/bin/sh");
-    shell
-        .args(["-c", "\"$0\" build && cat /proc/$$/io"])
-        .arg(build.get_program())
-        .current_dir(&project.root);
-    shell.envs(build.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    let counts = succeed(&mut shell);
+    let shell = ["/bin/sh", "-c", "\"$0\" build && cat /proc/$$/io"];
+    let counts = succeed(&mut through(&shell, &project.command(&[])));
     counts.lines().find_map(|line| line.strip_prefix("rchar: ")).unwrap().parse().unwrap()
 }
 

@@ -2,7 +2,7 @@
 
 use std::os::unix::process::CommandExt;
 
-use mlkiln_testkit::{Project, Running, processes_in, wait_until};
+use mlkiln_testkit::{Project, Running, processes_in, through, wait_until};
 
 /// A project whose task `t` runs `script` in bash, with `$AT` a folder outside the project.
 fn running(script: &str, outputs: &str) -> Project {
@@ -74,14 +74,11 @@ fn a_process_in_a_group_of_its_own_does_not_outlive_the_build() {
 #[test]
 fn a_task_that_reads_the_terminal_fails() {
     let project = running("read line < /dev/tty", "");
-    let build = project.command(&[]);
+    let build = project.command(&["build", "--timeout", "20s"]);
     // Python gives the build a terminal of its own.
-    let mut in_terminal = std::process::Command::new("python3");
     let script =
         "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
-    in_terminal.args(["-c", script]).arg(build.get_program()).args(["build", "--timeout", "20s"]);
-    in_terminal.envs(build.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    in_terminal.current_dir(&project.root).stdin(std::process::Stdio::null());
+    let in_terminal = through(&["python3", "-c", script], &build);
     let shown = Running::start(in_terminal, None).finish().exits(1).stdout;
     assert!(shown.contains("No such device or address"), "{shown}");
 }

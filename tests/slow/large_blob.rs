@@ -2,10 +2,9 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::process::Command;
 
 use mlkiln_testkit::servers::Server;
-use mlkiln_testkit::{Project, Running};
+use mlkiln_testkit::{Project, Running, through};
 
 const SIZE: u64 = (4 << 30) + 12_345;
 const MEMORY: u64 = 200_000_000;
@@ -37,10 +36,7 @@ fn machine() -> Project {
 fn transfer(project: &Project, direction: &str) {
     let report = project.outside("report.json");
     let build = project.command(&["build", "--report", report.to_str().unwrap()]);
-    let mut command = Command::new("/usr/bin/python3");
-    command.args(["-c", MEASURE]).arg(build.get_program()).args(build.get_args());
-    command.current_dir(&project.root).env_clear();
-    command.envs(build.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let command = through(&["/usr/bin/python3", "-c", MEASURE], &build);
     let run = Running::start(command, Some(report)).finish().ok().ran_only(&[]);
     let peak: u64 = run.stdout.trim().parse().unwrap();
     println!("{direction} in {} s and {} MB", run.report["seconds"], peak / 1_000_000);

@@ -1,10 +1,9 @@
 //! No other user can give the TPU compiler options.
 
 use std::fs;
-use std::process::Command;
 
 use mlkiln_testkit::checkpoint::Model;
-use mlkiln_testkit::{Project, Running};
+use mlkiln_testkit::{Project, Running, through};
 
 #[test]
 fn the_real_compiler_looks_for_options_only_in_its_own_folder() {
@@ -13,16 +12,8 @@ fn the_real_compiler_looks_for_options_only_in_its_own_folder() {
     project.run(&["toolchain", "install"]).ok();
     let build = project.command(&["build", "m/embedding:bmodel"]);
     let trace = project.outside("trace");
-    let mut strace = Command::new("strace");
-    strace.args(["-f", "-e", "trace=%file", "-o"]).arg(&trace);
-    strace.arg(build.get_program()).args(build.get_args()).current_dir(project.path(""));
-    for (name, value) in build.get_envs() {
-        match value {
-            Some(value) => strace.env(name, value),
-            None => strace.env_remove(name),
-        };
-    }
-    Running::start(strace, None).finish().ok();
+    let strace = ["strace", "-f", "-e", "trace=%file", "-o", trace.to_str().unwrap()];
+    Running::start(through(&strace, &build), None).finish().ok();
     let trace = fs::read_to_string(trace).unwrap();
     let calls: Vec<_> = trace.lines().filter(|call| call.contains("/debug_cmd")).collect();
     assert!(!calls.is_empty(), "the compiler did not run");

@@ -1,23 +1,14 @@
 //! A full disk: a real one, of two megabytes.
 
-use std::process::Command;
-
 use mlkiln_testkit::checkpoint::Model;
-use mlkiln_testkit::{Project, Run, Running};
+use mlkiln_testkit::{Project, Run, Running, through};
 
 /// Runs `script`, in which `$0` is mlkiln, with a tiny file system on `$SMALL`.
 fn with_small_disk(project: &Project, small: &std::path::Path, script: &str) -> Run {
     std::fs::create_dir_all(small).unwrap();
-    let usual = project.command(&[]);
-    let mut command = Command::new("unshare");
     let script = format!("mount -t tmpfs -o size=2m none \"$SMALL\" || exit 99\n{script}");
-    command
-        .args(["--mount", "sh", "-c", &script])
-        .arg(usual.get_program())
-        .current_dir(&project.root);
-    command
-        .envs(usual.get_envs().filter_map(|(name, value)| Some((name, value?))))
-        .env("SMALL", small);
+    let mut command = through(&["unshare", "--mount", "sh", "-c", &script], &project.command(&[]));
+    command.env("SMALL", small);
     Running::start(command, None).finish()
 }
 

@@ -4,6 +4,7 @@
 
 mod browser;
 mod compiler_options;
+mod containers;
 mod descriptions;
 mod disk;
 mod sandbox;

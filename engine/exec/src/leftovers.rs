@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use rustix::process::{Pid, getsid};
+use rustix::process::Pid;
 
 use crate::{check_interrupt, warn};
 
@@ -106,10 +106,16 @@ fn examine(id: Pid, work: &Path) -> Option<Leftover> {
         State::AtWork
     } else if name == "sleep" {
         State::Harmless
-    } else if getsid(Some(id)) != getsid(None) {
+    } else if has_own_session(id) {
         State::IdleDaemon
     } else {
         State::Asleep
     };
     Some(Leftover { name: name.to_owned(), state })
+}
+
+fn has_own_session(id: Pid) -> bool {
+    // SAFETY: the calls take a number. They give 0 for a session that began outside our container,
+    // which rustix rejects.
+    unsafe { libc::getsid(id.as_raw_pid()) != libc::getsid(0) }
 }

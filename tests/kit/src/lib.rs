@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 pub use damage::{Damage, disturb};
 pub use observe::{files_below, processes_in};
 pub use project::{Project, binary};
-pub use run::{Run, Running};
+pub use run::{Run, Running, through};
 
 /// Where suites keep installs and reference results between runs: `MLKILN_DEV_DIR`, else
 /// `~/.cache/mlkiln-dev`.

@@ -6,6 +6,22 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
+/// `command` with its folder and variables, started by `wrapper`: a program and its first arguments.
+pub fn through(wrapper: &[&str], command: &Command) -> Command {
+    let mut wrapped = Command::new(wrapper[0]);
+    wrapped.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args());
+    if let Some(folder) = command.get_current_dir() {
+        wrapped.current_dir(folder);
+    }
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => wrapped.env(name, value),
+            None => wrapped.env_remove(name),
+        };
+    }
+    wrapped
+}
+
 /// A run that has not ended. Dropping it kills it.
 pub struct Running {
     child: Option<Child>,
