@@ -1,21 +1,21 @@
 //! Sees one command through: starts it, copies what it prints to the log, and notes its calls.
 //!
-//! Landlock and seccomp bind a thread and all that it starts. So each command is started and
+//! Landlock binds a thread and all that it starts. So each command is started and
 //! waited for by a thread of its own, while the caller's thread stays free and serves it.
 
 use std::fs::File;
 use std::io::{self, PipeReader, Read};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::mpsc;
+use std::sync::{Arc, Weak, mpsc};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::group::{Guard, Members, NO_THREAD};
-use crate::observe::{Listener, Trace, install_filter, without_listener};
+use crate::observe::{Listener, Trace, spawn_observed};
 use crate::sandbox::Sandbox;
 use crate::secrets::Masker;
 use crate::{Ending, console, leftovers, log};
@@ -53,19 +53,19 @@ impl Supervisor<'_> {
         let see_through = move || {
             let _running = running;
             sandbox.as_ref().map(Sandbox::confine_this_thread).transpose()?;
-            let mut group = match sender {
-                None => guard.spawn(&mut command, Command::spawn)?,
-                Some(sender) => {
-                    let listener = install_filter().context("cannot observe the command")?;
-                    let number = listener.as_raw_fd();
+            // Only the serving thread keeps the listener open, so no call waits once it has failed.
+            let mut served = Weak::new();
+            let mut group = guard.spawn(&mut command, |command| match sender {
+                None => command.spawn(),
+                Some(sender) => spawn_observed(command, |listener| {
+                    let listener = Arc::new(listener);
+                    served = Arc::downgrade(&listener);
                     let _ = sender.send(listener);
-                    let start =
-                        |command: &mut Command| without_listener(number, || command.spawn());
-                    guard.spawn(&mut command, start)?
-                }
-            };
+                }),
+            })?;
             let (ending, peak) = group.wait_for_child(deadline)?;
-            if ending.is_success() {
+            let is_none_left = served.upgrade().is_some_and(|listener| listener.is_deserted());
+            if ending.is_success() && !is_none_left {
                 leftovers::wait(|| group.ids(), work, node)?;
             }
             Ok((ending, peak))
@@ -73,7 +73,7 @@ impl Supervisor<'_> {
         std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().spawn_scoped(scope, see_through);
             let thread = thread.context(NO_THREAD)?;
-            let listener = receiver.recv().ok().map(Listener::new);
+            let listener = receiver.recv().ok();
             let served = self.serve(&ended, &printed, listener, &members);
             if served.is_err() {
                 members.kill();
@@ -88,12 +88,12 @@ impl Supervisor<'_> {
         &mut self,
         ended: &PipeReader,
         printed: &PipeReader,
-        listener: Option<Listener>,
+        listener: Option<Arc<Listener>>,
         members: &Members,
     ) -> Result<()> {
         let mut buffer = vec![0; 1 << 16];
         let sources = [ended.as_fd(), printed.as_fd()].into_iter();
-        let sources = sources.chain(listener.as_ref().map(Listener::as_fd));
+        let sources = sources.chain(listener.as_deref().map(Listener::as_fd));
         let mut sources: Vec<_> =
             sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
         let mut has_groups = false;
@@ -103,9 +103,14 @@ impl Supervisor<'_> {
                 polled => polled?,
             };
             has_groups = has_groups && members.forget_ended();
-            let is_ready = |index: usize| sources[index].revents().contains(PollFlags::IN);
-            if let (Some(listener), Some(trace)) = (&listener, &mut self.trace)
-                && is_ready(2)
+            let events = [0, 1, 2].map(|index| sources.get(index).map(PollFd::revents));
+            let [of_ending, of_printing, of_calls] =
+                events.map(|events| events.unwrap_or(PollFlags::empty()));
+            if of_calls.contains(PollFlags::HUP) {
+                // No process is left to make a call, and `poll` would say so again at once.
+                sources.pop();
+            } else if let (Some(listener), Some(trace)) = (&listener, &mut self.trace)
+                && of_calls.contains(PollFlags::IN)
             {
                 let on_group = |group| {
                     members.add(group);
@@ -113,10 +118,10 @@ impl Supervisor<'_> {
                 };
                 listener.serve(trace, on_group).context("cannot observe the command")?;
             }
-            if is_ready(1) {
+            if of_printing.contains(PollFlags::IN) {
                 self.copy_to_log(printed, &mut buffer)?;
             }
-            if !sources[0].revents().is_empty() {
+            if !of_ending.is_empty() {
                 break;
             }
         }

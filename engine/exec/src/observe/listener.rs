@@ -5,13 +5,12 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, mpsc};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Pid;
 
 use super::calls::{self, Call, Name};
-use super::filter::{install_filter, without_listener};
 use super::trace::Trace;
 
 /// `SECCOMP_IOCTL_NOTIF_SET_FLAGS`, and its flag that hands the processor straight to the listener.
@@ -20,33 +19,6 @@ const SYNC_WAKE_UP: libc::c_ulong = 1;
 
 /// The smallest page size. Memory is read in pieces that cross no page's end.
 const PAGE: u64 = 4096;
-
-/// Fails, saying why, if commands cannot be observed on this machine.
-pub fn observing_available() -> Result<()> {
-    static ANSWER: LazyLock<Result<(), String>> =
-        LazyLock::new(|| try_observing().map_err(|error| format!("{error:#}")));
-    ANSWER.clone().map_err(|why| anyhow!(why))
-}
-
-/// Observes one call of a thread of our own.
-fn try_observing() -> Result<()> {
-    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    ensure!(
-        scope.trim() != "3" && (scope.trim() != "2" || rustix::process::geteuid().is_root()),
-        "kernel.yama.ptrace_scope forbids reading a child's memory"
-    );
-    let (sender, receiver) = mpsc::channel();
-    std::thread::Builder::new().spawn(move || {
-        let _ = sender.send(install_filter());
-        let _ = rustix::fs::stat("/");
-    })?;
-    let listener = Listener::new(receiver.recv()?.context("seccomp gives no listener")?);
-    without_listener(listener.0.as_raw_fd(), || Ok(())).context("close_range fails")?;
-    let request = listener.receive()?;
-    request.read(c"/".as_ptr() as u64, &mut [0]).context("a process's memory cannot be read")?;
-    request.folder(libc::AT_FDCWD).context("/proc cannot be read")?;
-    listener.answer(&request, None).context("seccomp cannot let a call go on")
-}
 
 /// The receiving end of a filter. Once it is dropped, the observed calls fail.
 pub(crate) struct Listener(OwnedFd);
@@ -58,10 +30,27 @@ impl AsFd for Listener {
 }
 
 impl Listener {
-    pub(crate) fn new(descriptor: OwnedFd) -> Self {
+    pub(super) fn new(descriptor: OwnedFd) -> Self {
         // SAFETY: the argument is a plain number. Kernels before 6.6 refuse it, and are slower.
         unsafe { libc::ioctl(descriptor.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
         Self(descriptor)
+    }
+
+    /// Whether every process that was under the filter has ended.
+    pub(crate) fn is_deserted(&self) -> bool {
+        let mut source = [PollFd::new(self, PollFlags::empty())];
+        poll(&mut source, Some(&Timespec::default())).is_ok()
+            && source[0].revents().contains(PollFlags::HUP)
+    }
+
+    /// Tries each step of serving on the next call, which must be one of mlkiln's own.
+    pub(super) fn try_serving(&self) -> Result<()> {
+        let request = self.receive()?;
+        request
+            .read(c"/".as_ptr() as u64, &mut [0])
+            .context("a process's memory cannot be read")?;
+        request.folder(libc::AT_FDCWD).context("/proc cannot be read")?;
+        self.answer(&request, None).context("seccomp cannot let a call go on")
     }
 
     /// Notes one waiting call in `trace`. `on_group` hears of a process group before it is entered.

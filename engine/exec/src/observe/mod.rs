@@ -8,10 +8,11 @@ mod calls;
 mod exempt;
 mod filter;
 mod listener;
+mod start;
 mod trace;
 
 pub use access::{Access, Observation, Use, list_folder};
-pub(crate) use filter::{install_filter, without_listener};
 pub(crate) use listener::Listener;
-pub use listener::observing_available;
+pub use start::observing_available;
+pub(crate) use start::spawn_observed;
 pub(crate) use trace::Trace;
