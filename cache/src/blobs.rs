@@ -15,6 +15,9 @@ use crate::{Blob, CacheKey, Content, Digest, Mode, Source, Stamp, Store};
 /// Below this size a copy is as cheap as asking for a reflink.
 const WORTH_A_REFLINK: u64 = 1 << 20;
 
+/// How many chunks of a file may wait to be written. So few stay in the processor's cache.
+const WAITING_CHUNKS: usize = 8;
+
 /// A blob that a result names is missing or damaged. Running its producer again heals that.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("the cached blob {} is missing or damaged", .0.digest.short())]
@@ -224,7 +227,7 @@ impl Store {
 
     fn fill(&self, mut file: File, content: &Content) -> Result<Digest> {
         let [blob] = content.sections[..] else {
-            return write_behind(file, |file| {
+            return write_behind(file, WAITING_CHUNKS, |file| {
                 let mut sink = Hashing::new(file);
                 self.copy_to(content, &mut sink)?;
                 Ok(sink.blob().digest)

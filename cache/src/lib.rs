@@ -39,6 +39,7 @@ pub use folders::{private_temp_dir, replace_file, user_dir, write_atomically, wr
 pub use listing::Usage;
 pub use lock::KeyLock;
 pub use record::{Cost, Miss, Record};
+pub use relay::write_behind;
 pub use scratch::Scratch;
 pub use source::{Changed, Fetch, Source};
 pub use space::{Size, ensure_space, free_space};

@@ -6,7 +6,6 @@ pub(crate) mod layout;
 pub(crate) mod node;
 mod packer;
 mod quantize;
-mod relay;
 
 pub(crate) use self::packer::{LARGEST_PROVEN, NeedsCompiler, Packer};
 pub use self::quantize::{Quantized, Scheme, Spread};

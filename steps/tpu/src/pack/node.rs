@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use mlkiln_cache::{Blob, Content, Digest};
+use mlkiln_cache::{Blob, Content, Digest, write_behind};
 use mlkiln_graph::{Estimate, Graph, Node, NodeRef, Run};
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,6 @@ use super::check_code::CheckCode;
 use super::division::Division;
 use super::layout::Layout;
 use super::packer::{NeedsCompiler, Packer};
-use super::relay::relayed;
 use crate::paths::{COEFFICIENTS, CONSTANTS, LAYOUT};
 use crate::section::{Section, SectionWriter};
 use crate::tensor::Tensor;
@@ -23,6 +22,8 @@ const BYTES_PER_ELEMENT: u64 = 2;
 /// A section of so many bytes, such as a vision tower's, would keep a build waiting for one thread
 /// after all layers are packed. It gets two.
 const LARGE_SECTION: u64 = 256 << 20;
+/// So many chunks keep the second thread busy while the first reads a whole matrix.
+const WAITING_CHUNKS: usize = 256;
 
 /// What came of packing. The facts of a `:weights` node are a `Packed<CheckCode>`, with the state of
 /// the check code after the bytes that it packed.
@@ -132,8 +133,11 @@ impl Packing {
         let mut sink = CheckCodeWriter { section, check_code };
         let mut packer = Packer::new(run.store(), &self.tensors, self.refuse_constant_tensors);
         let mut write = |sink: &mut dyn Write| packer.write(part, &constants, sink);
-        let written =
-            if part.size < LARGE_SECTION { write(&mut sink) } else { relayed(&mut sink, write) };
+        let written = if part.size < LARGE_SECTION {
+            write(&mut sink)
+        } else {
+            write_behind(&mut sink, WAITING_CHUNKS, write)
+        };
         if let Err(error) = written {
             let NeedsCompiler { weight, reason } = error.downcast()?;
             return Ok(Packed::NeedsCompiler { weight, reason: reason.to_owned() });
