@@ -3,6 +3,8 @@
 
 use std::hint::black_box;
 
+use multiversion::multiversion;
+
 use crate::grid::{Ends, Grid, TRIALS};
 
 type Lanes = [f32; TRIALS];
@@ -31,24 +33,10 @@ impl Trial<'_> {
     pub fn run(&self, scratch: &mut Scratch, levels: &mut [f32]) -> Grid {
         scratch.errors.resize(self.targets.len(), [0.0; TRIALS]);
         scratch.levels.resize(self.targets.len(), [0.0; TRIALS]);
-        let losses = self.losses(scratch);
+        let losses = losses(self, scratch);
         let best = (0..TRIALS).min_by(|&a, &b| losses[a].total_cmp(&losses[b])).unwrap_or(0);
         levels.iter_mut().zip(&scratch.levels).for_each(|(level, all)| *level = all[best]);
         self.grids[best]
-    }
-
-    /// The error on each grid, with the widest vectors that the processor has.
-    fn losses(&self, scratch: &mut Scratch) -> Lanes {
-        #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") {
-            #[target_feature(enable = "avx2")]
-            fn avx2(trial: &Trial, scratch: &mut Scratch) -> Lanes {
-                trial.round(scratch)
-            }
-            // SAFETY: the processor has the feature that the function is compiled for.
-            return unsafe { avx2(self, scratch) };
-        }
-        self.round(scratch)
     }
 
     #[inline(always)]
@@ -95,6 +83,12 @@ impl Trial<'_> {
         }
         losses
     }
+}
+
+/// The error on each grid.
+#[multiversion(targets("x86_64+avx2"))]
+fn losses(trial: &Trial, scratch: &mut Scratch) -> Lanes {
+    trial.round(scratch)
 }
 
 /// Like `f32::min`, but one instruction, as it makes no promise about NaN.

@@ -3,8 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
-
-use crate::simd::vectorised;
+use multiversion::multiversion;
 
 /// The side of the squares in which a matrix is transposed.
 const TILE: usize = 32;
@@ -169,50 +168,50 @@ fn transpose<const N: usize>(bytes: &[u8], rows: usize) -> Vec<u8> {
     turned.into_flattened()
 }
 
-vectorised! {
-    /// Fills `values` with the first elements of `bytes`.
-    fn widen(element: Element, bytes: &[u8], values: &mut [f32]) {
-        #[inline(always)]
-        fn each<const N: usize>(bytes: &[u8], values: &mut [f32], read: impl Fn([u8; N]) -> f32) {
-            for (value, element) in values.iter_mut().zip(bytes.as_chunks().0) {
-                *value = read(*element);
-            }
+/// Fills `values` with the first elements of `bytes`.
+#[multiversion(targets("x86_64+avx2"))]
+fn widen(element: Element, bytes: &[u8], values: &mut [f32]) {
+    #[inline(always)]
+    fn each<const N: usize>(bytes: &[u8], values: &mut [f32], read: impl Fn([u8; N]) -> f32) {
+        for (value, element) in values.iter_mut().zip(bytes.as_chunks().0) {
+            *value = read(*element);
         }
+    }
 
-        match element {
-            Element::F32 => each(bytes, values, f32::from_le_bytes),
-            Element::Bf16 => {
-                each(bytes, values, |b| f32::from_bits(u32::from(u16::from_le_bytes(b)) << 16))
-            }
-            Element::U8 => each(bytes, values, |[byte]| byte.into()),
-            Element::F16 => {
-                const BATCH: usize = 256;
-                let mut halves = [f16::ZERO; BATCH];
-                for (values, bytes) in values.chunks_mut(BATCH).zip(bytes.chunks(2 * BATCH)) {
-                    for (half, element) in halves.iter_mut().zip(bytes.as_chunks().0) {
-                        *half = f16::from_le_bytes(*element);
-                    }
-                    halves[..values.len()].convert_to_f32_slice(values);
+    match element {
+        Element::F32 => each(bytes, values, f32::from_le_bytes),
+        Element::Bf16 => {
+            each(bytes, values, |b| f32::from_bits(u32::from(u16::from_le_bytes(b)) << 16))
+        }
+        Element::U8 => each(bytes, values, |[byte]| byte.into()),
+        Element::F16 => {
+            const BATCH: usize = 256;
+            let mut halves = [f16::ZERO; BATCH];
+            for (values, bytes) in values.chunks_mut(BATCH).zip(bytes.chunks(2 * BATCH)) {
+                for (half, element) in halves.iter_mut().zip(bytes.as_chunks().0) {
+                    *half = f16::from_le_bytes(*element);
                 }
+                halves[..values.len()].convert_to_f32_slice(values);
             }
         }
     }
 }
 
-vectorised! {
-    /// Fills `values` with whole groups of `group` values, from the value at `start` on.
-    fn dequantize(matrix: &Codes, group: usize, start: usize, values: &mut [f32]) {
-        let first = start / group;
-        let parameters = matrix.scales[first..].iter().zip(&matrix.zeros[first..]);
-        let codes = matrix.codes[start * matrix.bits / 8..].chunks_exact(group * matrix.bits / 8);
-        for ((values, codes), (scale, zero)) in values.chunks_exact_mut(group).zip(codes).zip(parameters) {
-            let value_of = |code: u8| (f32::from(code) - zero) * scale;
-            if matrix.bits == 8 {
-                values.iter_mut().zip(codes).for_each(|(value, code)| *value = value_of(*code));
-            } else {
-                for (pair, byte) in values.as_chunks_mut().0.iter_mut().zip(codes) {
-                    *pair = [value_of(byte & 15), value_of(byte >> 4)];
-                }
+/// Fills `values` with whole groups of `group` values, from the value at `start` on.
+#[multiversion(targets("x86_64+avx2"))]
+fn dequantize(matrix: &Codes, group: usize, start: usize, values: &mut [f32]) {
+    let first = start / group;
+    let parameters = matrix.scales[first..].iter().zip(&matrix.zeros[first..]);
+    let codes = matrix.codes[start * matrix.bits / 8..].chunks_exact(group * matrix.bits / 8);
+    for ((values, codes), (scale, zero)) in
+        values.chunks_exact_mut(group).zip(codes).zip(parameters)
+    {
+        let value_of = |code: u8| (f32::from(code) - zero) * scale;
+        if matrix.bits == 8 {
+            values.iter_mut().zip(codes).for_each(|(value, code)| *value = value_of(*code));
+        } else {
+            for (pair, byte) in values.as_chunks_mut().0.iter_mut().zip(codes) {
+                *pair = [value_of(byte & 15), value_of(byte >> 4)];
             }
         }
     }

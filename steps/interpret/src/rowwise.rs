@@ -3,12 +3,13 @@
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use anyhow::{Result, bail};
+use multiversion::multiversion;
 use rayon::prelude::*;
 
 use crate::matrix::Matrix;
 use crate::program::Activation;
 use crate::rows::Rows;
-use crate::simd::{dot, exp, vectorised};
+use crate::simd::{dot, exp};
 
 /// The fewest rows that are worth handing to another thread.
 const ROWS_PER_TASK: usize = 64;
@@ -63,20 +64,17 @@ pub(crate) fn rope(row: &mut [f32], sines: &[f32], cosines: &[f32]) {
     }
 }
 
-vectorised! {
-    pub(crate) fn activate(row: &mut [f32], function: Activation) {
-        /// Twice the square root of 2 over pi: half of 1 + tanh(y) is the sigmoid of 2y.
-        const STEEPNESS: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-        let values = row.iter_mut();
-        match function {
-            Activation::Swish(beta) => values.for_each(|x| *x /= 1.0 + exp(-beta * *x)),
-            Activation::GeluTanh => {
-                values.for_each(|x| *x /= 1.0 + exp(-STEEPNESS * (*x + 0.044715 * x.powi(3))))
-            }
-            Activation::Gelu => {
-                values.for_each(|x| *x *= 0.5 * (1.0 + libm::erff(*x * FRAC_1_SQRT_2)))
-            }
-            Activation::Relu => values.for_each(|x| *x = if *x < 0.0 { 0.0 } else { *x }),
+#[multiversion(targets("x86_64+avx2"))]
+pub(crate) fn activate(row: &mut [f32], function: Activation) {
+    /// Twice the square root of 2 over pi: half of 1 + tanh(y) is the sigmoid of 2y.
+    const STEEPNESS: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+    let values = row.iter_mut();
+    match function {
+        Activation::Swish(beta) => values.for_each(|x| *x /= 1.0 + exp(-beta * *x)),
+        Activation::GeluTanh => {
+            values.for_each(|x| *x /= 1.0 + exp(-STEEPNESS * (*x + 0.044715 * x.powi(3))))
         }
+        Activation::Gelu => values.for_each(|x| *x *= 0.5 * (1.0 + libm::erff(*x * FRAC_1_SQRT_2))),
+        Activation::Relu => values.for_each(|x| *x = if *x < 0.0 { 0.0 } else { *x }),
     }
 }

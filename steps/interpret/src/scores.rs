@@ -1,9 +1,10 @@
 //! What the scores of a model's last net say about the next token.
 
+use multiversion::multiversion;
 use rayon::prelude::*;
 
 use crate::rows::Rows;
-use crate::simd::{dot, exponentiate, largest, vectorised};
+use crate::simd::{dot, exponentiate, largest};
 
 /// A score is kept as its distance below the best one, in 16 bits with this many steps to a nat.
 /// That reaches down to a chance of 1e-14, and the rounding adds about 1e-8 to a KL divergence.
@@ -91,23 +92,21 @@ fn log_sum(scores: &mut [f32], highest: f32) -> f64 {
     f64::from(exponentiate(scores, highest)).ln()
 }
 
-vectorised! {
-    fn write_distances(scores: &[f32], highest: f32, bytes: &mut [u8]) {
-        /// Adding this leaves a float's nearest whole number in its lowest bits.
-        const ROUNDER: f32 = (1 << 23) as f32;
-        for (place, score) in bytes.as_chunks_mut().0.iter_mut().zip(scores) {
-            let steps = ((highest - score) * STEPS_PER_NAT).clamp(0.0, u16::MAX.into());
-            *place = ((steps + ROUNDER).to_bits() as u16).to_le_bytes();
-        }
+#[multiversion(targets("x86_64+avx2"))]
+fn write_distances(scores: &[f32], highest: f32, bytes: &mut [u8]) {
+    /// Adding this leaves a float's nearest whole number in its lowest bits.
+    const ROUNDER: f32 = (1 << 23) as f32;
+    for (place, score) in bytes.as_chunks_mut().0.iter_mut().zip(scores) {
+        let steps = ((highest - score) * STEPS_PER_NAT).clamp(0.0, u16::MAX.into());
+        *place = ((steps + ROUNDER).to_bits() as u16).to_le_bytes();
     }
 }
 
-vectorised! {
-    /// Fills `scores` with those that the distances stand for, of which the best is zero.
-    fn read_distances(bytes: &[u8], scores: &mut [f32]) {
-        for (score, steps) in scores.iter_mut().zip(bytes.as_chunks().0) {
-            *score = f32::from(u16::from_le_bytes(*steps)) / -STEPS_PER_NAT;
-        }
+/// Fills `scores` with those that the distances stand for, of which the best is zero.
+#[multiversion(targets("x86_64+avx2"))]
+fn read_distances(bytes: &[u8], scores: &mut [f32]) {
+    for (score, steps) in scores.iter_mut().zip(bytes.as_chunks().0) {
+        *score = f32::from(u16::from_le_bytes(*steps)) / -STEPS_PER_NAT;
     }
 }
 

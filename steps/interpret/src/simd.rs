@@ -1,75 +1,53 @@
 //! Loops that the compiler turns into vector instructions.
+//!
+//! The versions of a function for different processors give the same bits, since Rust neither reorders
+//! nor fuses float operations.
+
+use multiversion::multiversion;
 
 /// How many partial results a sum or a maximum keeps, so that no lane waits for another.
 const LANES: usize = 32;
 
-/// Defines a function that runs with AVX2 where the processor has it. Both versions give the same
-/// bits, since Rust neither reorders nor fuses float operations.
-macro_rules! vectorised {
-    ($(#[$doc:meta])* $vis:vis fn $name:ident($($arg:ident: $type:ty),* $(,)?) $(-> $out:ty)? $body:block) => {
-        $(#[$doc])*
-        $vis fn $name($($arg: $type),*) $(-> $out)? {
-            #[inline(always)]
-            fn portable($($arg: $type),*) $(-> $out)? $body
-
-            #[cfg(target_arch = "x86_64")]
-            if std::arch::is_x86_feature_detected!("avx2") {
-                #[target_feature(enable = "avx2")]
-                fn avx2($($arg: $type),*) $(-> $out)? {
-                    portable($($arg),*)
-                }
-                // SAFETY: the processor has the feature that the function is compiled for.
-                return unsafe { avx2($($arg),*) };
-            }
-            portable($($arg),*)
+/// The sum of the products of two equally long slices.
+#[multiversion(targets("x86_64+avx2"))]
+pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
+    let (a_chunks, a_rest) = a.as_chunks::<LANES>();
+    let (b_chunks, b_rest) = b.as_chunks::<LANES>();
+    let mut sums = [0.0; LANES];
+    for (a, b) in a_chunks.iter().zip(b_chunks) {
+        for lane in 0..LANES {
+            sums[lane] += a[lane] * b[lane];
         }
-    };
-}
-pub(crate) use vectorised;
-
-vectorised! {
-    /// The sum of the products of two equally long slices.
-    pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
-        let (a_chunks, a_rest) = a.as_chunks::<LANES>();
-        let (b_chunks, b_rest) = b.as_chunks::<LANES>();
-        let mut sums = [0.0; LANES];
-        for (a, b) in a_chunks.iter().zip(b_chunks) {
-            for lane in 0..LANES {
-                sums[lane] += a[lane] * b[lane];
-            }
-        }
-        total(&sums) + a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum::<f32>()
     }
+    total(&sums) + a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum::<f32>()
 }
 
-vectorised! {
-    /// The largest of `values` that is a number.
-    pub(crate) fn largest(values: &[f32]) -> f32 {
-        let larger = |a: f32, b: f32| if b > a { b } else { a };
-        let (chunks, rest) = values.as_chunks::<LANES>();
-        let mut found = [f32::NEG_INFINITY; LANES];
-        for chunk in chunks {
-            for lane in 0..LANES {
-                found[lane] = larger(found[lane], chunk[lane]);
-            }
+/// The largest of `values` that is a number.
+#[multiversion(targets("x86_64+avx2"))]
+pub(crate) fn largest(values: &[f32]) -> f32 {
+    let larger = |a: f32, b: f32| if b > a { b } else { a };
+    let (chunks, rest) = values.as_chunks::<LANES>();
+    let mut found = [f32::NEG_INFINITY; LANES];
+    for chunk in chunks {
+        for lane in 0..LANES {
+            found[lane] = larger(found[lane], chunk[lane]);
         }
-        found.iter().chain(rest).copied().fold(f32::NEG_INFINITY, larger)
     }
+    found.iter().chain(rest).copied().fold(f32::NEG_INFINITY, larger)
 }
 
-vectorised! {
-    /// Replaces each value by e to the power of it less `shift`, and gives the sum of the results.
-    pub(crate) fn exponentiate(values: &mut [f32], shift: f32) -> f32 {
-        values.iter_mut().for_each(|value| *value = exp(*value - shift));
-        let (chunks, rest) = values.as_chunks::<LANES>();
-        let mut sums = [0.0; LANES];
-        for chunk in chunks {
-            for lane in 0..LANES {
-                sums[lane] += chunk[lane];
-            }
+/// Replaces each value by e to the power of it less `shift`, and gives the sum of the results.
+#[multiversion(targets("x86_64+avx2"))]
+pub(crate) fn exponentiate(values: &mut [f32], shift: f32) -> f32 {
+    values.iter_mut().for_each(|value| *value = exp(*value - shift));
+    let (chunks, rest) = values.as_chunks::<LANES>();
+    let mut sums = [0.0; LANES];
+    for chunk in chunks {
+        for lane in 0..LANES {
+            sums[lane] += chunk[lane];
         }
-        total(&sums) + rest.iter().sum::<f32>()
     }
+    total(&sums) + rest.iter().sum::<f32>()
 }
 
 /// Inlined, its order of additions would make the compiler shuffle the lanes in the caller's loop.

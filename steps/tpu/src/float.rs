@@ -1,114 +1,79 @@
 //! Conversions between element types, exactly as the compiler does them, in vector instructions.
+//!
+//! Every width of vector gives the same bits, since Rust neither reorders nor fuses float operations.
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
+use multiversion::multiversion;
 
 use crate::dtype::DType;
-
-/// Defines a function that is compiled once for each width of vector, and runs the widest that the
-/// processor has. Every version gives the same bits: none may reorder or fuse float operations.
-macro_rules! vectorised {
-    ($(#[$doc:meta])* $vis:vis fn $name:ident($($arg:ident: $type:ty),* $(,)?) $(-> $out:ty)? $body:block) => {
-        $(#[$doc])*
-        $vis fn $name($($arg: $type),*) $(-> $out)? {
-            #[inline(always)]
-            fn portable($($arg: $type),*) $(-> $out)? $body
-
-            #[cfg(target_arch = "x86_64")]
-            {
-                use std::arch::is_x86_feature_detected as has;
-
-                #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512dq")]
-                fn avx512($($arg: $type),*) $(-> $out)? {
-                    portable($($arg),*)
-                }
-
-                #[target_feature(enable = "avx2")]
-                fn avx2($($arg: $type),*) $(-> $out)? {
-                    portable($($arg),*)
-                }
-
-                if has!("avx512f") && has!("avx512bw") && has!("avx512vl") && has!("avx512dq") {
-                    // SAFETY: the processor has the features that the function is compiled for.
-                    return unsafe { avx512($($arg),*) };
-                }
-                if has!("avx2") {
-                    // SAFETY: as above.
-                    return unsafe { avx2($($arg),*) };
-                }
-            }
-            portable($($arg),*)
-        }
-    };
-}
-pub(crate) use vectorised;
 
 /// How many f16 values are converted at a time.
 const BATCH: usize = 1024;
 
-vectorised! {
-    /// Replaces `values` by the elements in `bytes`. Only 32-bit integers can lose anything.
-    pub(crate) fn widen(dtype: DType, bytes: &[u8], values: &mut Vec<f32>) {
-        #[inline(always)]
-        fn each<const N: usize>(bytes: &[u8], values: &mut [f32], convert: impl Fn([u8; N]) -> f32) {
-            for (value, element) in values.iter_mut().zip(bytes.as_chunks().0) {
-                *value = convert(*element);
-            }
+/// Replaces `values` by the elements in `bytes`. Only 32-bit integers can lose anything.
+#[multiversion(targets = "simd")]
+pub(crate) fn widen(dtype: DType, bytes: &[u8], values: &mut Vec<f32>) {
+    #[inline(always)]
+    fn each<const N: usize>(bytes: &[u8], values: &mut [f32], convert: impl Fn([u8; N]) -> f32) {
+        for (value, element) in values.iter_mut().zip(bytes.as_chunks().0) {
+            *value = convert(*element);
         }
+    }
 
-        values.resize(bytes.len() / dtype.size(), 0.0);
-        match dtype {
-            DType::F32 => each(bytes, values, f32::from_le_bytes),
-            DType::Bf16 => each(bytes, values, |b| f32::from_bits(u32::from(u16::from_le_bytes(b)) << 16)),
-            DType::F16 => {
-                let mut halves = [f16::ZERO; BATCH];
-                for (values, bytes) in values.chunks_mut(BATCH).zip(bytes.chunks(2 * BATCH)) {
-                    for (half, element) in halves.iter_mut().zip(bytes.as_chunks().0) {
-                        *half = f16::from_le_bytes(*element);
-                    }
-                    halves[..values.len()].convert_to_f32_slice(values);
-                }
-            }
-            DType::U8 => each(bytes, values, |b| u8::from_le_bytes(b).into()),
-            DType::I8 => each(bytes, values, |b| i8::from_le_bytes(b).into()),
-            DType::U16 => each(bytes, values, |b| u16::from_le_bytes(b).into()),
-            DType::I16 => each(bytes, values, |b| i16::from_le_bytes(b).into()),
-            DType::U32 => each(bytes, values, |b| u32::from_le_bytes(b) as f32),
-            DType::I32 => each(bytes, values, |b| i32::from_le_bytes(b) as f32),
+    values.resize(bytes.len() / dtype.size(), 0.0);
+    match dtype {
+        DType::F32 => each(bytes, values, f32::from_le_bytes),
+        DType::Bf16 => {
+            each(bytes, values, |b| f32::from_bits(u32::from(u16::from_le_bytes(b)) << 16))
         }
+        DType::F16 => {
+            let mut halves = [f16::ZERO; BATCH];
+            for (values, bytes) in values.chunks_mut(BATCH).zip(bytes.chunks(2 * BATCH)) {
+                for (half, element) in halves.iter_mut().zip(bytes.as_chunks().0) {
+                    *half = f16::from_le_bytes(*element);
+                }
+                halves[..values.len()].convert_to_f32_slice(values);
+            }
+        }
+        DType::U8 => each(bytes, values, |b| u8::from_le_bytes(b).into()),
+        DType::I8 => each(bytes, values, |b| i8::from_le_bytes(b).into()),
+        DType::U16 => each(bytes, values, |b| u16::from_le_bytes(b).into()),
+        DType::I16 => each(bytes, values, |b| i16::from_le_bytes(b).into()),
+        DType::U32 => each(bytes, values, |b| u32::from_le_bytes(b) as f32),
+        DType::I32 => each(bytes, values, |b| i32::from_le_bytes(b) as f32),
     }
 }
 
-vectorised! {
-    /// Replaces `bytes` by `values` as elements of `dtype`, rounded to nearest with ties to even.
-    pub(crate) fn narrow(values: &[f32], dtype: DType, bytes: &mut Vec<u8>) {
-        #[inline(always)]
-        fn each<const N: usize>(values: &[f32], bytes: &mut [u8], convert: impl Fn(f32) -> [u8; N]) {
-            for (element, value) in bytes.as_chunks_mut().0.iter_mut().zip(values) {
-                *element = convert(*value);
-            }
+/// Replaces `bytes` by `values` as elements of `dtype`, rounded to nearest with ties to even.
+#[multiversion(targets = "simd")]
+pub(crate) fn narrow(values: &[f32], dtype: DType, bytes: &mut Vec<u8>) {
+    #[inline(always)]
+    fn each<const N: usize>(values: &[f32], bytes: &mut [u8], convert: impl Fn(f32) -> [u8; N]) {
+        for (element, value) in bytes.as_chunks_mut().0.iter_mut().zip(values) {
+            *element = convert(*value);
         }
+    }
 
-        bytes.resize(values.len() * dtype.size(), 0);
-        match dtype {
-            DType::F32 => each(values, bytes, f32::to_le_bytes),
-            DType::Bf16 => each(values, bytes, |value| to_bf16(value).to_le_bytes()),
-            DType::F16 => {
-                let mut halves = [f16::ZERO; BATCH];
-                for (values, bytes) in values.chunks(BATCH).zip(bytes.chunks_mut(2 * BATCH)) {
-                    halves[..values.len()].convert_from_f32_slice(values);
-                    for (element, half) in bytes.as_chunks_mut().0.iter_mut().zip(&halves) {
-                        *element = half.to_le_bytes();
-                    }
+    bytes.resize(values.len() * dtype.size(), 0);
+    match dtype {
+        DType::F32 => each(values, bytes, f32::to_le_bytes),
+        DType::Bf16 => each(values, bytes, |value| to_bf16(value).to_le_bytes()),
+        DType::F16 => {
+            let mut halves = [f16::ZERO; BATCH];
+            for (values, bytes) in values.chunks(BATCH).zip(bytes.chunks_mut(2 * BATCH)) {
+                halves[..values.len()].convert_from_f32_slice(values);
+                for (element, half) in bytes.as_chunks_mut().0.iter_mut().zip(&halves) {
+                    *element = half.to_le_bytes();
                 }
             }
-            DType::U8 => each(values, bytes, |value| (value as u8).to_le_bytes()),
-            DType::I8 => each(values, bytes, |value| (value as i8).to_le_bytes()),
-            DType::U16 => each(values, bytes, |value| (value as u16).to_le_bytes()),
-            DType::I16 => each(values, bytes, |value| (value as i16).to_le_bytes()),
-            DType::U32 => each(values, bytes, |value| (value as u32).to_le_bytes()),
-            DType::I32 => each(values, bytes, |value| (value as i32).to_le_bytes()),
         }
+        DType::U8 => each(values, bytes, |value| (value as u8).to_le_bytes()),
+        DType::I8 => each(values, bytes, |value| (value as i8).to_le_bytes()),
+        DType::U16 => each(values, bytes, |value| (value as u16).to_le_bytes()),
+        DType::I16 => each(values, bytes, |value| (value as i16).to_le_bytes()),
+        DType::U32 => each(values, bytes, |value| (value as u32).to_le_bytes()),
+        DType::I32 => each(values, bytes, |value| (value as i32).to_le_bytes()),
     }
 }
 
@@ -172,11 +137,10 @@ fn flip(bits: i32) -> i32 {
     bits ^ (bits >> 31 & i32::MAX)
 }
 
-vectorised! {
-    /// [`ValueRange::of`], for callers that are not vectorised themselves.
-    pub(crate) fn range(values: &[f32]) -> ValueRange {
-        ValueRange::of(values)
-    }
+/// [`ValueRange::of`], for callers that are not vectorised themselves.
+#[multiversion(targets = "simd")]
+pub(crate) fn range(values: &[f32]) -> ValueRange {
+    ValueRange::of(values)
 }
 
 #[cfg(test)]

@@ -3,6 +3,8 @@
 //! Every sum runs over the rank in order and no product is fused with a sum, so all processors give
 //! the same bits, and machines can share what they have packed.
 
+use multiversion::multiversion;
+
 /// The rows and columns that are summed at once: they fill eight of AVX2's registers.
 const TILE_ROWS: usize = 4;
 const TILE_COLUMNS: usize = 16;
@@ -23,16 +25,11 @@ pub struct Update<'a> {
 impl Update<'_> {
     /// Adds the change to `matrix`.
     pub fn add_to(self, matrix: &mut [f32]) {
-        #[cfg(target_arch = "x86_64")]
-        if std::arch::is_x86_feature_detected!("avx2") {
-            #[target_feature(enable = "avx2")]
-            fn with_avx2(update: Update, matrix: &mut [f32]) {
-                update.add_by_tiles(matrix);
-            }
-            // SAFETY: the processor has the feature that the function is compiled for.
-            return unsafe { with_avx2(self, matrix) };
+        #[multiversion(targets("x86_64+avx2"))]
+        fn in_vectors(update: Update, matrix: &mut [f32]) {
+            update.add_by_tiles(matrix);
         }
-        self.add_by_tiles(matrix);
+        in_vectors(self, matrix);
     }
 
     #[inline(always)]

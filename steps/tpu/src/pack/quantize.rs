@@ -1,8 +1,9 @@
 //! Round-to-nearest quantisation of a matrix in groups, with the compiler's arithmetic.
 
+use multiversion::multiversion;
 use serde::{Deserialize, Serialize};
 
-use crate::float::{ValueRange, vectorised};
+use crate::float::ValueRange;
 
 /// The compiler converts a quotient to a 32-bit integer before it clamps it, which C++ leaves
 /// undefined from 2^31 on. That takes a nearly constant group of large values.
@@ -85,21 +86,20 @@ impl Quantized {
     }
 }
 
-vectorised! {
-    fn extend(matrix: &mut Quantized, values: &[f32]) {
-        // With a constant length a group is a few whole vectors, and its loops disappear.
-        match matrix.scheme.group {
-            32 => add_groups(matrix, values, 32),
-            64 => add_groups(matrix, values, 64),
-            128 => add_groups(matrix, values, 128),
-            group => add_groups(matrix, values, group),
-        }
-        if matrix.scheme.bits == 4 {
-            let pairs = matrix.unpacked.as_chunks().0.iter().map(|pair| u16::from_le_bytes(*pair));
-            matrix.codes.extend(pairs.map(|pair| (pair | pair >> 4) as u8));
-        } else {
-            matrix.codes.extend_from_slice(&matrix.unpacked);
-        }
+#[multiversion(targets = "simd")]
+fn extend(matrix: &mut Quantized, values: &[f32]) {
+    // With a constant length a group is a few whole vectors, and its loops disappear.
+    match matrix.scheme.group {
+        32 => add_groups(matrix, values, 32),
+        64 => add_groups(matrix, values, 64),
+        128 => add_groups(matrix, values, 128),
+        group => add_groups(matrix, values, group),
+    }
+    if matrix.scheme.bits == 4 {
+        let pairs = matrix.unpacked.as_chunks().0.iter().map(|pair| u16::from_le_bytes(*pair));
+        matrix.codes.extend(pairs.map(|pair| (pair | pair >> 4) as u8));
+    } else {
+        matrix.codes.extend_from_slice(&matrix.unpacked);
     }
 }
 

@@ -7,10 +7,10 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use mlkiln_cache::Digest;
+use multiversion::multiversion;
 use serde::Serialize;
 
 use crate::dtype::DType;
-use crate::float::vectorised;
 use crate::module::DeclaredWeight;
 use crate::pack::LARGEST_PROVEN;
 use crate::weight::{Data, Weight};
@@ -111,11 +111,10 @@ impl Probe {
     }
 }
 
-vectorised! {
-    fn fill(row: &mut [u8], seed: u32, centre: f32, width: f32) {
-        for (at, element) in row.as_chunks_mut().0.iter_mut().enumerate() {
-            *element = ((unit(mix(seed.wrapping_add(at as u32))) + centre) * width).to_le_bytes();
-        }
+#[multiversion(targets = "simd")]
+fn fill(row: &mut [u8], seed: u32, centre: f32, width: f32) {
+    for (at, element) in row.as_chunks_mut().0.iter_mut().enumerate() {
+        *element = ((unit(mix(seed.wrapping_add(at as u32))) + centre) * width).to_le_bytes();
     }
 }
 
