@@ -6,6 +6,8 @@
 use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+use mlkiln_stablehlo::Element;
+
 use crate::program::{Op, Program, Value, ValueId};
 
 /// The longest fused chain. It bounds the depth of recursion and the size of a C function.
@@ -65,8 +67,8 @@ impl Demand {
     }
 }
 
-/// Places every value. With `fuse_padding`, padding is a test of bounds rather than a copy.
-pub fn place(program: &Program, fuse_padding: bool) -> Vec<Placement> {
+/// Places every value. Padding is a test of bounds for the types that `fuses_padding`, else a copy.
+pub fn place(program: &Program, fuses_padding: &dyn Fn(Element) -> bool) -> Vec<Placement> {
     let mut demands = vec![Demand::default(); program.values.len()];
     let mut placements = vec![Placement::Dead; program.values.len()];
     let mut sweeps_with_a_product = HashSet::new();
@@ -81,7 +83,7 @@ pub fn place(program: &Program, fuse_padding: bool) -> Vec<Placement> {
             (Op::Product(_), [Access { sweep: Some(sweep), repeated: false, .. }]) => {
                 !demand.buffer && sweeps_with_a_product.insert(*sweep)
             }
-            _ => is_fused(value, &demand, fuse_padding),
+            _ => is_fused(value, &demand, fuses_padding(value.ty.element)),
         };
         placements[number] = if fused { Placement::Fused } else { Placement::Stored };
         let own = [Access { path: number as u64, repeated: false, depth: 0, sweep: None }];

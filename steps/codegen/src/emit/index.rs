@@ -70,6 +70,16 @@ impl Affine {
         Self { terms: self.terms.clone(), constant: self.constant + by }
     }
 
+    /// The name, the extent and the factor of each variable.
+    pub fn terms(&self) -> impl Iterator<Item = (&str, usize, i64)> {
+        self.terms.iter().map(|term| (&*term.name, term.extent as usize, term.factor))
+    }
+
+    /// The value where all variables are 0.
+    pub fn start(&self) -> i64 {
+        self.constant
+    }
+
     /// The least and the greatest value.
     pub fn range(&self) -> (i64, i64) {
         let reach = self.terms.iter().map(|term| term.factor * (term.extent - 1));

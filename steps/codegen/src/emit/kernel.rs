@@ -25,6 +25,14 @@ struct Parameter {
     written: bool,
 }
 
+/// An element of a buffer.
+pub struct Place {
+    /// The parameter that points to the buffer.
+    pub pointer: String,
+    pub element: Element,
+    pub index: Affine,
+}
+
 /// The C of a function, without its name.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Text {
@@ -52,6 +60,8 @@ pub struct Kernel<'a> {
     pub program: &'a Program,
     pub placements: &'a [Placement],
     pub profile: Profile,
+    /// Whether the program is for Coral, and has products on its vector unit.
+    pub uses_vector_unit: bool,
     pub memory: &'a mut Memory,
     /// The elements that have been computed, for each open brace.
     pub known: Vec<HashMap<(ValueId, Index), String>>,
@@ -59,6 +69,10 @@ pub struct Kernel<'a> {
     pub origins: BTreeSet<&'static str>,
     /// Inside the loops of a product, the name of its current element.
     pub sum: Option<String>,
+    /// What the latest load has read.
+    pub last_read: Option<Place>,
+    /// What the latest store has written.
+    pub last_written: Option<Place>,
     lines: Vec<Line>,
     parameters: Vec<Parameter>,
     variables: usize,
@@ -73,6 +87,7 @@ impl<'a> Kernel<'a> {
         program: &'a Program,
         placements: &'a [Placement],
         profile: Profile,
+        uses_vector_unit: bool,
         memory: &'a mut Memory,
     ) -> Self {
         let (origins, lines, parameters, variables, divided) = Default::default();
@@ -81,10 +96,13 @@ impl<'a> Kernel<'a> {
             program,
             placements,
             profile,
+            uses_vector_unit,
             memory,
             known,
             origins,
             sum: None,
+            last_read: None,
+            last_written: None,
             cut: None,
             lines,
             parameters,
@@ -95,6 +113,26 @@ impl<'a> Kernel<'a> {
 
     pub fn line(&mut self, text: impl Into<String>) {
         self.lines.push(Line { depth: self.known.len(), text: text.into(), defines: None });
+    }
+
+    pub fn line_count(&self) -> usize {
+        self.lines.len()
+    }
+
+    /// Whether one of the lines from `start` on defines `name`.
+    pub fn defines_since(&self, start: usize, name: &str) -> bool {
+        self.lines[start..].iter().any(|line| line.defines.as_deref() == Some(name))
+    }
+
+    /// Where there is a vector unit, has `instead` take the place of the lines from `start` on.
+    pub fn with_vector_unit(&mut self, start: usize, instead: impl FnOnce(&mut Self)) {
+        let directive = |text: &str| Line { depth: 0, text: text.into(), defines: None };
+        let plain = self.lines.split_off(start);
+        self.lines.push(directive("#ifdef __riscv_vector"));
+        instead(self);
+        self.lines.push(directive("#else"));
+        self.lines.extend(plain);
+        self.lines.push(directive("#endif"));
     }
 
     /// A name that no variable of the function has yet.
@@ -268,7 +306,13 @@ impl<'a> Kernel<'a> {
     /// The C for an element of a stored value.
     pub fn place(&mut self, id: ValueId, index: &Index, written: bool) -> String {
         let buffer = self.memory.buffer_of(self.program, id);
-        format!("{}[{}]", self.pointer(buffer, written), index.flat(&self.program[id].ty.shape))
+        let ty = &self.program[id].ty;
+        let pointer = self.pointer(buffer, written);
+        let index = index.flat(&ty.shape);
+        let text = format!("{pointer}[{index}]");
+        let last = if written { &mut self.last_written } else { &mut self.last_read };
+        *last = Some(Place { pointer, element: ty.element, index });
+        text
     }
 
     /// Reads an element of a stored value, which may be one that this function writes.

@@ -61,8 +61,10 @@ impl Kernel<'_> {
                     _ => None,
                 };
                 match product {
-                    Some(product) => self.product(product, &mut store),
-                    None => self.sweep(&value.ty.shape, &mut store),
+                    Some(product) => self.product(product, Some(id), &mut store),
+                    None => self.moving(self.move_to_compute(id), |kernel| {
+                        kernel.sweep(&value.ty.shape, &mut store);
+                    }),
                 }
             }
         }
@@ -77,8 +79,10 @@ impl Kernel<'_> {
 
     fn fill(&mut self, to: ValueId, scalar: ValueId) {
         let element = self.element(scalar, &Index::ONLY);
-        self.sweep(&self.program[to].ty.shape, &mut |kernel, index| {
-            kernel.store(to, index, &element)
+        self.moving(self.move_to_read(scalar), |kernel| {
+            kernel.sweep(&kernel.program[to].ty.shape, &mut |kernel, index| {
+                kernel.store(to, index, &element)
+            });
         });
     }
 
@@ -122,8 +126,8 @@ impl Kernel<'_> {
             kernel.store(to, &place, &element);
         };
         match self.fused_product(&[part]) {
-            Some(product) => self.product(product, &mut store),
-            None => self.each_place(shape, &mut store),
+            Some(product) => self.product(product, None, &mut store),
+            None => self.moving(self.move_to_read(part), |k| k.each_place(shape, &mut store)),
         }
     }
 

@@ -7,6 +7,7 @@ mod index;
 mod kernel;
 mod loops;
 mod memory;
+mod moves;
 mod product;
 mod reduce;
 mod schedule;

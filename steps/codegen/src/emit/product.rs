@@ -51,8 +51,14 @@ impl Kernel<'_> {
         None
     }
 
-    /// Computes the product `id`, and writes `body` for each of its elements.
-    pub fn product(&mut self, id: ValueId, body: &mut dyn FnMut(&mut Self, &Index)) {
+    /// Computes the product `id`, and writes `body` for each of its elements. `whole` is the value that
+    /// this fills in the product's own order, if there is one.
+    pub fn product(
+        &mut self,
+        id: ValueId,
+        whole: Option<ValueId>,
+        body: &mut dyn FnMut(&mut Self, &Index),
+    ) {
         let value = &self.program[id];
         let Op::Product(product) = &value.op else { unreachable!("only a product has blocks") };
         let (height, width) = block_size(product, self.profile);
@@ -60,6 +66,7 @@ impl Kernel<'_> {
         self.origins.insert(if product.is_depthwise { "depthwise" } else { value.origin });
         let sums = self.memory.scratch(value.ty.element, height * stride);
         let sums = self.pointer(sums, true);
+        let copy = whole.filter(|&whole| self.uses_vector_unit && self.is_copy_of(whole, id));
         self.braces("", |kernel| {
             kernel.declare_shape(product, stride);
             kernel.line(format!("int offsets[{height}];"));
@@ -72,12 +79,24 @@ impl Kernel<'_> {
                         kernel.blocks("column", product.columns, width, &mut |kernel, columns| {
                             let block = Block { group: &group, rows, columns, sums: &sums, stride };
                             kernel.fill_block(id, product, &block);
+                            let start = kernel.line_count();
                             kernel.read_block(id, product, &block, body);
+                            if let Some(to) = copy {
+                                kernel
+                                    .with_vector_unit(start, |k| k.copy_block(to, product, &block));
+                            }
                         });
                     });
                 });
             });
         });
+    }
+
+    /// Whether `id` has the elements of `original`, in the same order.
+    fn is_copy_of(&self, id: ValueId, original: ValueId) -> bool {
+        let value = &self.program[id];
+        let keeps = matches!(value.op, Op::Copy(_) | Op::Reshape);
+        id == original || keeps && self.is_copy_of(value.operands[0], original)
     }
 
     fn declare_shape(&mut self, product: &Product, stride: usize) {
@@ -144,23 +163,31 @@ impl Kernel<'_> {
         block: &Block,
         body: &mut dyn FnMut(&mut Self, &Index),
     ) {
-        let ty = &self.program[id].ty;
+        let element = self.program[id].ty.element;
         let Block { rows, columns, sums, stride, .. } = block;
         self.braces(&format!("for (int r = 0; r < {rows}; r++)"), |kernel| {
             let row = kernel.define_index("row + r", product.row_count());
             kernel.independent_turns();
             kernel.braces(&format!("for (int c = 0; c < {columns}; c++)"), |kernel| {
                 let column = kernel.define_index("column + c", product.columns);
-                let group = block.group.clone();
-                let at = match product.has_groups_last {
-                    true => vec![row, group, column],
-                    false => vec![group, row, column],
-                };
-                kernel.sum = Some(kernel.define(ty.element, &format!("{sums}[r * {stride} + c]")));
-                body(kernel, &Index::Flat(Index::Each(at).flat(&ty.shape)));
+                kernel.sum = Some(kernel.define(element, &format!("{sums}[r * {stride} + c]")));
+                body(kernel, &Index::Flat(block.place(product, row, column)));
                 kernel.sum = None;
             });
         });
+    }
+
+    /// Has the vector unit copy the sums of `block` to their places in `to`.
+    fn copy_block(&mut self, to: ValueId, product: &Product, block: &Block) {
+        let buffer = self.memory.buffer_of(self.program, to);
+        let to = self.pointer(buffer, true);
+        let row = Affine::variable("row", product.row_count());
+        let at = block.place(product, row, Affine::variable("column", product.columns));
+        let row_step = product.columns * if product.has_groups_last { product.groups } else { 1 };
+        let Block { rows, columns, sums, stride, .. } = block;
+        self.line(format!(
+            "mk_copy_i32({columns}, {rows}, {to} + {at}, 1, {row_step}, {sums}, 1, {stride});"
+        ));
     }
 }
 
@@ -175,4 +202,16 @@ struct Block<'a> {
     sums: &'a str,
     /// How far apart its rows lie.
     stride: usize,
+}
+
+impl Block<'_> {
+    /// Where a sum of the block's group lies in the whole result.
+    fn place(&self, product: &Product, row: Affine, column: Affine) -> Affine {
+        let group = self.group.clone();
+        let at = match product.has_groups_last {
+            true => vec![row, group, column],
+            false => vec![group, row, column],
+        };
+        Index::Each(at).flat(&product.shape())
+    }
 }

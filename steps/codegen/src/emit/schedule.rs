@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use mlkiln_stablehlo::MAX_ELEMENTS;
+use mlkiln_stablehlo::{Element, MAX_ELEMENTS};
 
 use super::kernel::{Function, Kernel, Text};
 use super::memory::{BufferId, Home, Lifetimes, Memory};
@@ -23,6 +23,8 @@ pub struct Step {
 pub struct Schedule<'a> {
     program: &'a Program,
     profile: Profile,
+    /// Whether the program is for Coral, and has products on its vector unit.
+    uses_vector_unit: bool,
     placements: Vec<Placement>,
     /// The stored values of each block.
     blocks: HashMap<usize, Vec<ValueId>>,
@@ -37,7 +39,14 @@ pub struct Schedule<'a> {
 
 impl<'a> Schedule<'a> {
     pub fn new(program: &'a Program, profile: Profile) -> Result<Self> {
-        let placements = place(program, profile == Profile::Coral);
+        let is_coral = profile == Profile::Coral;
+        let uses_vector_unit =
+            is_coral && program.values.iter().any(|value| matches!(value.op, Op::Product(_)));
+        // Coral is short of memory, but its vector unit copies for less than the tests would take.
+        let fuses_padding = |element: Element| {
+            is_coral && !(uses_vector_unit && element.is_integer() && element.bytes() <= 2)
+        };
+        let placements = place(program, &fuses_padding);
         let mut blocks = HashMap::<_, Vec<_>>::new();
         for (number, value) in program.values.iter().enumerate() {
             if placements[number] == Placement::Stored {
@@ -54,6 +63,7 @@ impl<'a> Schedule<'a> {
         let mut schedule = Self {
             program,
             profile,
+            uses_vector_unit,
             placements,
             blocks,
             memory,
@@ -87,8 +97,9 @@ impl<'a> Schedule<'a> {
     }
 
     fn call(&mut self, write: impl FnOnce(&mut Kernel)) {
+        let Self { program, profile, uses_vector_unit, .. } = *self;
         let mut kernel =
-            Kernel::new(self.program, &self.placements, self.profile, &mut self.memory);
+            Kernel::new(program, &self.placements, profile, uses_vector_unit, &mut self.memory);
         write(&mut kernel);
         if let Some(Function { text, arguments, origins }) = kernel.finish() {
             let next = self.functions.len();

@@ -8,8 +8,12 @@ use super::value::{Op, Scalar, ValueId};
 
 /// The largest bound of `whole_within`, far below where its arithmetic would stop being exact.
 const LARGEST_BOUND: f64 = 65536.0;
-/// How many operations may lie between a rounding and its bounds.
-const MAX_STEPS: usize = 5;
+/// How many operations back a value's origin is looked for.
+const MAX_STEPS: usize = 8;
+
+fn is_small_and_whole(number: f64) -> bool {
+    number.fract() == 0.0 && number.abs() <= LARGEST_BOUND
+}
 
 impl Builder {
     /// Adds an [`Op::Map`], in a cheaper form if it has one.
@@ -46,11 +50,45 @@ impl Builder {
             _ => return None,
         };
         let bounds = [least, self.splat(most)?.get(0).to_f64()];
-        let are_plain =
-            bounds.iter().all(|bound| bound.fract() == 0.0 && bound.abs() <= LARGEST_BOUND);
         let applies = self.element(value) == Element::F32 && self.is_whole(inner, MAX_STEPS);
-        (applies && are_plain)
-            .then(|| ("whole_within", vec![inner, self.filled_like(inner, least), most]))
+        if !applies || !bounds.into_iter().all(is_small_and_whole) {
+            return None;
+        }
+        let least = self.filled_like(inner, least);
+        let Some((real, zero)) = self.as_rounding(inner) else {
+            return Some(("whole_within", vec![inner, least, most]));
+        };
+        let name = if self.is_never_nan(real, MAX_STEPS) { "quantise_number" } else { "quantise" };
+        Some((name, vec![real, self.filled_like(inner, zero), least, most]))
+    }
+
+    /// What `id` is the rounding of, and the zero point that has been added to that.
+    fn as_rounding(&self, id: ValueId) -> Option<(ValueId, f64)> {
+        let (rounded, zero) = match self.as_call(id)? {
+            ("add", &[rounded, zero]) => (rounded, self.splat(zero)?.get(0).to_f64()),
+            _ => (id, 0.0),
+        };
+        let ("rint", &[real]) = self.as_call(rounded)? else { return None };
+        is_small_and_whole(zero).then_some((real, zero))
+    }
+
+    /// Whether `id` is an integer that has only been scaled, shifted and bounded by constants.
+    fn is_never_nan(&self, id: ValueId, steps: usize) -> bool {
+        let value = &self.program[id];
+        let constant_is = |test: fn(f64) -> bool| {
+            self.behind_view(value.operands[1]).is_some_and(|(tensor, _)| {
+                (0..tensor.ty().count()).all(|at| test(tensor.get(at).to_f64()))
+            })
+        };
+        let makes_none = match value.op {
+            _ if !value.ty.element.is_float() => return true,
+            Op::View(_) | Op::Reshape | Op::Map(Scalar::Convert) => true,
+            Op::Map(Scalar::Call("rectify" | "at_least" | "at_most")) => true,
+            Op::Map(Scalar::Call("add" | "sub")) => constant_is(f64::is_finite),
+            Op::Map(Scalar::Call("mul" | "div")) => constant_is(f64::is_normal),
+            _ => false,
+        };
+        makes_none && steps > 0 && self.is_never_nan(value.operands[0], steps - 1)
     }
 
     fn as_call(&self, id: ValueId) -> Option<(&'static str, &[ValueId])> {

@@ -299,7 +299,8 @@ impl Builder {
         self.behind_view(id).map(|(tensor, _)| tensor).filter(|tensor| tensor.ty().count() == 1)
     }
 
-    fn behind_view(&self, id: ValueId) -> Option<(&Tensor, Option<&View>)> {
+    /// The constant that `id` is, or is a view of.
+    pub(super) fn behind_view(&self, id: ValueId) -> Option<(&Tensor, Option<&View>)> {
         match &self.program[id].op {
             Op::View(view) => Some((self.as_constant(self.program[id].operands[0])?, Some(view))),
             _ => Some((self.as_constant(id)?, None)),
