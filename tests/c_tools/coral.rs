@@ -3,12 +3,10 @@
 use std::fs;
 use std::process::Command;
 
-use mlkiln_c::{Element, Number, Options, Profile, Tensor, Trial, Type, npy};
 use mlkiln_testkit::upstream::succeed;
 use mlkiln_testkit::{Project, repository};
 use serde_json::Value;
 
-use crate::c_product_cases;
 use crate::exports::{assert_checks_pass, exported};
 
 fn copy(project: &Project, folder: &str, file: &str) {
@@ -95,55 +93,6 @@ fn the_families_of_ops_pass_and_code_that_does_not_fit_fails_the_build() {
     let run = project.try_build(&[]).exits(1).says("code and constants take");
     assert_eq!(run.says("the code memory has 8192").with_status("failed"), ["m:elf"]);
     assert!(!project.path("out/m/m.elf").exists());
-}
-
-#[test]
-fn products_of_bytes_are_exact_on_the_vector_unit() {
-    let options = Options { fold: Some(true), ..Options::new("m", Profile::Coral) };
-    let folder = tempfile::tempdir().unwrap();
-    let trial =
-        Trial::compile(c_product_cases::module(1, 8), &options, &["-Wextra"], folder.path());
-    trial.unwrap().run(&[]).unwrap();
-    let source = fs::read_to_string(folder.path().join("m.c")).unwrap();
-    assert!(source.contains("vwmacc.vx") && source.contains("vwmacc.vv"));
-}
-
-#[test]
-fn an_int8_convolution_takes_under_a_quarter_of_the_scalar_codes_instructions() {
-    let project = Project::new("");
-    let types = ["tensor<1x6x6x8xi8>", "tensor<3x3x8x16xi8>", "tensor<1x6x6x16xi32>"];
-    let [image, kernel, sums] = types;
-    let weights: String = (0..3 * 3 * 8 * 16).map(|at| format!("{:02X}", at * 37 % 256)).collect();
-    project.write(
-        "m.mlir",
-        format!(
-            "func.func @main(%x: {image}) -> {sums} {{
-              %w = stablehlo.constant dense<\"0x{weights}\"> : {kernel}
-              %y = stablehlo.convolution(%x, %w) dim_numbers = [b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f], window = {{pad = [[1, 1], [1, 1]]}}
-                  {{batch_group_count = 1 : i64, feature_group_count = 1 : i64}} : ({image}, {kernel}) -> {sums}
-              return %y : {sums}
-            }}"
-        ),
-    );
-    let mut pixel = |at: usize| Number::Integer(at as i128 * 91);
-    project.write(
-        "x.npy",
-        npy::write(&Tensor::from_fn(Type::new(Element::I8, [1, 6, 6, 8]), &mut pixel)),
-    );
-    let [vector, scalar] = ["[]", "['-U__riscv_vector']"].map(|flags| {
-        // qemu logs a line for each instruction.
-        let log = project.outside("trace");
-        let runner =
-            format!("['qemu-riscv32', '-singlestep', '-d', 'nochain,exec', '-D', {log:?}]");
-        let keys = format!("profile = 'coral'\nflags = {flags}\nrunner = {runner}");
-        project.write("Build.toml", format!("[c.m]\nmodel = 'm.mlir'\n{keys}"));
-        project.run(&["run", "m", "-i", "x.npy", "-o", "y.npy"]).ok();
-        let instructions = fs::read_to_string(&log).unwrap().lines().count();
-        fs::remove_file(log).unwrap();
-        (instructions, fs::read(project.path("y.npy")).unwrap())
-    });
-    assert!(vector.1 == scalar.1);
-    assert!(4 * vector.0 <= scalar.0, "{} instructions against {}", vector.0, scalar.0);
 }
 
 #[test]

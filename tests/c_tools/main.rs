@@ -3,5 +3,6 @@
 #[path = "../e2e/c_product_cases.rs"]
 mod c_product_cases;
 mod coral;
+mod coral_vectors;
 mod exports;
 mod jax;

@@ -76,6 +76,8 @@ pub struct Options {
     pub weights: Weights,
     /// Whether to fold constants. By default they are, unless the module has checks.
     pub fold: Option<bool>,
+    /// The size of the memory for code and constants. Where it is short, the C is smaller and slower.
+    pub code_memory: usize,
 }
 
 impl Options {
@@ -89,6 +91,7 @@ impl Options {
             entry: None,
             weights: Weights::Auto,
             fold: None,
+            code_memory: usize::MAX,
         }
     }
 

@@ -15,7 +15,7 @@ pub fn add(
     graph: &Graph,
     model: Input,
     shown: String,
-    options: Options,
+    mut options: Options,
     memories: Memories,
 ) -> NodeRef {
     let mut node = Node::new(format!("{}:source", options.name), "c source", crate::logic::SOURCE)
@@ -30,6 +30,7 @@ pub fn add(
         .setting("entry", options.entry.as_deref().unwrap_or_default());
     if options.profile == Profile::Coral {
         node = node.setting("memory", memories.name);
+        options.code_memory = memories.code;
     }
     graph.add(node, move |run| {
         let generated = generate(run.read_input(&model)?, &options).map_err(|error| match error

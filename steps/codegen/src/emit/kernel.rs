@@ -19,10 +19,30 @@ struct Line {
     defines: Option<String>,
 }
 
+impl Line {
+    fn defines_index(&self) -> bool {
+        self.defines.as_ref().is_some_and(|name| name.starts_with(INDEX))
+    }
+}
+
+fn directive(text: &str) -> Line {
+    Line { depth: 0, text: text.into(), defines: None }
+}
+
+/// How the names of indices start.
+const INDEX: &str = "j";
+
 struct Parameter {
     name: String,
     buffer: BufferId,
     written: bool,
+}
+
+/// What the Coral NPU's vector unit does besides the products.
+#[derive(Clone, Copy)]
+pub struct VectorUnit {
+    pub moves: bool,
+    pub quantises: bool,
 }
 
 /// An element of a buffer.
@@ -31,6 +51,27 @@ pub struct Place {
     pub pointer: String,
     pub element: Element,
     pub index: Affine,
+}
+
+/// The body of a loop.
+pub struct Turn {
+    pub counter: String,
+    /// Where the counter ends, in C.
+    pub end: String,
+    /// The most turns.
+    pub most: usize,
+    /// An index that advances with the counter, or else the counter again.
+    pub follower: String,
+    /// The number of the body's first line after the follower's.
+    pub first_line: usize,
+}
+
+impl Turn {
+    /// How far `index` advances in each turn.
+    pub fn step_of(&self, index: &Affine) -> i64 {
+        let advances = |name: &str| name == self.counter || name == self.follower;
+        index.terms().filter(|term| advances(term.0)).map(|term| term.2).sum()
+    }
 }
 
 /// The C of a function, without its name.
@@ -60,8 +101,7 @@ pub struct Kernel<'a> {
     pub program: &'a Program,
     pub placements: &'a [Placement],
     pub profile: Profile,
-    /// Whether the program is for Coral, and has products on its vector unit.
-    pub uses_vector_unit: bool,
+    pub vector_unit: VectorUnit,
     pub memory: &'a mut Memory,
     /// The elements that have been computed, for each open brace.
     pub known: Vec<HashMap<(ValueId, Index), String>>,
@@ -69,8 +109,10 @@ pub struct Kernel<'a> {
     pub origins: BTreeSet<&'static str>,
     /// Inside the loops of a product, the name of its current element.
     pub sum: Option<String>,
-    /// What the latest load has read.
-    pub last_read: Option<Place>,
+    /// The loop that was opened last.
+    pub innermost: Option<Turn>,
+    /// What has been read of which values since then.
+    pub reads: Vec<(ValueId, Place)>,
     /// What the latest store has written.
     pub last_written: Option<Place>,
     lines: Vec<Line>,
@@ -87,7 +129,7 @@ impl<'a> Kernel<'a> {
         program: &'a Program,
         placements: &'a [Placement],
         profile: Profile,
-        uses_vector_unit: bool,
+        vector_unit: VectorUnit,
         memory: &'a mut Memory,
     ) -> Self {
         let (origins, lines, parameters, variables, divided) = Default::default();
@@ -96,12 +138,13 @@ impl<'a> Kernel<'a> {
             program,
             placements,
             profile,
-            uses_vector_unit,
+            vector_unit,
             memory,
             known,
             origins,
             sum: None,
-            last_read: None,
+            innermost: None,
+            reads: Vec::new(),
             last_written: None,
             cut: None,
             lines,
@@ -126,13 +169,42 @@ impl<'a> Kernel<'a> {
 
     /// Where there is a vector unit, has `instead` take the place of the lines from `start` on.
     pub fn with_vector_unit(&mut self, start: usize, instead: impl FnOnce(&mut Self)) {
-        let directive = |text: &str| Line { depth: 0, text: text.into(), defines: None };
         let plain = self.lines.split_off(start);
         self.lines.push(directive("#ifdef __riscv_vector"));
         instead(self);
         self.lines.push(directive("#else"));
         self.lines.extend(plain);
         self.lines.push(directive("#endif"));
+    }
+
+    /// Notes that the lines from here on are the body of a loop.
+    pub fn begin_turn(&mut self, counter: &str, follower: &str, end: &str, most: usize) {
+        let [counter, follower, end] = [counter, follower, end].map(String::from);
+        self.innermost = Some(Turn { counter, end, most, follower, first_line: self.lines.len() });
+        self.reads.clear();
+    }
+
+    /// Whether the open `turn` has only named values, and worked out no index from one of those or
+    /// from its counter, as a quotient would be.
+    pub fn has_even_steps(&self, turn: &Turn) -> bool {
+        let lines = &self.lines[turn.first_line..];
+        let is_value =
+            |word: &str| !word.starts_with(INDEX) && self.defines_since(turn.first_line, word);
+        let indices = lines.iter().filter(|line| line.defines_index());
+        let mut used = indices.flat_map(|line| words(&line.text));
+        lines.iter().all(|line| line.defines.is_some())
+            && used.all(|word| word != turn.follower && !is_value(word))
+    }
+
+    /// Where there is a vector unit, has `lines` come between the open `turn`'s indices and the rest.
+    pub fn start_turn_with_vector_unit(&mut self, turn: &Turn, lines: [String; 3]) {
+        let (indices, rest): (Vec<_>, Vec<_>) =
+            self.lines.drain(turn.first_line..).partition(Line::defines_index);
+        self.lines.extend(indices);
+        self.lines.push(directive("#ifdef __riscv_vector"));
+        lines.into_iter().for_each(|line| self.line(line));
+        self.lines.push(directive("#endif"));
+        self.lines.extend(rest);
     }
 
     /// A name that no variable of the function has yet.
@@ -155,7 +227,7 @@ impl<'a> Kernel<'a> {
 
     /// Names an index that lies in `0..extent` wherever it is used.
     pub fn define_index(&mut self, value: &str, extent: usize) -> Affine {
-        Affine::variable(self.constant("j", "int", value), extent)
+        Affine::variable(self.constant(INDEX, "int", value), extent)
     }
 
     /// Declares a variable that can change.
@@ -216,7 +288,10 @@ impl<'a> Kernel<'a> {
                 let i = self.fresh("i");
                 at.push(Affine::variable(&i, extent));
                 let head = format!("for (int {i} = 0; {i} < {extent}; {i}++)");
-                self.braces(&head, |kernel| kernel.nest(shape, at, body));
+                self.braces(&head, |kernel| {
+                    kernel.begin_turn(&i, &i, &extent.to_string(), extent);
+                    kernel.nest(shape, at, body);
+                });
             }
         }
     }
@@ -310,8 +385,11 @@ impl<'a> Kernel<'a> {
         let pointer = self.pointer(buffer, written);
         let index = index.flat(&ty.shape);
         let text = format!("{pointer}[{index}]");
-        let last = if written { &mut self.last_written } else { &mut self.last_read };
-        *last = Some(Place { pointer, element: ty.element, index });
+        let place = Place { pointer, element: ty.element, index };
+        match written {
+            true => self.last_written = Some(place),
+            false => self.reads.push((id, place)),
+        }
         text
     }
 

@@ -5,6 +5,7 @@ use mlkiln_stablehlo::Element;
 use super::element::within;
 use super::index::{Affine, Index};
 use super::kernel::Kernel;
+use crate::fusion::Placement;
 use crate::options::Profile;
 use crate::program::{Block, Indexing, Op, Value, ValueId, Window};
 
@@ -53,6 +54,7 @@ impl Kernel<'_> {
             op => {
                 let mut store = |kernel: &mut Self, index: &Index| {
                     let element = kernel.compute(id, index);
+                    kernel.estimate_run(id, id, index);
                     kernel.store(id, index, &element);
                 };
                 let product = match op {
@@ -123,6 +125,9 @@ impl Kernel<'_> {
             let element = kernel.element(part, index);
             let at = kernel.per_dimension(index, shape);
             let place = place(kernel, &at);
+            if kernel.placements[part.0] == Placement::Fused {
+                kernel.estimate_run(part, to, &place);
+            }
             kernel.store(to, &place, &element);
         };
         match self.fused_product(&[part]) {

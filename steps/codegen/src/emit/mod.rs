@@ -9,7 +9,9 @@ mod loops;
 mod memory;
 mod moves;
 mod product;
+mod quantise;
 mod reduce;
+mod scaling;
 mod schedule;
 mod weights;
 
@@ -30,13 +32,19 @@ use schedule::{Schedule, Step};
 
 /// With more bytes of constants than this, they all go to the blob.
 const MOST_INLINE: usize = 16 << 10;
+/// Room for the code of a few layers that [quantise on the vector unit](quantise), which adds about
+/// 1 KB, and a table for each.
+const CODE_WITH_ESTIMATES: usize = 6 << 10;
 
 /// The files of `program`, and how to call it.
 pub fn emit(program: &Program, options: &Options) -> Result<Generated> {
     let profile = options.profile;
     let name = options.symbol();
     let stem = options.weights_stem();
-    let schedule = Schedule::new(program, profile)?;
+    let mut schedule = Schedule::new(program, profile, true)?;
+    if schedule.memory.constant_bytes() + CODE_WITH_ESTIMATES > options.code_memory {
+        schedule = Schedule::new(program, profile, false)?;
+    }
     let memory = &schedule.memory;
     let lifetimes = schedule.lifetimes();
     let arena = Arena::plan(memory, &lifetimes, profile);

@@ -52,7 +52,6 @@ impl Kernel<'_> {
         let value = &self.program[id];
         let operand = |place: usize| self.move_to_read(value.operands[place]);
         match (&value.op, value.ty.element) {
-            _ if !self.uses_vector_unit => None,
             (Op::View(_) | Op::Reshape | Op::Copy(_), _) => operand(0),
             (Op::Map(Scalar::Convert), Element::I16) => {
                 let from = self.program[value.operands[0]].ty.element;
@@ -71,11 +70,11 @@ impl Kernel<'_> {
     /// the vector unit takes their place.
     pub fn moving(&mut self, kind: Option<Move>, loops: impl FnOnce(&mut Self)) {
         let start = self.line_count();
-        (self.last_read, self.last_written) = (None, None);
+        self.last_written = None;
         loops(self);
-        let from = self.last_read.take();
+        let from = self.reads.pop().map(|(_, place)| place);
         let to = self.last_written.take();
-        let (Some(kind), Some(to)) = (kind.filter(|_| self.uses_vector_unit), to) else { return };
+        let (Some(kind), Some(to)) = (kind.filter(|_| self.vector_unit.moves), to) else { return };
         let from_index = from.as_ref().map(|from| from.index.clone()).unwrap_or_default();
         let mut variables = to.index.terms().chain(from_index.terms());
         let is_even = variables.all(|(name, _, step)| step > 0 && !self.defines_since(start, name));

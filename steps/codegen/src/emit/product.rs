@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use super::index::{Affine, Index};
-use super::kernel::Kernel;
+use super::kernel::{Kernel, Place};
 use crate::fusion::Placement;
 use crate::options::Profile;
 use crate::program::{Op, PANEL, Product, ValueId};
@@ -66,7 +66,7 @@ impl Kernel<'_> {
         self.origins.insert(if product.is_depthwise { "depthwise" } else { value.origin });
         let sums = self.memory.scratch(value.ty.element, height * stride);
         let sums = self.pointer(sums, true);
-        let copy = whole.filter(|&whole| self.uses_vector_unit && self.is_copy_of(whole, id));
+        let copy = whole.filter(|&whole| self.vector_unit.moves && self.is_copy_of(whole, id));
         self.braces("", |kernel| {
             kernel.declare_shape(product, stride);
             kernel.line(format!("int offsets[{height}];"));
@@ -170,7 +170,13 @@ impl Kernel<'_> {
             kernel.independent_turns();
             kernel.braces(&format!("for (int c = 0; c < {columns}; c++)"), |kernel| {
                 let column = kernel.define_index("column + c", product.columns);
-                kernel.sum = Some(kernel.define(element, &format!("{sums}[r * {stride} + c]")));
+                let most = product.columns.min(*stride);
+                kernel.begin_turn("c", &column.to_string(), columns, most);
+                let index = Affine::default()
+                    .plus(&Affine::variable("r", product.row_count()), *stride as i64)
+                    .plus(&Affine::variable("c", most), 1);
+                kernel.sum = Some(kernel.define(element, &format!("{sums}[{index}]")));
+                kernel.reads.push((id, Place { pointer: sums.to_string(), element, index }));
                 body(kernel, &Index::Flat(block.place(product, row, column)));
                 kernel.sum = None;
             });

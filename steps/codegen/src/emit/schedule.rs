@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use mlkiln_stablehlo::{Element, MAX_ELEMENTS};
 
-use super::kernel::{Function, Kernel, Text};
+use super::kernel::{Function, Kernel, Text, VectorUnit};
 use super::memory::{BufferId, Home, Lifetimes, Memory};
 use crate::fusion::{Placement, place};
 use crate::options::Profile;
@@ -23,8 +23,7 @@ pub struct Step {
 pub struct Schedule<'a> {
     program: &'a Program,
     profile: Profile,
-    /// Whether the program is for Coral, and has products on its vector unit.
-    uses_vector_unit: bool,
+    vector_unit: VectorUnit,
     placements: Vec<Placement>,
     /// The stored values of each block.
     blocks: HashMap<usize, Vec<ValueId>>,
@@ -38,10 +37,13 @@ pub struct Schedule<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    pub fn new(program: &'a Program, profile: Profile) -> Result<Self> {
+    /// With `has_room`, it spends code and constants on speed.
+    pub fn new(program: &'a Program, profile: Profile, has_room: bool) -> Result<Self> {
         let is_coral = profile == Profile::Coral;
         let uses_vector_unit =
             is_coral && program.values.iter().any(|value| matches!(value.op, Op::Product(_)));
+        let vector_unit =
+            VectorUnit { moves: uses_vector_unit, quantises: uses_vector_unit && has_room };
         // Coral is short of memory, but its vector unit copies for less than the tests would take.
         let fuses_padding = |element: Element| {
             is_coral && !(uses_vector_unit && element.is_integer() && element.bytes() <= 2)
@@ -63,7 +65,7 @@ impl<'a> Schedule<'a> {
         let mut schedule = Self {
             program,
             profile,
-            uses_vector_unit,
+            vector_unit,
             placements,
             blocks,
             memory,
@@ -97,9 +99,9 @@ impl<'a> Schedule<'a> {
     }
 
     fn call(&mut self, write: impl FnOnce(&mut Kernel)) {
-        let Self { program, profile, uses_vector_unit, .. } = *self;
+        let Self { program, profile, vector_unit, .. } = *self;
         let mut kernel =
-            Kernel::new(program, &self.placements, profile, uses_vector_unit, &mut self.memory);
+            Kernel::new(program, &self.placements, profile, vector_unit, &mut self.memory);
         write(&mut kernel);
         if let Some(Function { text, arguments, origins }) = kernel.finish() {
             let next = self.functions.len();
