@@ -18,6 +18,7 @@ const IN_NO_DIGEST: &[(&str, &str)] = &[
     ("mlkiln", "It reads the command line and shows results."),
     ("mlkiln-driver", "It copies finished results to out/."),
     ("mlkiln-command", "A task's output is its job's, and the job is in the key as data."),
+    ("mlkiln-observe", "It decides when a result is used, not what it holds."),
     ("mlkiln-plan", "The settings that it reads enter keys by their values."),
     ("mlkiln-graph", "It decides when work runs, not what it makes."),
     ("mlkiln-exec", "It carries out jobs, which are in keys as data."),

@@ -9,10 +9,7 @@ mod failure;
 mod finder;
 mod hub;
 mod inputs;
-mod label;
 mod listing;
-mod machine;
-mod observed;
 mod outputs;
 mod outside;
 mod pattern;
@@ -24,10 +21,10 @@ mod toolchain;
 mod variables;
 
 use anyhow::Result;
+use mlkiln_observe::Machine;
 use mlkiln_plan::{Kind, Planned, Planner, Settings};
 
 use crate::describe::{Described, describe};
-use crate::machine::Machine;
 use crate::task::KEYS;
 
 /// The kind `task`.
@@ -44,9 +41,7 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
     let promised = outputs.promised();
     let machine = Machine::of(planner)?;
     let node = if settings.flag("cache") {
-        let machine = machine.clone();
-        let tools = observed::tools_of(&job);
-        node.observed(move |label| Ok(machine.recall(label, &tools)))
+        mlkiln_observe::declare(node, &job, &machine)
     } else {
         // A farm has a cache of its own.
         job.local_only = true;
@@ -56,7 +51,7 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
         let staged = inputs.stage(run, outputs.folder.as_ref(), &machine.files)?;
         let mut job = job.clone();
         job.inputs.extend(staged);
-        let ran = observed::execute(run, &job, &machine);
+        let ran = mlkiln_observe::execute(run, &job, &machine);
         ran.and_then(|workspace| outputs.keep(run, &job, &workspace)).map_err(failure::explain)
     });
     Ok(Planned::default().add_all(node, promised))

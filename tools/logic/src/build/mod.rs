@@ -22,6 +22,7 @@ pub const ENGINE: &[&str] = &[
     "mlkiln_http",
     "mlkiln_hub",
     "mlkiln_logic",
+    "mlkiln_observe",
     "mlkiln_plan",
     "mlkiln_remote",
     "mlkiln_toolchain",

@@ -22,11 +22,12 @@ use crate::label::Label;
 /// settings, such as `pyvenv.cfg` and the `.pth` file of an editable install.
 pub(crate) const LARGEST_TEXT: u64 = 256 << 10;
 
-/// The files outside the tasks' folders, shared by all tasks of a build.
-pub(crate) struct Machine {
+/// The files outside the jobs' folders, shared by all jobs of a build.
+pub struct Machine {
     /// The project's folder, without links.
     pub(crate) root: PathBuf,
-    pub(crate) files: Arc<Files>,
+    /// The digests of files.
+    pub files: Arc<Files>,
     platform: Digest,
     /// Thousands of tasks read the same few files, so each is examined once.
     known: RwLock<HashMap<String, Option<Digest>>>,
@@ -34,7 +35,8 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    pub(crate) fn of(planner: &Planner) -> Result<Arc<Self>> {
+    /// The one that all targets of a build share.
+    pub fn of(planner: &Planner) -> Result<Arc<Self>> {
         planner.shared("machine", || {
             let mut platform = planner.section("remote").text_pairs("platform");
             platform.sort();

@@ -1,23 +1,48 @@
-//! Runs a task's job, and keys its result by what it used outside its folder.
+//! Runs a job, and keys its result by what it used outside its folder.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use mlkiln_exec::{Access, Job, Observation, Segment, Staged, Tool, Use, Workspace, secret_in};
-use mlkiln_graph::Run;
+use mlkiln_exec::{
+    Access, Job, Observation, Segment, Staged, Tool, Use, Workspace, observing_available, secret_in,
+};
+use mlkiln_graph::{Node, Run};
 use mlkiln_plan::OUT;
 
 use crate::label::Label;
 use crate::machine::{LARGEST_TEXT, Machine};
 
 /// All that `job` uses where it lies.
-pub(crate) fn tools_of(job: &Job<'_>) -> Vec<Tool> {
+fn tools_of(job: &Job<'_>) -> Vec<Tool> {
     [&job.programs[..], &job.tools].concat()
 }
 
+/// Has the result of `node`, which runs `job`, used only while what the job used is unchanged.
+pub fn declare(node: Node, job: &Job<'_>, machine: &Arc<Machine>) -> Node {
+    let machine = machine.clone();
+    let tools = tools_of(job);
+    node.observed(move |label| Ok(machine.recall(label, &tools)))
+}
+
+/// Like [`execute`], for a job whose declared key can stand in where this machine cannot observe.
+/// There it runs as any other job does, and machines that can observe do not use its result.
+pub fn execute_unconfined(
+    run: &mut Run<'_>,
+    job: &Job<'_>,
+    machine: &Machine,
+) -> Result<Workspace> {
+    if observing_available().is_ok() {
+        return execute(run, job, machine);
+    }
+    let label = Label::Confinement.to_string();
+    run.note_observed(&label, machine.examine(&label, &[])?);
+    run.execute(job)
+}
+
 /// Runs `job`, and reports to `run` all that it depends on besides its declared inputs.
-pub(crate) fn execute(run: &mut Run<'_>, job: &Job<'_>, machine: &Machine) -> Result<Workspace> {
+pub fn execute(run: &mut Run<'_>, job: &Job<'_>, machine: &Machine) -> Result<Workspace> {
     let (ran, observation) = run.execute_observed(job);
     if let Observation::Complete { accesses, .. } = &observation {
         // This comes first, since a file that is not delivered yet also fails the command.
@@ -70,7 +95,7 @@ fn refuse_delivered_files(accesses: &[Access], root: &Path) -> Result<()> {
     if let Some(first) = entries.first() {
         bail!(
             "it used {first} in the project's folder, where an older build's file may lie\n\
-             add `inputs = {:?}`, and let the command use that relative path",
+             in a task, add `inputs = {:?}`, and let the command use that relative path",
             &entries[..entries.len().min(10)]
         );
     }
