@@ -63,6 +63,7 @@ fn native_is_keyed_as_the_processor_that_it_stands_for() {
 fn a_header_that_changes_or_newly_shadows_another_recompiles() {
     let project =
         wrapped("profile = 'portable'\nbuild = 'object'", "cc -I\"$here/my headers\" \"$@\"");
+    fs::create_dir(project.path("my headers")).unwrap();
     project.build(&[]);
     project.write("my headers/unused.h", "#error\n");
     project.build(&[]).ran_only(&[]);
@@ -81,6 +82,7 @@ fn a_new_linker_or_library_links_again_and_compiles_nothing() {
     let keys = format!("profile = 'portable'\n{CHECK}");
     let project = wrapped(&keys, "cc -B\"$here/bin/\" \"$@\" -L\"$here/lib\" -lextra");
     project.write("lib/libextra.a", "/* An empty linker script. */\n");
+    fs::create_dir(project.path("bin")).unwrap();
     project.build(&[]);
     project.build(&[]).ran_only(&[]);
     for script in ["exec ld \"$@\"", "exec ld -s \"$@\""] {
@@ -90,6 +92,51 @@ fn a_new_linker_or_library_links_again_and_compiles_nothing() {
     }
     project.write("lib/libextra.a", "junk");
     project.try_build(&[]).exits(1).says("m:program");
+}
+
+#[test]
+fn a_shared_library_of_the_compiler_that_changes_recompiles() {
+    let project = with_module("", "compiler = './wrap'\nprofile = 'portable'\nbuild = 'object'");
+    write_layer(&project, 1.0);
+    let cc = |arguments: &str| {
+        succeed(Command::new("cc").args(arguments.split(' ')).current_dir(&project.root))
+    };
+    // Only the library knows what is added to the object, so `-###` and `-E` show nothing of it.
+    project.write(
+        "wrap.c",
+        "#include <string.h>\n#include <unistd.h>
+        extern const char *mark;
+        int main(int count, char **words) {
+          char *all[256] = {0};
+          memcpy(all, words, count * sizeof *all);
+          all[0] = \"cc\";
+          for (int i = 0; i < count; i++) if (!strcmp(words[i], \"model.o\")) all[count] = (char *)mark;
+          return execvp(\"cc\", all);
+        }",
+    );
+    let set_library = |value: u8| {
+        project.write("mark.c", format!("const char *mark = \"-Wa,--defsym,mark={value}\";"));
+        cc("-shared -fPIC mark.c -o libmark.so");
+    };
+    set_library(1);
+    cc("wrap.c -L. -lmark -Wl,-rpath,$ORIGIN -o wrap");
+    project.build(&[]);
+    project.build(&[]).ran_only(&[]);
+    let before = object(&project);
+    set_library(2);
+    project.run(&["explain", "m"]).ok().says("libmark.so");
+    project.build(&[]).ran_only(OBJECTS);
+    assert_ne!(object(&project), before);
+}
+
+#[test]
+fn what_a_script_behind_the_compiler_does_to_the_object_recompiles() {
+    let project = wrapped("profile = 'portable'\nbuild = 'object'", "cc \"$@\"");
+    project.build(&[]);
+    let before = object(&project);
+    set_inner(&project, "cc \"$@\" && if [ -f model.o ]; then strip model.o; fi");
+    project.build(&[]).ran_only(OBJECTS);
+    assert_ne!(object(&project), before);
 }
 
 #[test]

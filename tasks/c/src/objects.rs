@@ -1,7 +1,8 @@
 //! The nodes from generated C to its objects, library and programs.
 //!
 //! The object is keyed on the source and the header alone, so new weights only pass through
-//! `:source`, `:weights` and the links.
+//! `:source`, `:weights` and the links. Each job is also observed, for what no compiler tells of:
+//! its programs' shared libraries, and what the scripts around it do.
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use mlkiln_cache::TreePath;
 use mlkiln_codegen::{Interface, Options, Profile, harness};
 use mlkiln_exec::{Command, Job, Staged};
 use mlkiln_graph::{Estimate, Graph, Input, Node, NodeRef, Run};
+use mlkiln_observe::{Machine, execute_unconfined};
 use mlkiln_plan::Planner;
 
 use crate::compiler::{CORAL_ON_HOST_FLAGS, Compiler, HARNESS, Identity, PROGRAM, program_flags};
@@ -45,6 +47,7 @@ pub struct Objects {
     compiler: Compiler,
     /// What the compiler runs and reads when it makes an object.
     compiling: Arc<Identity>,
+    machine: Arc<Machine>,
     source: NodeRef,
     /// `NAME:object`.
     pub code: NodeRef,
@@ -71,26 +74,29 @@ impl Objects {
         source: NodeRef,
     ) -> Result<Self> {
         let graph = planner.graph();
+        let machine = Machine::of(planner)?;
         let name = &options.name;
         let arguments = ["-fstack-usage", "-c", "probe.c", "probe.S"];
         let compiling = compiler.identify(planner, &arguments, options.profile.system_headers())?;
 
         let node = Node::new(format!("{prefix}:object"), "c object", COMPILE).estimate(COMPILING);
         let files = ["c", "h"].map(|ending| format!("{name}.{ending}"));
-        let code = compile(graph, node, &compiling, source, files, OBJECT)?;
+        let code = compile(graph, node, &compiling, &machine, source, files, OBJECT)?;
 
         let id = format!("{prefix}:weights");
         let stem = options.weights_stem();
         let assembling = compiling.clone();
+        let observing = machine.clone();
         let weights = graph.then(id.clone(), [source], move |graph, finished| {
             let files = ["S", "bin"].map(|ending| format!("{stem}.{ending}"));
             if finished.content(source, &files[1]).is_err() {
                 return Ok(source);
             }
             let node = Node::new(id.clone(), "c object", COMPILE).estimate(COPYING);
-            compile(graph, node, &assembling, source, files, &format!("{stem}.o"))
+            compile(graph, node, &assembling, &observing, source, files, &format!("{stem}.o"))
         });
-        Ok(Self { prefix, options: options.clone(), compiler, compiling, source, code, weights })
+        let options = options.clone();
+        Ok(Self { prefix, options, compiler, compiling, machine, source, code, weights })
     }
 
     /// Adds `NAME:library`.
@@ -102,8 +108,8 @@ impl Objects {
             job.output(LIBRARY)?;
             Ok(Link { node: node.tool(&archiver), job, last_flags: &[] })
         };
-        Ok(self.link(planner.graph(), "library", "c library", prepare, |run, job| {
-            run.execute_and_keep(&job)
+        Ok(self.link(planner.graph(), "library", "c library", prepare, |run, job, machine| {
+            execute_and_keep(run, &job, machine)
         }))
     }
 
@@ -118,8 +124,8 @@ impl Objects {
             job.output(SHARED)?.commands.push(linking.command().args(arguments));
             Ok(Link { node: linking.declare(node), job, last_flags: &["-lm"] })
         };
-        Ok(self.link(planner.graph(), "shared", "c library", prepare, move |run, job| {
-            run.execute_and_keep(&job)?;
+        Ok(self.link(planner.graph(), "shared", "c library", prepare, move |run, job, machine| {
+            execute_and_keep(run, &job, machine)?;
             identity.ensure_complete()
         }))
     }
@@ -141,9 +147,9 @@ impl Objects {
             Ok(Link { node, job, last_flags: &[] })
         };
         let code = self.code;
-        Ok(self.link(planner.graph(), "elf", "c elf", prepare, move |run, mut job| {
+        Ok(self.link(planner.graph(), "elf", "c elf", prepare, move |run, mut job, machine| {
             job.input("coral.ld", Staged::Bytes(memories.linker_script().into()))?;
-            let workspace = run.execute(&job)?;
+            let workspace = execute_unconfined(run, &job, machine)?;
             identities.iter().try_for_each(|identity| identity.ensure_complete())?;
             let frames = String::from_utf8_lossy(&run.read(code, FRAMES)?).into_owned();
             let report = memories.measure(&fs_err::read(workspace.path(ELF))?, &frames)?;
@@ -191,14 +197,20 @@ impl Objects {
                 Ok(Link { node: linking.declare(node), job, last_flags })
             }
         };
-        Ok(self.link(planner.graph(), "program", "c program", prepare, move |run, mut job| {
-            let interface: Interface = run.facts(source)?;
-            job.input(HARNESS, Staged::Bytes(interface.harness().into()))?;
-            job.input(&header_name, run.stage(&header)?)?;
-            run.set_facts(&interface)?;
-            run.execute_and_keep(&job)?;
-            linking.ensure_complete()
-        }))
+        Ok(self.link(
+            planner.graph(),
+            "program",
+            "c program",
+            prepare,
+            move |run, mut job, machine| {
+                let interface: Interface = run.facts(source)?;
+                job.input(HARNESS, Staged::Bytes(interface.harness().into()))?;
+                job.input(&header_name, run.stage(&header)?)?;
+                run.set_facts(&interface)?;
+                execute_and_keep(run, &job, machine)?;
+                linking.ensure_complete()
+            },
+        ))
     }
 
     /// Adds `NAME:STEP` once the source shows which objects there are. `work` gets the job that
@@ -209,11 +221,16 @@ impl Objects {
         step: &str,
         kind: &'static str,
         prepare: impl Fn(Node) -> Result<Link> + Send + Sync + 'static,
-        work: impl Fn(&mut Run<'_>, Job<'static>) -> Result<()> + Clone + Send + Sync + 'static,
+        work: impl Fn(&mut Run<'_>, Job<'static>, &Machine) -> Result<()>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
     ) -> NodeRef {
         let id = format!("{}:{step}", self.prefix);
         let stem = self.options.weights_stem();
         let Self { source, code, weights, .. } = *self;
+        let machine = self.machine.clone();
         graph.then(id.clone(), [source], move |graph, finished| {
             let Link { node, mut job, last_flags } = prepare(Node::new(id.clone(), kind, COMPILE))?;
             let mut node = node.result_of("object", code).estimate(COPYING);
@@ -226,12 +243,14 @@ impl Objects {
             let link = job.commands.pop().unwrap_or_default();
             job.commands.push(link.args(names).args(last_flags.iter().copied()));
             let work = work.clone();
-            Ok(graph.add(node.job(&job), move |run| {
+            let machine = machine.clone();
+            let node = mlkiln_observe::declare(node.job(&job), &job, &machine);
+            Ok(graph.add(node, move |run| {
                 let mut job = job.clone();
                 for (producer, name) in &objects {
                     job.input(name, Staged::Stored(run.content(*producer, name)?.clone()))?;
                 }
-                work(run, job)
+                work(run, job, &machine)
             }))
         })
     }
@@ -243,6 +262,7 @@ fn compile(
     graph: &Graph,
     node: Node,
     compiler: &Arc<Identity>,
+    machine: &Arc<Machine>,
     source: NodeRef,
     files: [String; 2],
     object: &str,
@@ -252,17 +272,23 @@ fn compile(
     let mut job = compiler.job();
     job.commands.push(compiler.command().args(measure).args(arguments));
     job.output(object)?.optional_outputs.push(TreePath::new(FRAMES)?);
-    let mut node = compiler.declare(node).job(&job);
+    let mut node = mlkiln_observe::declare(compiler.declare(node).job(&job), &job, machine);
     for file in &files {
         node = node.input(&**file, &Input::Output(source, TreePath::new(file)?));
     }
     let compiler = compiler.clone();
+    let machine = machine.clone();
     Ok(graph.add(node, move |run| {
         let mut job = job.clone();
         for file in &files {
             job.input(file, Staged::Stored(run.content(source, file)?.clone()))?;
         }
-        run.execute_and_keep(&job)?;
+        execute_and_keep(run, &job, &machine)?;
         compiler.ensure_complete()
     }))
+}
+
+fn execute_and_keep(run: &mut Run<'_>, job: &Job<'_>, machine: &Machine) -> Result<()> {
+    let workspace = execute_unconfined(run, job, machine)?;
+    run.keep_outputs(job, &workspace)
 }

@@ -13,8 +13,8 @@ pub fn commands(listing: &str) -> Vec<Vec<String>> {
     words.filter(|words| words.len() > 1).collect()
 }
 
-/// The line that names the compiler's version. It stands for shared libraries, such as Clang's,
-/// that hold the compiler's code but are in no command.
+/// The line that names the compiler's version. Where jobs cannot be observed, it stands for shared
+/// libraries, such as Clang's, that hold the compiler's code but are in no command.
 pub fn version(listing: &str) -> Option<&str> {
     listing.lines().find(|line| !line.starts_with(' ') && line.contains(" version "))
 }
