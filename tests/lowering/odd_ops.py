@@ -5,6 +5,7 @@ primitives become the right C is for the node tests to show.
 """
 
 import itertools
+import json
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -110,9 +111,39 @@ def loops() -> Iterator[Case]:
         yield f"y = Loop(most, yes, x) <body = {body}>", {"x": np.float32([start, 0, -1])}, constants
 
 
+def forests() -> Iterator[Case]:
+    """Three small trees, on features that are often NaN or equal to a threshold."""
+    x = RANDOM.choice(np.float32([-1, 0, 0.5, 1, 2, np.nan]), (60, 4))
+    tests = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ")
+
+    def drawn(choices: Any, count: int) -> str:
+        return json.dumps(RANDOM.choice(choices, count).tolist())
+
+    for targets, aggregate, transform in ((1, "SUM", "NONE"), (3, "AVERAGE", "SOFTMAX"), (2, "SUM", "LOGISTIC")):
+        modes = [f"BRANCH_{RANDOM.choice(tests)}" if node in (0, 2) else "LEAF" for node in [*range(5)] * 3]
+        # Every target gets a score, since onnxruntime drops the base value of one that has none.
+        regressor = f"""n_targets={targets}, aggregate_function="{aggregate}", post_transform="{transform}",
+            nodes_treeids={[4] * 5 + [7] * 5 + [9] * 5}, nodes_nodeids={[*range(5)] * 3},
+            nodes_modes={json.dumps(modes)}, nodes_featureids={drawn(4, 15)}, nodes_values={drawn([0, 0.5, 1], 15)},
+            nodes_truenodeids={[1, 0, 4, 0, 0] * 3}, nodes_falsenodeids={[2, 0, 3, 0, 0] * 3},
+            nodes_missing_value_tracks_true={drawn(2, 15)}, base_values={drawn([0.5, -2.0], targets)},
+            target_treeids={[4] * 3 + [7] * 3 + [9] * 3}, target_nodeids={[1, 3, 4] * 3},
+            target_ids={[leaf // 3 % targets for leaf in range(9)]}, target_weights={normal(9).tolist()}"""
+        yield f"y = ai.onnx.ml.TreeEnsembleRegressor<{regressor}>(x)", {"x": x}, {}
+        ensemble = f"""n_targets={targets}, aggregate_function={int(aggregate == "SUM")},
+            tree_roots=[0, 2, 4], nodes_modes=uint8[6] {{0, 1, 2, 3, 5, 6}}, nodes_featureids={drawn(4, 6)},
+            nodes_splits=float[6] {{0, 1, 0.5, 0, 1, 0}}, membership_values=float[3] {{2, 0.5, nan}},
+            nodes_trueleafs={[1, 1] * 3}, nodes_truenodeids=[0, 1, 3, 4, 6, 7],
+            nodes_falseleafs={[0, 1] * 3}, nodes_falsenodeids=[1, 2, 3, 5, 5, 8],
+            nodes_missing_value_tracks_true={drawn(2, 6)},
+            leaf_targetids={drawn(targets, 9)}, leaf_weights=float[9] {{{str(normal(9).tolist())[1:-1]}}}"""
+        yield f"y = ai.onnx.ml.TreeEnsemble<{ensemble}>(x)", {"x": x}, {}
+
+
 def model_of(case: Case) -> onnx.ModelProto:
     nodes, inputs, constants = case
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 19]> g () => (y) {{ {nodes} }}')
+    opsets = f'"": 19, "ai.onnx.ml": {3 if "Regressor" in nodes else 5}'
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: [{opsets}]> g () => (y) {{ {nodes} }}')
     for name, array in inputs.items():
         element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         model.graph.input.append(onnx.helper.make_tensor_value_info(name, element, array.shape))
@@ -131,7 +162,7 @@ def run(model: onnx.ModelProto, inputs: dict[str, Any]) -> Any:
 
 def main() -> None:
     failures, count = [], 0
-    for family in (resizes, pools, sorts, gates, regions, signals, loops):
+    for family in (resizes, pools, sorts, gates, regions, signals, loops, forests):
         for case in family():
             rewritten = prepare(model_of(case), {}, True, "", for_c=True)
             is_left = any(", as " in node.name for node in rewritten.graph.node)

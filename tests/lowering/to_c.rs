@@ -111,7 +111,7 @@ fn ties_nans_gates_scatters_regions_and_signals_are_rewritten_to_onnxruntimes_va
     let mut run = onnx::python();
     run.arg(repository().join("tests/lowering/odd_ops.py"));
     let said = succeed(run.env("PYTHONPATH", repository().join("steps/import/src/python")));
-    assert_eq!(said.trim(), "139 cases");
+    assert_eq!(said.trim(), "145 cases");
 }
 
 #[test]

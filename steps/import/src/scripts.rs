@@ -50,6 +50,7 @@ pub static IMPORT_ONNX: Script = Script {
         "kiln_onnx/rules/signal.py",
         "kiln_onnx/rules/sorting.py",
         "kiln_onnx/rules/table.py",
+        "kiln_onnx/rules/trees.py",
         "kiln_onnx/rules/windows.py",
         "kiln_onnx/value.py",
         "onnx_meaning.py",

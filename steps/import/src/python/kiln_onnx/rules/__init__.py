@@ -21,6 +21,7 @@ from . import (  # noqa: F401
     shapes,
     signal,
     sorting,
+    trees,
     windows,
 )
 from .for_c import rules_for_c
