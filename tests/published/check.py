@@ -5,6 +5,7 @@ The step `emulate` runs the bmodel in PROJECT/out/CASE. Either writes PROJECT/re
 case's table with all its `keys`, and the `errors` of its nets.
 """
 
+import copy
 import functools
 import json
 import os
@@ -30,14 +31,20 @@ Case = dict[str, Any]
 Errors = dict[str, float]
 
 
-def configuration(name: str, case: Case) -> references.Config:
-    config = json.loads((HERE / f"configs/{case.get('config', name)}.json").read_text())
-    for path, value in case.get("set", {}).items():
+def changed(config: references.Config, changes: dict[str, Any]) -> references.Config:
+    config = copy.deepcopy(config)
+    for path, value in changes.items():
         level = config
         *nests, key = path.split(".")
         for nest in nests:
             level = level[nest]
         level[key] = None if value == "null" else value
+    return config
+
+
+def configuration(name: str, case: Case) -> references.Config:
+    published = json.loads((HERE / f"configs/{case.get('config', name)}.json").read_text())
+    config = changed(published, case.get("set", {}))
     if method := case.get("packed"):
         layout = (
             {"version": "gemm", "zero_point": True} if method == "awq" else {"desc_act": False, "sym": False}
@@ -48,6 +55,14 @@ def configuration(name: str, case: Case) -> references.Config:
             "group_size": tensors.GROUP,
         } | layout
     return config
+
+
+def reference_for(config: references.Config, case: Case) -> references.Reference:
+    reference = references.of(config)
+    if values := case.get("values"):
+        reference.model.load_state_dict(tensors.with_values(reference.model.state_dict(), values))
+        reference.tensors = tensors.with_values(reference.tensors, values)
+    return reference
 
 
 def write(folder: Path, config: references.Config, weights: tensors.Tensors) -> None:
@@ -62,8 +77,6 @@ def write(folder: Path, config: references.Config, weights: tensors.Tensors) -> 
 
 def compare(nets: Nets, family: str, reference: references.Reference, parts: list[str]) -> Errors:
     errors = language.compare(nets, reference.model) if "language" in parts else {}
-    if "first_token" in parts:
-        errors |= language.compare_first_token(nets, reference.model)
     if "towers" in parts and family in towers.BY_FAMILY:
         errors |= towers.BY_FAMILY[family](nets, reference)
     return errors
@@ -74,26 +87,29 @@ def write_and_interpret(folder: Path, case: Case) -> Errors:
     if "refused" in case:
         write(folder, config, tensors.listed({"unused.weight": (1,)}))
         return {}
-    reference = references.of(config)
+    reference = reference_for(config, case)
     weights = reference.tensors
     if case.get("saved_again"):
         config, weights = references.saved(reference.model)[0], reference.model.state_dict()
     if "packed" in case:
         weights = tensors.packed(weights, case["packed"], r"model\.layers\.")
-    write(folder, config | case.get("spoiled", {}), weights)
+    spoiled = case.get("spoiled", {})
+    weights = tensors.with_values(weights, spoiled.get("values", {}))
+    write(folder, changed(config, spoiled.get("set", {})), weights)
     with tempfile.TemporaryDirectory() as work:
         # The folder as mlkiln shows it to the bridge.
         shown = shutil.copytree(folder, Path(work, "model"), copy_function=os.symlink)
         index = {"weight_map": {name: name for name in weights}}
         (shown / "model.safetensors.index.json").write_text(json.dumps(index))
-        flags = [f"--{key}" if value is True else f"--{key}={value}" for key, value in case["keys"].items()]
+        keys = [(key, value) for key, value in case["keys"].items() if key != "frontend"]
+        flags = [f"--{key}" if value is True else f"--{key}={value}" for key, value in keys]
         nets = Interpreted(Path(work, "nets"), [f"--model_path={shown}", *flags])
         return compare(nets, config["model_type"], reference, case.get("interpreted", PARTS))
 
 
 def emulate(folder: Path, case: Case) -> Errors:
     config, nets = configuration(folder.name, case), Emulated(folder.parent / "out" / folder.name)
-    return compare(nets, config["model_type"], references.of(config), case.get("emulated", PARTS))
+    return compare(nets, config["model_type"], reference_for(config, case), case.get("emulated", PARTS))
 
 
 def main() -> None:

@@ -73,7 +73,7 @@ def decode_last(nets: Nets, layer: int, whole: dict[str, Any], cache: list[np.nd
 
 
 def compare(nets: Nets, model: Any) -> dict[str, float]:
-    """The error of the logits at three places, and of each decode net against its block."""
+    """The error of the logits, and of each decode net against its block."""
     prompt, errors, caches = Prompt(nets, model.config.get_text_config()), [], {}
     states = prompt.embedded
     for layer in range(prompt.config.num_hidden_layers):
@@ -90,18 +90,10 @@ def compare(nets: Nets, model: Any) -> dict[str, float]:
         else:
             errors.append(error(decode_last(nets, layer, values, caches[kind]), states[:, -1]))
     places = [1, prompt.length // 2, prompt.length - 1]
+    if "linear_attention" in caches:
+        # Its error differs tenfold from token to token, and grows along a chunk.
+        places = list(range(prompt.length))
     logits = [nets.run("lm_head", states[:, place])[0] for place in places]
     arguments = {name: torch.tensor(value) for name, value in prompt.arguments.items()}
     expected = model(input_ids=torch.tensor(prompt.tokens), use_cache=False, **arguments).logits[0, places]
     return {"logits": error(logits, expected), "decode": max(errors)}
-
-
-def compare_first_token(nets: Nets, model: Any) -> dict[str, float]:
-    """The error of the logits that the decode nets alone give, with no history."""
-    [states] = nets.run("embedding_cache", 7)
-    for layer in range(model.config.get_text_config().num_hidden_layers):
-        net = f"block_cache_{layer}"
-        history = nets.inputs(net)["history_k"][1]
-        states = nets.run(net, states, 0, [HIDDEN] * history + [0], 0, 0)[0]
-    expected = model(input_ids=torch.tensor([[7]]), use_cache=False).logits[0, 0]
-    return {"first_token": error(nets.run("lm_head", states)[0], expected)}

@@ -5,6 +5,7 @@ import functools
 import os
 import pickle
 import re
+import subprocess
 import sys
 import traceback
 from collections.abc import Callable
@@ -105,9 +106,16 @@ class Emulated(Nets):
     """The bmodel for bm1684x that mlkiln delivered in `folder`."""
 
     def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        library = folder.with_suffix(".so")
+        source = Path(__file__).with_name("patient_experts.c")
+        # The compiler's own libraries are not for the system's programs.
+        subprocess.run(
+            ["cc", "-shared", "-fPIC", "-o", library, source], env={"PATH": os.defpath}, check=True
+        )
+        ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
         import pyruntime_bm
 
-        super().__init__(folder)
         ctypes.CDLL("libcmodel.so")
         self.model = pyruntime_bm.Model(str(folder / f"{folder.name}.bmodel"), 0, "")
         self.net = functools.cache(self.model.Net)

@@ -33,6 +33,12 @@ def scrambled(model: torch.nn.Module) -> torch.nn.Module:
     return model.eval()
 
 
+def with_values(tensors: Tensors, values: dict[str, list[float]]) -> Tensors:
+    """Replaces each tensor whose name ends in a key of `values`."""
+    ends = ((name, end) for name in tensors for end in values if name.endswith(end))
+    return tensors | {name: torch.tensor(values[end]) for name, end in ends}
+
+
 def spelled_out(name: str) -> list[str]:
     """`{a,b}` in a name stands for either, as in a shell, and a last dot for a weight and its bias."""
     choice = re.search("{(.*?)}", name + "{weight,bias}" if name.endswith(".") else name)

@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from language import HIDDEN
 from nets import Nets, error
 from references import Reference
 
 Errors = dict[str, float]
 #: The rows and columns of patches in an image of any size.
 ROWS, COLUMNS = 4, 6
+#: The same for the native towers, which have room for more. Neither is a multiple of a window's 8.
+UNEVEN_GRID = 10, 12
 
 
 def noise(nets: Nets, piece: str) -> torch.Tensor:
@@ -51,6 +54,48 @@ def qwen3_5(nets: Nets, reference: Reference) -> Errors:
     """On a grid of the table's own size, each patch has one of its positions."""
     nearest = np.repeat(merged_grid(4, 4) @ [4, 1], 4)
     return patches(nets, reference.model.model, nearest, 0.25, grid=(4, 4))
+
+
+def padded(values: Any, length: int) -> np.ndarray:
+    """`values`, with rows of zeros up to `length`."""
+    values = np.asarray(values)
+    return np.concatenate([values, np.zeros((length - len(values), *values.shape[1:]))])
+
+
+def mask_of(groups: np.ndarray, length: int) -> np.ndarray:
+    """Lets a patch see those of its own group, and hides the padding."""
+    mask = np.full((length, length), HIDDEN)
+    mask[: len(groups), : len(groups)] = np.where(np.equal.outer(groups, groups), 0, HIDDEN)
+    return mask
+
+
+def qwen2_5_vl(nets: Nets, reference: Reference) -> Errors:
+    """The program sorts the patches by window. The windows at two edges are cut short."""
+    tower, places, image = reference.model.model.visual, merged_grid(*UNEVEN_GRID), noise(nets, "vit")
+    room, count = len(image), len(places)
+    windows = places // (tower.window_size // tower.patch_size) @ [count, 1]
+    order = np.argsort(windows, kind="stable")
+    masks = mask_of(np.zeros(count), room), mask_of(windows[order], room)
+    back = padded(np.argsort(order[::4]), room // 4)
+    [seen] = nets.run("vit", padded(image[order], room), padded(places[order], room), *masks, back)
+    expected = tower(image[:count], torch.tensor([[1, *UNEVEN_GRID]])).pooler_output
+    return {"vit": error(seen[: count // 4], expected)}
+
+
+def qwen3_vl(nets: Nets, reference: Reference) -> Errors:
+    """The program stretches the table of positions over the image, and blends the four nearest rows."""
+    tower, places, image = reference.model.model.visual, merged_grid(*UNEVEN_GRID), noise(nets, "vit")
+    room, count, side = len(image), len(places), tower.num_grid_per_side
+    points = (places * (side - 1) / np.subtract(UNEVEN_GRID, 1))[:, None]
+    corners = np.floor(points) + [[0, 0], [0, 1], [1, 0], [1, 1]]
+    shares = (1 - abs(corners - points)).prod(-1)
+    given = (padded(values, room) for values in (places, corners.clip(max=side - 1) @ [side, 1], shares))
+    seen = nets.run("vit", image, *given, mask_of(np.zeros(count), room))
+    output = tower(image[:count], torch.tensor([[1, *UNEVEN_GRID]]))
+    pairs = zip(seen, [output.pooler_output, *output.deepstack_features], strict=True)
+    errors = {f"vit {at}": error(ours[: count // 4], theirs) for at, (ours, theirs) in enumerate(pairs)}
+    states = noise(nets, "add")
+    return errors | {"add": error(nets.run("add", states, states.flip(0)), states + states.flip(0))}
 
 
 def qwen2_5_omni(nets: Nets, reference: Reference) -> Errors:
@@ -129,8 +174,10 @@ BY_FAMILY = {
     "multi_modality": janus,
     "paddleocr_vl": paddleocr_vl,
     "qwen2_5_omni": qwen2_5_omni,
+    "qwen2_5_vl": qwen2_5_vl,
     "qwen2_vl": lambda nets, reference: patches(nets, reference.model.model, 0),
     "qwen3_5": qwen3_5,
     "qwen3_5_moe": qwen3_5,
     "qwen3_asr": qwen3_asr,
+    "qwen3_vl": qwen3_vl,
 }
