@@ -33,9 +33,11 @@ fn flags_of<A>(part: &TargetCommand<A>) -> Vec<Arg> {
     (part.flags)(Command::new("").next_display_order(None)).get_arguments().cloned().collect()
 }
 
-/// Adds the flags of each part, and one that several have only once.
+/// Adds the flags of each part, and one that several have only once, from a part that shows it.
 fn join<A>(command: Command, parts: &[&TargetCommand<A>]) -> Command {
-    parts.iter().flat_map(|part| flags_of(part)).fold(command, |command, flag| {
+    let mut flags: Vec<_> = parts.iter().flat_map(|part| flags_of(part)).collect();
+    flags.sort_by_key(Arg::is_hide_set);
+    flags.into_iter().fold(command, |command, flag| {
         let is_known = command.get_arguments().any(|known| known.get_id() == flag.get_id());
         if is_known { command } else { command.arg(flag) }
     })
