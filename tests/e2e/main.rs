@@ -55,6 +55,7 @@ mod piece_modes;
 mod planning_effects;
 mod processes;
 mod provenance;
+mod proxy_faults;
 mod queries;
 mod release_tasks;
 mod released;

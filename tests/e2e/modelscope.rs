@@ -22,7 +22,7 @@ fn serve(folder: PathBuf) -> HttpServer {
         if let Some(name) = rest.strip_prefix(&format!("?Revision={NEWEST}&FilePath=")) {
             return Response::new(200, fs::read(folder.join(name)).unwrap());
         }
-        assert_eq!(rest, "/files?Revision=master&Recursive=True");
+        assert_eq!(rest.replace(NEWEST, "master"), "/files?Revision=master&Recursive=True");
         let entry = |file: std::io::Result<fs::DirEntry>| {
             let name = file.unwrap().file_name().into_string().unwrap();
             let bytes = fs::read(folder.join(&name)).unwrap();
@@ -79,4 +79,27 @@ fn what_the_client_has_is_not_downloaded_unless_it_differs() {
         assert!(requests.contains("FilePath=config.json") && !requests.contains("safetensors"));
         assert!(project.read(folder.join("config.json")).contains("older"));
     }
+}
+
+#[test]
+fn without_a_lock_or_a_network_the_cache_serves_or_says_why_not() {
+    let (project, server) = project();
+    let offline = project.clone().with_env("MLKILN_MODELSCOPE_OFFLINE", "1");
+    offline.try_build(NODE).exits(1).says("not in the ModelScope cache");
+    let clients = project.outside("modelscope/models/org--tiny-1.5/snapshots/master");
+    Model::tiny("llama").write(clients.clone());
+    offline.try_build(NODE).exits(1).says("no commit").says(clients.to_str().unwrap());
+    assert!(server.take_requests().is_empty());
+
+    project.build(NODE);
+    fs::remove_file(project.path("Build.lock")).unwrap();
+    fs::remove_dir_all(&project.cache).unwrap();
+    let down = HttpServer::start(|_| Response::new(503, ""));
+    let cut_off = project.clone().with_env("MODELSCOPE_ENDPOINT", down.url());
+    cut_off.try_build(NODE).exits(1).says("set MLKILN_MODELSCOPE_OFFLINE=1");
+    server.take_requests();
+    offline.build(NODE).ran_only(NODE);
+    assert!(project.read("Build.lock").contains(NEWEST) && server.take_requests().is_empty());
+    offline.run(&["update"]).exits(1).says("MLKILN_MODELSCOPE_OFFLINE is set");
+    project.build(NODE).ran_only(&[]);
 }

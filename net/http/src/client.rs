@@ -11,6 +11,7 @@ use ureq::typestate::AgentScope;
 use ureq::{Agent, AsSendBody, Body, Error};
 use url::Url;
 
+use crate::failure::Failure;
 use crate::proxy::proxy_for;
 
 /// How many redirects in a row are followed.
@@ -48,27 +49,21 @@ impl Client {
     }
 
     /// Makes one request. A redirect is a response like any other.
-    pub fn send(&self, request: Request<impl AsSendBody>) -> Result<Response<Body>, Error> {
+    pub fn send(&self, request: Request<impl AsSendBody>) -> Result<Response<Body>, Failure> {
         let uri = request.uri();
         let proxy = proxy_for(uri.scheme_str().unwrap_or("http"), uri.host().unwrap_or_default());
         let proxy = proxy.map_err(std::io::Error::other)?;
-        let through = proxy.as_ref().map(|proxy| format!("{}:{}", proxy.host(), proxy.port()));
-        let response = self.0.run(self.0.configure_request(request).proxy(proxy).build());
-        response.map_err(|error| match (error, through) {
-            (error @ Error::Timeout(_), _) | (error, None) => error,
-            (error, Some(proxy)) => {
-                std::io::Error::other(format!("{error}, through the proxy {proxy}")).into()
-            }
-        })
+        let request = self.0.configure_request(request).proxy(proxy.clone()).build();
+        self.0.run(request).map_err(|error| Failure::through(proxy.as_ref(), error))
     }
 
     /// Gets `url`, following redirects. Credentials among the `headers` go no further than the
     /// first scheme, host and port.
-    pub fn get(&self, url: &str, mut headers: HeaderMap) -> Result<Response<Body>, Error> {
+    pub fn get(&self, url: &str, mut headers: HeaderMap) -> Result<Response<Body>, Failure> {
         let invalid = |error: url::ParseError| Error::BadUri(error.to_string());
         let mut url = Url::parse(url).map_err(invalid)?;
         for _ in 0..=MAX_REDIRECTS {
-            let mut request = Request::get(url.as_str()).body(())?;
+            let mut request = Request::get(url.as_str()).body(()).map_err(Error::from)?;
             request.headers_mut().clone_from(&headers);
             let response = self.send(request)?;
             let location = response.headers().get(LOCATION).and_then(|to| to.to_str().ok());
@@ -85,7 +80,7 @@ impl Client {
             }
             url = next;
         }
-        Err(Error::TooManyRedirects)
+        Err(Error::TooManyRedirects.into())
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use mlkiln_http::{escape, escape_path, is_transient};
+use mlkiln_http::{Failure, escape, escape_path, is_transient};
 use serde::Deserialize;
 use ureq::Body;
 use ureq::http::{HeaderMap, Response};
@@ -154,10 +154,7 @@ impl Client {
     }
 
     fn get(&self, repo: &str, url: &str, range: Option<&str>) -> Result<Response<Body>> {
-        ensure!(
-            !self.env.offline,
-            "it is not in the Hugging Face cache, and HF_HUB_OFFLINE is set"
-        );
+        ensure!(!self.env.offline, self.env.hub.not_cached());
         let token = self.env.token()?.filter(|_| !self.token_is_refused.load(Relaxed));
         let mut response = self.request(url, range, token.as_deref())?;
         // With a good token, a model that is private or missing is a 404.
@@ -174,7 +171,9 @@ impl Client {
             (200 | 206, _) => Ok(response),
             (code, _) if is_transient(code) => {
                 let asked_wait = asked_wait(response.headers());
-                bail!(Unreachable { message: format!("{hub} answered {status}"), asked_wait })
+                let cause = if code == 429 { ", which is its rate limit" } else { "" };
+                let message = format!("{hub} answered {status}{cause}");
+                bail!(Unreachable { message, asked_wait })
             }
             (_, Some("RevisionNotFound")) => {
                 bail!("{repo} has no such revision; check what follows `@`, or run `mlkiln update`")
@@ -227,8 +226,8 @@ impl Client {
         )
     }
 
-    pub fn unreachable(&self, error: impl std::fmt::Display) -> anyhow::Error {
-        let error = error.to_string().replace(&self.env.endpoint, &self.name());
+    pub fn unreachable(&self, failure: impl Into<Failure>) -> anyhow::Error {
+        let error = failure.into().to_string().replace(&self.env.endpoint, &self.name());
         anyhow!(Unreachable {
             message: format!("cannot reach {}: {error}", self.name()),
             asked_wait: None

@@ -103,7 +103,7 @@ fn transfer(
     while done < entry.size {
         mlkiln_exec::check_interrupt()?;
         let count = body.read(&mut buffer).map_err(|error| client.unreachable(error))?;
-        ensure!(count > 0, client.unreachable("the download was cut short"));
+        ensure!(count > 0, client.unreachable(io::Error::other("the download was cut short")));
         hasher.update(&buffer[..count]);
         file.write_all(&buffer[..count])?;
         done += count as u64;

@@ -41,7 +41,7 @@ impl Environment {
             hub: Hub::ModelScope,
             endpoint: format!("{scheme}{endpoint}"),
             cache: std::path::absolute(cache)?,
-            offline: false,
+            offline: text(Hub::ModelScope.words().offline_variable).is_some_and(is_true),
             sends_token: true,
             timeout: Duration::from_secs(TIMEOUT_SECONDS),
             token_file: None,

@@ -8,7 +8,7 @@
 //! .locks/models--ORG--NAME/HASH.lock
 //! ```
 //!
-//! ModelScope's cache has snapshots alone, which [`Folders`] fills.
+//! ModelScope's cache has no blobs. [`Folders`] fills its snapshots, and its refs are mlkiln's own.
 
 use std::path::{Path, PathBuf};
 
@@ -51,13 +51,20 @@ impl Repository {
         self.dir.join("snapshots").join(commit)
     }
 
-    /// The commit that `revision` named when the hub was last asked, if any file of it is here.
+    /// The commit that `revision` named when the hub was last asked, if any file of it is known here.
     pub fn cached_commit(&self, revision: &str) -> Option<String> {
         let named = fs::read_to_string(self.dir.join("refs").join(revision));
         let commit = named.as_deref().unwrap_or(revision).trim();
-        let has_files =
-            || fs::read_dir(self.snapshot(commit)).is_ok_and(|mut all| all.next().is_some());
-        (is_hex(commit, 40) && has_files()).then(|| commit.to_owned())
+        let is_here = || match &self.model_scope {
+            Some(folders) => folders.listing(commit).is_ok(),
+            None => fs::read_dir(self.snapshot(commit)).is_ok_and(|mut all| all.next().is_some()),
+        };
+        (is_hex(commit, 40) && is_here()).then(|| commit.to_owned())
+    }
+
+    /// The folder into which the hub's client has downloaded the revision without noting its commit.
+    pub fn copy_without_commit(&self) -> Option<PathBuf> {
+        self.model_scope.as_ref()?.clients_copy()
     }
 
     /// Points `revision` at `commit`, as the hub's client does whenever the hub has answered.
@@ -66,10 +73,10 @@ impl Repository {
     /// every file that is already here from another commit, since a build that finds its results
     /// cached fetches none of them.
     pub fn move_ref(&self, revision: &str, commit: &str, files: &[ListedFile]) -> Result<()> {
-        if self.model_scope.is_some() {
-            return Ok(());
+        match &self.model_scope {
+            Some(folders) => folders.keep_listing(commit, files)?,
+            None => fs::create_dir_all(self.snapshot(commit))?,
         }
-        fs::create_dir_all(self.snapshot(commit))?;
         for file in files.iter().filter(|file| self.blob(file).exists()) {
             // A link that is there already stays.
             self.link(commit, file).ok();
@@ -93,8 +100,11 @@ impl Repository {
         fs::os::unix::fs::symlink(format!("{up}blobs/{}", file.checksum.hex()), path)
     }
 
-    /// Those files of `commit` that have been downloaded.
+    /// The files of `commit` that are known without the hub. Of Hugging Face, these are the downloaded ones.
     pub fn cached_files(&self, commit: &str) -> Result<Vec<ListedFile>> {
+        if let Some(folders) = &self.model_scope {
+            return folders.listing(commit);
+        }
         let dir = self.snapshot(commit);
         let mut entries = Vec::new();
         for found in walkdir::WalkDir::new(&dir).sort_by_file_name() {

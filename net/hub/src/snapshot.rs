@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::client::Client;
 use crate::environment::Environment;
 use crate::file::{HubFile, Origin};
-use crate::hub::Hub;
+use crate::hub::{Hub, Words};
 use crate::listing::ListedFile;
 use crate::repository::Repository;
 use crate::retry::Unreachable;
@@ -76,7 +76,8 @@ fn open(spec: &Spec, lock: &Lock, store: &Store, client: Arc<Client>) -> Result<
     let mut asked = false;
     let pin = lock.pin(SECTION, &name, || {
         asked = true;
-        resolve_or_recall(spec, &client, &repository).with_context(|| format!("cannot find {spec}"))
+        resolve_or_recall(spec, &client, &repository)
+            .with_context(|| format!("cannot look up {spec}"))
     })?;
     let damaged = |cause: String| {
         Problem::new(format_args!("Build.lock is damaged at the model `{name}`: {cause}"))
@@ -90,9 +91,7 @@ fn open(spec: &Spec, lock: &Lock, store: &Store, client: Arc<Client>) -> Result<
         entries.collect::<Result<_>>().map_err(|error| damaged(error.to_string()))?
     } else if asked || client.env.offline {
         let cached = repository.cached_files(&pin.commit);
-        cached.with_context(|| {
-            format!("{spec} is not in the Hugging Face cache, and HF_HUB_OFFLINE is set")
-        })?
+        cached.with_context(|| format!("cannot list {spec}: {}", spec.hub.not_cached()))?
     } else {
         let entries =
             client.files(repo, &pin.commit).with_context(|| format!("cannot list {spec}"))?;
@@ -121,17 +120,27 @@ fn resolve_or_recall(spec: &Spec, client: &Client, repository: &Repository) -> R
         Err(error) if client.env.offline || error.is::<Unreachable>() => error,
         result => return result,
     };
-    let Some(commit) = repository.cached_commit(spec.revision()) else { return Err(error) };
+    let Words { name: hub, offline_variable, .. } = spec.hub.words();
+    let Some(commit) = repository.cached_commit(spec.revision()) else {
+        let Some(folder) = repository.copy_without_commit() else { return Err(error) };
+        let cause = match client.env.offline {
+            true => format!("{offline_variable} is set"),
+            false => error.to_string(),
+        };
+        bail!(
+            "{cause}, and the copy that {hub}'s client made has no commit to pin; to build that \
+             copy, name its folder, {}",
+            folder.display()
+        );
+    };
     if !client.env.offline {
         // A branch or a tag may have moved since it was cached.
         anyhow::ensure!(
             commit == spec.revision(),
-            "{error}; to take {spec} as the Hugging Face cache has it, at {commit:.12}, set \
-             HF_HUB_OFFLINE=1"
+            "{error}; to take {spec} as the {hub} cache has it, at {commit:.12}, set \
+             {offline_variable}=1"
         );
-        mlkiln_exec::warn(format_args!(
-            "{error}; using the copy of {spec} in the Hugging Face cache"
-        ));
+        mlkiln_exec::warn(format_args!("{error}; using the copy of {spec} in the {hub} cache"));
     }
     Ok(Pin::new(commit, &[]))
 }
@@ -153,7 +162,7 @@ fn resolve(spec: &Spec, client: &Client, repository: &Repository) -> Result<Pin>
 }
 
 /// Pins anew each model of the project that `chosen` accepts, and drops pins that nothing uses.
-/// Gives the names of all its models. A dry run leaves the Hugging Face cache as it is.
+/// Gives the names of all its models. A dry run leaves the hubs' caches as they are.
 pub fn update(
     planner: &Planner,
     chosen: impl Fn(&str) -> bool,
@@ -174,7 +183,8 @@ pub fn update(
     }
     for spec in specs.iter().filter(|spec| chosen(spec.repo())) {
         let client = client(planner, spec)?;
-        anyhow::ensure!(!client.env.offline, "cannot update {spec}: HF_HUB_OFFLINE is set");
+        let variable = spec.hub.words().offline_variable;
+        anyhow::ensure!(!client.env.offline, "cannot update {spec}: {variable} is set");
         let repository = Repository::new(&client.env, spec);
         let pin = match dry_run {
             true => client

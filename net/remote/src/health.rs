@@ -29,7 +29,13 @@ pub enum Fault {
 
 impl Fault {
     pub fn silent() -> Self {
-        Self::Permanent("does not answer in time".to_owned())
+        Self::silent_through(None)
+    }
+
+    /// A timeout, for which the `proxy` on the way may be to blame.
+    pub fn silent_through(proxy: Option<&str>) -> Self {
+        let through = proxy.map(|proxy| format!(", through the proxy {proxy}"));
+        Self::Permanent(format!("does not answer in time{}", through.unwrap_or_default()))
     }
 
     pub fn broken(cause: impl Display) -> Self {

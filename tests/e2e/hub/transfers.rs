@@ -28,7 +28,7 @@ fn a_download_that_makes_progress_gets_its_tries_back() {
 fn a_busy_hub_is_given_the_time_that_it_asks_for() {
     let hub = Hub::new();
     hub.change(|state| state.busy = vec![("retry-after", "86400".into())]);
-    hub.project.try_build(NODE).exits(1).says("try again in 86401 s");
+    hub.project.try_build(NODE).exits(1).says("rate limit; try again in 86401 s");
     hub.change(|state| {
         state.busy = vec![("retry-after", "0".into()); 3];
         state.busy.push(("ratelimit", "\"api\";r=0;t=1".into()));

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use mlkiln_http::Client;
+use mlkiln_http::{Client, Failure};
 use ureq::Body;
 use ureq::http::{HeaderName, HeaderValue, Request, Response};
 
@@ -184,11 +184,9 @@ impl Objects for Http {
     }
 }
 
-fn fault_of(error: ureq::Error) -> Fault {
-    match error {
-        ureq::Error::Timeout(_) => Fault::silent(),
-        ureq::Error::Io(error) if error.kind() == std::io::ErrorKind::TimedOut => Fault::silent(),
-        ureq::Error::Io(error) => Fault::broken(error),
-        error => Fault::broken(error),
+fn fault_of(failure: Failure) -> Fault {
+    match failure.is_timeout() {
+        true => Fault::silent_through(failure.proxy.as_deref()),
+        false => Fault::broken(failure),
     }
 }

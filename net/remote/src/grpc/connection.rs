@@ -25,6 +25,7 @@ use crate::health::{Fault, MIN_BYTES_PER_SECOND};
 pub struct Connection {
     address: Address,
     pub timeout: Duration,
+    dialer: Dialer,
     started: OnceLock<Result<Started, String>>,
 }
 
@@ -47,6 +48,7 @@ struct Progress {
 /// One call to the server, and the clock that tells whether it still makes progress.
 pub struct Call<'a> {
     runtime: &'a Handle,
+    dialer: &'a Dialer,
     timeout: Duration,
     transport: Transport,
 }
@@ -61,7 +63,7 @@ pub struct Transport {
 
 impl Connection {
     pub fn new(address: Address, timeout: Duration) -> Self {
-        Self { address, timeout, started: OnceLock::new() }
+        Self { address, timeout, dialer: Dialer::new(timeout), started: OnceLock::new() }
     }
 
     pub fn call(&self) -> Result<Call<'_>, Fault> {
@@ -74,7 +76,7 @@ impl Connection {
             credentials: self.address.headers.iter().cloned().collect(),
             progress: Arc::new(Progress { began, latest: began, bytes: 0 }.into()),
         };
-        Ok(Call { runtime, timeout: self.timeout, transport })
+        Ok(Call { runtime, dialer: &self.dialer, timeout: self.timeout, transport })
     }
 
     fn start(&self) -> anyhow::Result<Started> {
@@ -95,7 +97,7 @@ impl Connection {
         // A runtime that starts its own threads panics if the system refuses one.
         let driven = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let runtime = driven.handle().clone();
-        let dialer = Dialer::new(self.timeout);
+        let dialer = self.dialer.clone();
         let channel = driven.block_on(async { endpoint.connect_with_connector_lazy(dialer) });
         let (stop, stopped) = oneshot::channel();
         std::thread::Builder::new().spawn(move || driven.block_on(stopped))?;
@@ -117,18 +119,17 @@ impl Call<'_> {
     pub fn wait_for<T>(&self, step: impl Future<Output = T>) -> Result<T, Fault> {
         let mut step = std::pin::pin!(step);
         let mut left = self.timeout;
+        let silent = || Fault::silent_through(self.dialer.tried_proxy());
         loop {
             let outcome = self.wait_at_most(left, &mut step);
             let Progress { began, latest, bytes } = *self.transport.progress.lock();
             let earned = Duration::from_secs(bytes / MIN_BYTES_PER_SECOND);
             if latest.duration_since(began) > self.timeout + earned {
-                return Err(Fault::silent());
+                return Err(silent());
             }
             match outcome {
                 Some(outcome) => return Ok(outcome),
-                None => {
-                    left = self.timeout.checked_sub(latest.elapsed()).ok_or_else(Fault::silent)?
-                }
+                None => left = self.timeout.checked_sub(latest.elapsed()).ok_or_else(silent)?,
             }
         }
     }

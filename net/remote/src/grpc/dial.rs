@@ -2,8 +2,8 @@
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -27,12 +27,19 @@ pub struct Dialer {
     patience: Duration,
     /// Whether the proxy has served before, so that the direct attempt is spared.
     needs_proxy: Arc<AtomicBool>,
+    /// `HOST:PORT` of the proxy, once it has been tried.
+    tried_proxy: Arc<OnceLock<String>>,
 }
 
 impl Dialer {
     /// A dialer for a call that gives up after `timeout`.
     pub fn new(timeout: Duration) -> Self {
-        Self { patience: timeout / 3, needs_proxy: Arc::default() }
+        Self { patience: timeout / 3, needs_proxy: Arc::default(), tried_proxy: Arc::default() }
+    }
+
+    /// `HOST:PORT` of the proxy, if a direct connection has failed and the proxy was tried.
+    pub fn tried_proxy(&self) -> Option<&str> {
+        self.tried_proxy.get().map(String::as_str)
     }
 
     async fn dial(self, server: Uri) -> Result<Stream, StdError> {
@@ -45,13 +52,9 @@ impl Dialer {
             return Ok(stream);
         }
         let proxy = proxy?;
-        let stream = tunnel(&proxy, server).await.map_err(|error| {
-            format!(
-                "neither directly nor through the proxy {}:{}: {error}",
-                proxy.host(),
-                proxy.port()
-            )
-        })?;
+        let name = self.tried_proxy.get_or_init(|| format!("{}:{}", proxy.host(), proxy.port()));
+        let stream = (tunnel(&proxy, server).await)
+            .map_err(|error| format!("neither directly nor through the proxy {name}: {error}"))?;
         self.needs_proxy.store(true, Relaxed);
         Ok(stream)
     }
