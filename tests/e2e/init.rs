@@ -73,6 +73,8 @@ fn init_stays_within_a_sliding_window_and_leaves_experts_in_16_bits() {
     assert!(windowed.contains("\nseq_length = 48\n"), "{windowed}");
     let unused = json!({"sliding_window": 48, "use_sliding_window": false});
     assert!(!initialised(unused).contains("\nseq_length = 48\n"));
+    let masked = json!({"model_type": "gemma4", "sliding_window": 48});
+    assert!(!initialised(masked).contains("\nseq_length = 48\n"));
     let experts = initialised(json!({"model_type": "qwen3_moe", "num_experts": 4}));
     assert!(experts.contains("\nquantize = \"bf16\"\n"), "{experts}");
 }
@@ -140,6 +142,9 @@ fn what_no_converter_takes_is_refused_before_python_is_needed() {
     project.write("vl/config.json", r#"{"model_type": "qwen2_vl"}"#);
     build("model = 'vl'\nmax_pixels = [100, 100]").says("max_pixels = [112, 112]");
     build("model = 'vl'\nmax_pixels = [112, 112]\nfrontend = 'native'").says("remove `frontend`");
+    project.write("phi/config.json", r#"{"model_type": "phi3", "sliding_window": 64}"#);
+    project.write("Build.toml", "[llm.m]\nseq_length = 128\nmodel = 'phi'");
+    project.try_build(&[]).exits(1).says("seq_length of at most 64");
 
     project.write("vl.gguf", gguf("qwen3vl"));
     build("model = 'vl.gguf'").says("no mmproj*.gguf");

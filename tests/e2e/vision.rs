@@ -158,6 +158,13 @@ fn an_adapter_reaches_both_halves(project: &Project, mut checkpoint: Checkpoint)
     assert_eq!(run.node("m/vit:bmodel")["method"], "linked");
     assert!(bmodel(project) == expected, "{}", run.stderr);
     project.write(WEIGHTS, original);
+
+    // Neither an adapter nor the settings for videos make up for the image processor's.
+    let [image, video] =
+        ["", "video_"].map(|of| project.path(format!("model/{of}preprocessor_config.json")));
+    fs::rename(&image, &video).unwrap();
+    project.run(&["plan", "--set", "adapter=lora"]).ok().says("has no preprocessor_config.json");
+    fs::rename(video, image).unwrap();
 }
 
 fn the_language_half_runs(project: &Project) {
@@ -177,6 +184,17 @@ fn the_language_half_runs(project: &Project) {
     assert!(calibrated < kl(&[]) && calibrated > 0.0);
     let answer = project.run(&["run", "m", "--prompt", "Why?", "--max-tokens", "3", "--json"]).ok();
     assert_eq!(answer.json()["tokens"].as_array().unwrap().len(), 3);
+    project.run(&["run", "m", "--prompt", "Why?", "-i", "cat.png"]).exits(2).says("runs no tower");
+}
+
+#[test]
+fn a_setting_for_a_tower_that_the_model_lacks_is_named() {
+    let plan = |checkpoint: Checkpoint| {
+        let run = project(&checkpoint).run(&["plan", "--set", "audio_length=30"]).ok();
+        run.says("`audio_length` changes nothing").stderr.matches("`max_pixels` changes").count()
+    };
+    assert_eq!(plan(Model::tiny("qwen2").checkpoint()), 1);
+    assert_eq!(plan(model("qwen2_5_vl").checkpoint()), 0);
 }
 
 #[test]

@@ -32,6 +32,8 @@ const NOTICES: &[&str] = &["readme", "license", "licence", "notice", "use_policy
 pub const FOLDERS: &[&str] = &["additional_chat_templates", "tokenizer"];
 /// The tokenizer's settings, which may hold the chat template.
 pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+/// The files that may hold an image processor's settings. transformers 5 writes the second.
+const IMAGE_PROCESSOR: [&str; 2] = ["preprocessor_config.json", "processor_config.json"];
 
 /// Whether the file at `path` below the model's folder is needed, whatever the other files say.
 pub fn is_needed(path: &str) -> bool {
@@ -68,7 +70,7 @@ pub fn is_of_tokenizer(name: &str) -> bool {
 pub struct Found {
     /// The Python files that an `auto_map` names, and those that they import.
     pub code: BTreeSet<String>,
-    /// What a runtime would look for in vain: "tokenizer" or "chat template".
+    /// What a runtime would look for in vain: "tokenizer", "chat template" or an image processor's file.
     pub missing: Vec<String>,
 }
 
@@ -96,6 +98,11 @@ pub fn survey(
             && text(TOKENIZER_CONFIG)?.contains("\"chat_template\""));
     if !has_template {
         missing.push("chat template".to_owned());
+    }
+    let has_tower =
+        names.contains(json::CONFIG) && text(json::CONFIG)?.contains("\"vision_config\"");
+    if has_tower && !IMAGE_PROCESSOR.iter().any(|name| names.contains(*name)) {
+        missing.push(IMAGE_PROCESSOR[0].to_owned());
     }
 
     let mut modules = Vec::new();

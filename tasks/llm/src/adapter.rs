@@ -314,7 +314,10 @@ impl Adapter {
     /// The adapter's own tokenizer, chat template and settings of generation take the place of the
     /// model's. Of those, no file is kept that a runtime would prefer to the adapter's.
     fn replace_tokenizer(&self, model: &mut Checkpoint) {
-        let has = |what: &str| !self.missing_for_runtime.iter().any(|missing| missing == what);
+        let has = |what: &str| {
+            ["tokenizer", "chat template"].contains(&what)
+                && !self.missing_for_runtime.iter().any(|missing| missing == what)
+        };
         let is_template = |path: &TreePath| path.as_str().contains("chat_template");
         model.config_files.retain(|path, _| match is_template(path) {
             true => !has("chat template"),

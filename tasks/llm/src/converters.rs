@@ -86,6 +86,16 @@ impl Converter {
         Self::all().find(|converter| converter.model_types.contains(&model_type))
     }
 
+    /// Whether it makes a tower for images.
+    pub fn sees(&self) -> bool {
+        self.towers.iter().any(|tower| *tower != "audio")
+    }
+
+    /// Whether it makes a tower for sound.
+    pub fn hears(&self) -> bool {
+        self.towers.contains(&"audio")
+    }
+
     /// Whether it takes images of this size.
     pub fn fits(&self, [width, height]: [u64; 2]) -> bool {
         width.checked_mul(height).is_some_and(|area| area % self.pixel_multiple.pow(2) == 0)

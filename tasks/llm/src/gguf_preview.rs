@@ -18,6 +18,7 @@ use mlkiln_plan::{NotDownloaded, Planner};
 use crate::checkpoint::directory::{Directory, PinnedFile};
 use crate::checkpoint::stored;
 use crate::gguf::{Gguf, Part};
+use crate::location::Location;
 
 /// A file on the hub that can be read only if it has been downloaded already.
 struct IfDownloaded(Arc<HubFile>);
@@ -29,35 +30,32 @@ impl Fetch for IfDownloaded {
     }
 }
 
-/// Opens the model that `file` of `directory` holds or is a part of, and that is `written` so in
-/// Build.toml. It is opened once for all targets.
-pub fn open(
-    planner: &Planner,
-    directory: &Directory,
-    file: &str,
-    written: &str,
-) -> Result<Arc<Gguf>> {
-    planner.shared(&format!("preview of {written} {}", directory.identity()), || {
+/// Opens the model that `file` holds or is a part of, once for all targets. It lies in the folder of
+/// `location`, and messages call it `name`.
+pub fn open(planner: &Planner, location: &Location, file: &str, name: &str) -> Result<Arc<Gguf>> {
+    let directory = &location.directory;
+    planner.shared(&format!("preview of {name} {}", directory.identity()), || {
         let names = split::parts(file);
-        let on_hub = parts_on_hub(planner, written)?;
+        let on_hub = files_on_hub(planner, &location.written, &names)?;
         if on_hub.len() < names.len() || opens_without_download(planner, &names, &on_hub) {
-            return Gguf::open(directory, file, written);
+            return Gguf::open(directory, file, name);
         }
         let read = |index: usize| {
             peek_part(&directory.store, &on_hub, index)
                 .with_context(|| directory.unusable(&names[index]))
         };
         let parts = (0..names.len()).map(read).collect::<Result<_>>()?;
-        Gguf::of_parts(directory, &names, written, parts, |source| Ok(source.clone()))
+        Gguf::of_parts(directory, &names, name, parts, |source| Ok(source.clone()))
     })
 }
 
-/// The files that the hub has of the model that is `written` so. A model from elsewhere has none.
-fn parts_on_hub(planner: &Planner, written: &str) -> Result<Vec<Arc<HubFile>>> {
+/// The files with these `names` that the hub has beside the one that is `written` so. A file from
+/// elsewhere has none.
+fn files_on_hub(planner: &Planner, written: &str, names: &[String]) -> Result<Vec<Arc<HubFile>>> {
     let Some(spec) = Spec::parse(written).transpose()? else { return Ok(Vec::new()) };
     let snapshot = mlkiln_hub::snapshot(planner, &spec)?;
-    let paths = split::parts(spec.path().unwrap_or_default());
-    Ok(paths.iter().filter_map(|path| snapshot.file(path).cloned()).collect())
+    let folder = spec.path().unwrap_or_default().trim_end_matches(|letter| letter != '/');
+    Ok(names.iter().filter_map(|name| snapshot.file(&format!("{folder}{name}")).cloned()).collect())
 }
 
 /// Whether the `files` with these `names` are on this machine, or a cache has their index.

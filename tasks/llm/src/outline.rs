@@ -5,7 +5,7 @@ use mlkiln_plan::{Planner, Settings};
 use serde_json::{Map, Value};
 
 use crate::checkpoint::Checkpoint;
-use crate::location::{Finder, Location};
+use crate::location::Finder;
 use crate::options::Options;
 use crate::{gguf_preview, reader};
 
@@ -17,12 +17,11 @@ pub fn read_config(
     settings: &Settings,
     options: &mut Options,
 ) -> Result<(String, Map<String, Value>)> {
-    let Location { written, directory, gguf, .. } =
-        Finder { planner, settings }.find("model")?.context("`model` is not set")?;
-    let checkpoint = match gguf {
-        None => Checkpoint::open_settings(&directory)?,
+    let location = Finder { planner, settings }.find("model")?.context("`model` is not set")?;
+    let checkpoint = match &location.gguf {
+        None => Checkpoint::open_settings(&location.directory)?,
         Some(file) => {
-            let gguf = gguf_preview::open(planner, &directory, &file, &written)?;
+            let gguf = gguf_preview::open(planner, &location, file, &location.written)?;
             if let Some(obstacle) = gguf.obstacle() {
                 bail!("there is no estimate for {obstacle}; add `--emulator` to measure it");
             }

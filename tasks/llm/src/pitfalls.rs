@@ -11,6 +11,7 @@ use mlkiln_tpu::Quantize;
 use serde_json::{Map, Value};
 
 use crate::checkpoint::{Checkpoint, Tensor};
+use crate::converters::Converter;
 use crate::native::{self, Family, Packing};
 use crate::options::Options;
 use crate::stated;
@@ -38,6 +39,23 @@ pub fn check_settings(settings: &Settings, options: &Options) -> Result<()> {
         bail!(problem.help("name the adapter's folder, which may be the model's own"));
     }
     Ok(())
+}
+
+/// Says which settings are for a tower that `family` lacks. That is no error, since one `[defaults.llm]`
+/// or one script may serve models with and without.
+pub fn warn_of_missing_towers(settings: &Settings, options: &Options, family: &str) {
+    let Some(converter) = Converter::find(family) else { return };
+    for (key, tower, is_unused) in [
+        ("max_pixels", "vision", options.max_pixels.is_some() && !converter.sees()),
+        ("audio_length", "audio", options.audio_length > 0 && !converter.hears()),
+    ] {
+        if is_unused {
+            warn(format_args!(
+                "{}: `{key}` changes nothing, because a {family} model has no {tower} tower",
+                settings.name()
+            ));
+        }
+    }
 }
 
 /// Refuses the settings that upstream's converters would pass over.

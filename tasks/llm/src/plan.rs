@@ -43,8 +43,8 @@ pub fn check(finder: Finder, opened: &Opened) -> Result<Read> {
             native::check(planner, settings, &options, checkpoint)?;
         }
         Read::Native(checkpoint) => native::check_settings(settings, &options, checkpoint)?,
-        Read::Bridged(stored) if opened.has_tensors => {
-            bridge::Model::new(finder, &options, &opened.location, stored)?;
+        Read::Bridged(_) if opened.has_tensors => {
+            bridge::Model::new(finder, &options, opened)?;
         }
         Read::Bridged(_) => {}
     }
@@ -64,7 +64,7 @@ fn plan_found(finder: Finder, mut options: Options) -> Result<Planned> {
     let assembly = Assembly { graph, compiler: &compiler, target, options: &options };
     let planned = match &read {
         Read::Native(checkpoint) => native::plan(planner, settings, &assembly, checkpoint)?,
-        Read::Bridged(stored) => bridge::plan(finder, &assembly, &opened.location, stored)?,
+        Read::Bridged(_) => bridge::plan(finder, &assembly, &opened)?,
     };
     let planned = crate::eval::add_gate(planner, settings, planned)?;
     let planned = planned.provenance("toolchain", format!("tpu_mlir {}", toolchain.version));

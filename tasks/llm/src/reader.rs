@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use mlkiln_checkpoint::adapter::{self, HOW_TO_MERGE};
-use mlkiln_plan::Settings;
+use mlkiln_plan::{Planner, Settings};
 
 use crate::adapter::Adapter;
 use crate::checkpoint::Checkpoint;
@@ -33,6 +33,8 @@ pub struct Opened {
     pub stored: Stored,
     /// False if only the settings of a model on the hub were read.
     pub has_tensors: bool,
+    /// Whether weights on the hub are downloaded, as for a build.
+    pub downloads: bool,
 }
 
 /// A model that is ready for its front end.
@@ -53,18 +55,13 @@ impl Opened {
         let id = format!("{written} {}", directory.identity());
         let planner = finder.planner;
         let stored = match gguf {
-            Some(file) if !downloads => {
-                Stored::Gguf(gguf_preview::open(planner, directory, file, written)?)
-            }
-            Some(file) => {
-                Stored::Gguf(planner.shared(&id, || Gguf::open(directory, file, written))?)
-            }
+            Some(file) => Stored::Gguf(open_gguf(planner, &location, file, written, downloads)?),
             None if has_tensors => {
                 Stored::Folder(planner.shared(&id, || Checkpoint::open(directory))?)
             }
             None => Stored::Folder(Checkpoint::open_settings(directory)?.into()),
         };
-        Ok(Self { location, stored, has_tensors })
+        Ok(Self { location, stored, has_tensors, downloads })
     }
 
     /// What the model says about itself.
@@ -101,6 +98,9 @@ impl Opened {
                 obstacle = Some("a vision model".to_owned())
             }
             Stored::Gguf(_) => {}
+        }
+        if let Ok(summary) = self.summary() {
+            pitfalls::warn_of_missing_towers(settings, options, &summary.family);
         }
         let bridged_for = route::why_bridged(settings, options, obstacle, toolchain)?;
         if let Stored::Gguf(gguf) = &self.stored {
@@ -193,6 +193,22 @@ impl Opened {
             format_args!("{written} holds an adapter ({file}), which would not be merged");
         bail!(settings.problem("model", message).help(help))
     }
+}
+
+/// Opens the GGUF `file` in the folder of `location`, once for all targets. Messages call it `name`.
+/// Unless it `downloads`, only the header is fetched.
+pub fn open_gguf(
+    planner: &Planner,
+    location: &Location,
+    file: &str,
+    name: &str,
+    downloads: bool,
+) -> Result<Arc<Gguf>> {
+    if !downloads {
+        return gguf_preview::open(planner, location, file, name);
+    }
+    let id = format!("{name} {}", location.directory.identity());
+    planner.shared(&id, || Gguf::open(&location.directory, file, name))
 }
 
 /// Gives `options` the groups of a quantised GGUF file, and its bits unless `quantize` is set.

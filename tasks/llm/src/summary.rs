@@ -6,9 +6,8 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::gguf::Gguf;
+use crate::{native, stated};
 
-/// Where families keep the settings of their language model, if not at the top.
-const NESTS: &[&str] = &["thinker_config", "text_config", "llm_config", "language_config"];
 /// The GGUF architectures that are not spelled as their `model_type`.
 const ARCHITECTURES: &[(&str, &str)] = &[
     ("qwen3vl", "qwen3_vl"),
@@ -56,10 +55,7 @@ pub struct Quantisation {
 
 impl Summary {
     pub fn of_config(config: &Map<String, Value>) -> Result<Self> {
-        let mut levels = vec![config];
-        for nest in NESTS {
-            levels.extend(levels[levels.len() - 1].get(*nest).and_then(Value::as_object));
-        }
+        let levels: Vec<_> = native::levels(config).collect();
         let find = |keys: &[&str]| {
             let mut values =
                 levels.iter().rev().flat_map(|level| keys.iter().filter_map(|key| level.get(*key)));
@@ -84,8 +80,8 @@ impl Summary {
             hidden: number(&["hidden_size", "dim"]),
             vocab: number(&["vocab_size", "padded_vocab_size"]),
             context: number(&["max_position_embeddings", "seq_length"]),
-            window: number(&["sliding_window"])
-                .filter(|_| find(&["use_sliding_window"]) != Some(&Value::Bool(false))),
+            // A malformed window is refused where the model is checked.
+            window: stated::window::of(config).ok().flatten(),
             has_experts: number(&["num_experts", "num_local_experts"]) > Some(1),
         })
     }
@@ -114,7 +110,7 @@ impl Summary {
             hidden: number("embedding_length"),
             vocab: number("vocab_size"),
             context: number("context_length"),
-            window: number("attention.sliding_window"),
+            window: stated::gguf::window(header),
             has_experts: number("expert_count") > Some(1),
         }
     }

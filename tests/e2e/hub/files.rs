@@ -164,3 +164,22 @@ fn of_a_gguf_file_only_a_build_downloads_more_than_the_header() {
     assert_eq!(project.run(&["estimate", "--json"]).ok().json(), local[2]);
     assert!(hub.server.take_requests().is_empty());
 }
+
+#[test]
+fn of_a_vision_half_in_gguf_only_the_header_is_inspected() {
+    const MODEL: &str = "hf:org/tiny/f32/vl.gguf";
+    let hub = Hub::new();
+    let files = [("f32/vl.gguf", "qwen3vl"), ("f32/mmproj.gguf", "clip"), ("sight.gguf", "clip")];
+    for (name, architecture) in files {
+        let gguf =
+            Gguf::of(&Model::tiny("qwen3")).with("general.architecture", architecture.into());
+        hub.change(|state| drop(state.files.insert(name.into(), gguf.bytes())));
+    }
+    let keys = "mmproj = 'hf:org/tiny/sight.gguf'\nruntime = 'own'";
+    hub.project.write("Build.toml", BUILD.replace("hf:org/tiny", MODEL) + keys);
+    for (model, half) in [(MODEL, "mmproj.gguf"), ("m", "sight.gguf")] {
+        hub.project.run(&["inspect", model]).ok().says("qwen3_vl");
+        assert!(hub.server.take_requests().iter().any(|request| request.path.ends_with(half)));
+    }
+    assert!(files.iter().all(|(name, _)| !hub.cached(name).exists()));
+}

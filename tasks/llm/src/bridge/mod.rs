@@ -29,23 +29,19 @@ use self::nodes::Roots;
 use self::server::Server;
 use crate::assemble::{Assembly, last_step, main_output};
 use crate::config_folder::{CONFIG_FOLDER, add_config};
-use crate::location::{Finder, Location};
-use crate::reader::Stored;
+use crate::location::Finder;
+use crate::reader::{Opened, Stored};
 
 /// A rough allowance for the kernels and templates of a model whose pieces are not known yet.
 const COMPILE_SECONDS: f32 = 30.0;
 
 /// Plans a target.
-pub fn plan(
-    finder: Finder,
-    assembly: &Assembly,
-    location: &Location,
-    stored: &Stored,
-) -> Result<Planned> {
+pub fn plan(finder: Finder, assembly: &Assembly, opened: &Opened) -> Result<Planned> {
     let Finder { planner, settings } = finder;
     let Assembly { graph, target, options, .. } = *assembly;
-    let model = Model::new(finder, options, location, stored)?;
-    let checkpoint = if let Stored::Folder(checkpoint) = stored { Some(checkpoint) } else { None };
+    let model = Model::new(finder, options, opened)?;
+    let checkpoint =
+        if let Stored::Folder(checkpoint) = &opened.stored { Some(checkpoint) } else { None };
     let store = planner.store();
     let server = planner.shared("", || {
         let python = mlkiln_toolchain::python(planner, &mlkiln_toolchain::UPSTREAM)?;

@@ -20,7 +20,7 @@ use crate::checkpoint::directory::Directory;
 use crate::gguf::Gguf;
 use crate::location::{Finder, Location};
 use crate::options::Options;
-use crate::reader::Stored;
+use crate::reader::{Opened, Stored, open_gguf};
 
 const GGUF: &str = "model.gguf";
 const MMPROJ: &str = "mmproj.gguf";
@@ -47,18 +47,13 @@ pub struct Model {
 }
 
 impl Model {
-    /// The model that is `stored` at `location`.
-    pub fn new(
-        finder: Finder,
-        options: &Options,
-        location: &Location,
-        stored: &Stored,
-    ) -> Result<Self> {
-        match stored {
+    /// The model that has been `opened`.
+    pub fn new(finder: Finder, options: &Options, opened: &Opened) -> Result<Self> {
+        match &opened.stored {
             Stored::Folder(checkpoint) => {
-                Self::of_checkpoint(&location.directory, checkpoint, options)
+                Self::of_checkpoint(&opened.location.directory, checkpoint, options)
             }
-            Stored::Gguf(gguf) => Self::of_gguf(finder, &location.directory, gguf),
+            Stored::Gguf(gguf) => Self::of_gguf(finder, opened, gguf),
         }
     }
 
@@ -115,7 +110,7 @@ impl Model {
     }
 
     /// A GGUF file, with its vision half if it has one.
-    fn of_gguf(finder: Finder, directory: &Directory, gguf: &Gguf) -> Result<Self> {
+    fn of_gguf(finder: Finder, opened: &Opened, gguf: &Gguf) -> Result<Self> {
         let settings = finder.settings;
         ensure!(
             gguf.parts == 1,
@@ -123,21 +118,25 @@ impl Model {
              `llama-gguf-split --merge`",
             gguf.name
         );
-        let vision = match finder.find("mmproj")? {
-            Some(Location { directory, gguf: Some(file), .. }) => Some((directory, file)),
+        let named = finder.find("mmproj")?;
+        let vision = match &named {
+            Some(location @ Location { gguf: Some(file), .. }) => Some((location, file.clone())),
             Some(_) => bail!(settings.problem("mmproj", "`mmproj` must be a .gguf file")),
             None if gguf.has_vision() => {
-                Some((directory.clone(), find_mmproj(settings, directory)?))
+                Some((&opened.location, find_mmproj(settings, &opened.location.directory)?))
             }
             None => None,
         };
-        let vision =
-            vision.map(|(directory, file)| Gguf::open(&directory, &file, &directory.label(&file)));
+        let vision = vision.map(|(location, file)| {
+            let name = location.directory.label(&file);
+            open_gguf(finder.planner, location, &file, &name, opened.downloads)
+        });
         let vision = vision.transpose().map_err(|error| match error.is::<NotDownloaded>() {
             true => error,
             false => settings.problem("mmproj", format_args!("{error:#}")).into(),
         })?;
-        let parts = || [(GGUF, gguf)].into_iter().chain(vision.as_ref().map(|half| (MMPROJ, half)));
+        let parts =
+            || [(GGUF, gguf)].into_iter().chain(vision.as_deref().map(|half| (MMPROJ, half)));
         let files: BTreeMap<_, _> =
             parts().map(|(name, gguf)| (name.to_owned(), gguf.header_bytes.clone())).collect();
         let header =

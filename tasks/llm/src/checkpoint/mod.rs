@@ -78,13 +78,7 @@ impl Checkpoint {
             let mut config = read_config(reading)?;
             let shards = shards::choose(&directory.names(), || reading.json(shards::INDEX));
             let shards = shards.with_context(|| format!("cannot use {}", directory.name))?;
-            let mut index = Index::read(reading, &shards)?;
-            // transformers 5 writes the image processor's settings into processor_config.json.
-            let has_processor = |name: &String| name.ends_with("processor_config.json");
-            if config.contains_key("vision_config") && !directory.names().iter().any(has_processor)
-            {
-                index.missing_for_runtime.push("preprocessor_config.json".to_owned());
-            }
+            let index = Index::read(reading, &shards)?;
             // A model that was unpacked again may still have the quantiser's file.
             if index.has_tensor_ending_in(".qweight") {
                 add_quantisers_file(reading, &mut config)?;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -41,6 +42,9 @@ struct Arguments {
     /// Print the answer's text and tokens as JSON, once it is whole
     #[arg(long)]
     json: bool,
+    /// The flag of other kinds, with which one would try to show a vision model a picture
+    #[arg(short, long, hide = true)]
+    input: Vec<PathBuf>,
 }
 
 fn run(
@@ -50,6 +54,13 @@ fn run(
     given: &ArgMatches,
 ) -> Result<()> {
     let arguments = Arguments::from_arg_matches(given)?;
+    if !arguments.input.is_empty() {
+        let message = "`mlkiln run` gives a language model only text, and runs no tower for a picture or a sound";
+        bail!(Problem::new(message).help(
+            "leave out --input, and use --prompt TEXT; for a picture or a sound, run the bmodel with \
+             a demo program (docs/runtimes.md)"
+        ));
+    }
     let Some(text) = &arguments.prompt else {
         bail!(Problem::new("a language model needs a prompt").help("add --prompt TEXT"));
     };

@@ -61,7 +61,8 @@ impl Estimate {
                 known.join(", ")
             )));
         }
-        let config = Config::read(json, options.seq_length);
+        let config = crate::stated::window::check(json, options.seq_length)
+            .and_then(|()| Config::read(json, options.seq_length));
         let config = config.with_context(|| format!("cannot use {name}"))?;
         check_buildable(settings, options, &config, name)?;
         let model = Model::new(&config, options)?;

@@ -1,10 +1,10 @@
 //! What the Rust front end needs of config.json, as transformers 4 and 5 write it.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Map, Value};
 
 use crate::native::activation::Activation;
-use crate::native::family::{Design, FAMILIES, Family, Windowed};
+use crate::native::family::{Design, FAMILIES, Family};
 use crate::native::json::Object;
 use crate::native::language::{TEXT_CONFIG, language_settings};
 use crate::native::packing::Packing;
@@ -16,10 +16,8 @@ const MAX_LAYERS: u64 = 4096;
 const MAX_HEADS: u64 = 4096;
 const MAX_WIDTH: u64 = 1 << 24;
 
-/// transformers' defaults, unless a family has its own.
+/// transformers' default, unless a family has its own.
 const DEFAULT_NORM_EPS: f64 = 1e-6;
-const DEFAULT_WINDOW: u64 = 4096;
-const DEFAULT_LAYERS_WITHOUT_WINDOW: i64 = 28;
 
 /// The architecture of a model of a native family.
 #[derive(Debug)]
@@ -81,7 +79,6 @@ impl Config {
             "a head has {head_dim} values, but must have an even number up to {MAX_HEADS}"
         );
         let activation = json.text("hidden_act")?.unwrap_or("silu");
-        refuse_sliding_window(json, family, layers, seq_length)?;
         let context =
             json.count("max_position_embeddings", u64::MAX)?.unwrap_or(family.default_context);
         let has_bias =
@@ -122,37 +119,6 @@ impl Config {
     }
 }
 
-/// The blocks attend to every earlier token, which is right only while the window holds them all.
-fn refuse_sliding_window(
-    json: Object,
-    family: &Family,
-    layers: u64,
-    seq_length: u64,
-) -> Result<()> {
-    let slides = match (family.windowed, json.get("layer_types").and_then(Value::as_array)) {
-        (Windowed::Never, _) => return Ok(()),
-        (Windowed::Always, _) => true,
-        _ if json.flag("use_sliding_window")? != Some(true) => return Ok(()),
-        (_, Some(types)) => types.iter().any(|kind| kind == "sliding_attention"),
-        (_, None) => {
-            json.integer("max_window_layers")?.unwrap_or(DEFAULT_LAYERS_WITHOUT_WINDOW)
-                < layers as i64
-        }
-    };
-    // Here `null` is not the same as absent: it means no window.
-    let window = match json.0.contains_key("sliding_window") {
-        true => json.count("sliding_window", u64::MAX)?,
-        false => Some(DEFAULT_WINDOW),
-    };
-    match window {
-        Some(window) if slides && window < seq_length => bail!(
-            "the model attends through a sliding window of {window} tokens, which the compiler cannot do; \
-             use a seq_length of at most {window}"
-        ),
-        _ => Ok(()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -187,10 +153,6 @@ mod tests {
             (json!({"num_key_value_heads": 3}), "cannot share 3"),
             (json!({"model_type": "bert"}), "\"bert\""),
             (json!({"hidden_act": "mish"}), "\"mish\""),
-            (
-                json!({"use_sliding_window": true, "sliding_window": 64, "max_window_layers": 1}),
-                "at most 64",
-            ),
         ] {
             let error = format!("{:#}", read(change).unwrap_err());
             assert!(error.contains(expected), "{error}");
@@ -208,8 +170,6 @@ mod tests {
             "dtype",
             "rope_theta",
             "partial_rotary_factor",
-            "use_sliding_window",
-            "layer_types",
             "original_max_position_embeddings",
         ];
         let rope = [

@@ -29,8 +29,6 @@ pub struct Family {
     pub default_context: u64,
     /// `head_dim`, if config.json has none and it is not a head's share of the hidden state.
     pub default_head_dim: Option<u64>,
-    /// Which layers attend through `sliding_window`.
-    pub windowed: Windowed,
     /// The vision tower, if the family has one.
     pub vision: Option<&'static Vision>,
 }
@@ -58,15 +56,6 @@ pub enum Design {
     Qwen3,
 }
 
-/// Which of a family's layers attend through a sliding window.
-#[derive(Clone, Copy, Debug)]
-pub enum Windowed {
-    Never,
-    Always,
-    /// With `use_sliding_window`, those that `layer_types` or `max_window_layers` picks.
-    IfAsked,
-}
-
 const LLAMA: Family = Family {
     model_type: "llama",
     embedding: "model.embed_tokens",
@@ -87,11 +76,10 @@ const LLAMA: Family = Family {
     bias_keys: &["attention_bias", "mlp_bias"],
     default_context: 2048,
     default_head_dim: None,
-    windowed: Windowed::Never,
     vision: None,
 };
 
-const QWEN: Family = Family { default_context: 32_768, windowed: Windowed::IfAsked, ..LLAMA };
+const QWEN: Family = Family { default_context: 32_768, ..LLAMA };
 
 const QWEN2: Family = Family { model_type: "qwen2", always_biased: true, bias_keys: &[], ..QWEN };
 
@@ -137,13 +125,7 @@ const QWEN3_VISION: Vision = Vision {
 /// Every family of the Rust front end.
 pub const FAMILIES: &[Family] = &[
     LLAMA,
-    Family {
-        model_type: "mistral",
-        default_context: 131_072,
-        bias_keys: &[],
-        windowed: Windowed::Always,
-        ..LLAMA
-    },
+    Family { model_type: "mistral", default_context: 131_072, bias_keys: &[], ..LLAMA },
     QWEN2,
     QWEN3,
     Family { model_type: "qwen2_5_vl", vision: Some(&QWEN2_5_VISION), ..QWEN2 },
@@ -153,7 +135,6 @@ pub const FAMILIES: &[Family] = &[
         final_norm: "model.language_model.norm",
         layers: "model.language_model.layers",
         default_context: 128_000,
-        windowed: Windowed::Never,
         vision: Some(&QWEN3_VISION),
         ..QWEN3
     },

@@ -8,6 +8,8 @@ use crate::native::family::Family;
 
 /// The object that holds the language half of a vision model, unless its keys are at the top.
 pub const TEXT_CONFIG: &str = "text_config";
+/// Where families keep the settings of their language model, if not at the top, outermost first.
+const NESTS: &[&str] = &["thinker_config", TEXT_CONFIG, "llm_config", "language_config"];
 /// The keys that transformers reads at the top. Some of its versions save them in the nest only.
 const OF_THE_WHOLE: &[&str] = &["model_type", "tie_word_embeddings", "quantization_config"];
 /// The spellings of the model's float type. The language half's own comes first.
@@ -30,6 +32,16 @@ pub fn language_settings(config: &Map<String, Value>) -> Cow<'_, Map<String, Val
         }
     }
     Cow::Owned(settings)
+}
+
+/// The `config` of any family, and then each object within it on the way to the language model's.
+pub fn levels(config: &Map<String, Value>) -> impl Iterator<Item = &Map<String, Value>> {
+    let mut level = config;
+    let nested = NESTS.iter().filter_map(move |nest| {
+        level = level.get(*nest)?.as_object()?;
+        Some(level)
+    });
+    [config].into_iter().chain(nested)
 }
 
 /// Whether `config` turns on this flag of the language model.

@@ -69,6 +69,7 @@ pub fn check(config: &Map<String, Value>, is_native_family: bool, seq_length: u6
             ROPE.check(rope).with_context(|| format!("in `{key}`"))?;
         }
     }
+    super::window::check(config, seq_length)?;
     [config].into_iter().chain(text).try_for_each(|level| check_longrope(level, seq_length))
 }
 

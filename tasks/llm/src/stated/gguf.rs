@@ -35,6 +35,13 @@ const WHOLLY_ROTATED: &[&str] = &["llama", "qwen2", "qwen3"];
 /// The number of key and value heads that upstream takes if the file states none.
 const ASSUMED_KV_HEADS: u64 = 8;
 
+/// How many tokens some layer looks back, if that is limited. Of the architectures that can be
+/// converted, llama.cpp gives only gemma's a window.
+pub fn window(header: &Header) -> Option<u64> {
+    let architecture = Some(header.architecture()).filter(|name| name.starts_with("gemma"))?;
+    header.get(&format!("{architecture}.attention.sliding_window"))?.parse().ok()
+}
+
 /// Checks the metadata of a model that will run on up to `seq_length` tokens, through the Rust front
 /// end or the bridge.
 pub fn check(header: &Header, seq_length: u64, is_native: bool) -> Result<()> {
@@ -70,10 +77,7 @@ pub fn check(header: &Header, seq_length: u64, is_native: bool) -> Result<()> {
             "`rope.dimension_count` is {rotated}, and only the {head_dim} of a whole head is supported"
         );
     }
-    // Of the architectures that can be converted, llama.cpp gives only these a window.
-    if architecture.starts_with("gemma")
-        && let Some(window) = number("attention.sliding_window")
-    {
+    if let Some(window) = window(header) {
         ensure!(
             !(1..seq_length).contains(&window),
             "`attention.sliding_window` is {window}, and the compiler has no sliding window; use a \

@@ -8,3 +8,4 @@ pub mod config;
 pub mod gguf;
 pub mod quantization;
 mod table;
+pub mod window;

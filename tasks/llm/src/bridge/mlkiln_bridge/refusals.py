@@ -103,9 +103,6 @@ ALTERNATIVES = {
 
 #: The kinds of rope that the converters work out, and `dynamic`, which is `default` up to some length.
 ROPE_KINDS = ("default", "mrope", "linear", "llama3", "yarn", "longrope", "proportional", "dynamic")
-#: The families in which a `sliding_window` is in force without `use_sliding_window`. gemma4's is a mask
-#: that the runtime program gives.
-ALWAYS_WINDOWED = ("gemma3", "gemma3_text", "mistral", "phi3")
 #: The families whose blocks take `seq_length` tokens, whatever `max_input_length` is.
 WHOLE_PROMPTS = ("chatglm", "mllama", "phi3")
 
@@ -136,30 +133,10 @@ def check_config(family: str, config: Level) -> None:
 
 def check_lengths(family: str, config: Level, converter: Any) -> None:
     """Refuses a length at which the model would begin to do what its blocks cannot."""
-    text = text_level(config)
-    check_window(family, text, converter.seq_length)
-    check_rope(text, converter.seq_length)
+    check_rope(text_level(config), converter.seq_length)
     is_short = converter.max_input_length < converter.seq_length and not converter.use_history_kv
     if is_short and family in WHOLE_PROMPTS:
         raise Refused(f"its blocks for {family} read whole contexts; remove `max_input_length`")
-
-
-def has_windowed_layer(family: str, text: Level) -> bool:
-    if family not in ALWAYS_WINDOWED and not text.get("use_sliding_window"):
-        return False
-    if text.get("layer_types"):
-        return "sliding_attention" in text["layer_types"]
-    # In a dense Qwen, `max_window_layers` counts the first layers, which have no window.
-    return family.endswith("_moe") or text.get("max_window_layers", 0) < text["num_hidden_layers"]
-
-
-def check_window(family: str, text: Level, seq_length: int) -> None:
-    window = text.get("sliding_window")
-    if window and window < seq_length and has_windowed_layer(family, text):
-        raise Refused(
-            f"it would ignore the `sliding_window` and give a wrong model past {window} tokens; "
-            f"use a seq_length of at most {window}"
-        )
 
 
 def check_rope(text: Level, seq_length: int) -> None:
