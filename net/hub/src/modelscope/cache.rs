@@ -39,7 +39,7 @@ impl Folders {
     /// Notes the files of `commit`, so that they need not be hashed to be listed offline.
     pub fn keep_listing(&self, commit: &str, files: &[ListedFile]) -> Result<()> {
         let pins: BTreeMap<_, _> = files.iter().map(|file| (&file.name, file.pin())).collect();
-        Ok(mlkiln_cache::write_atomically(&self.listing_path(commit), &serde_json::to_vec(&pins)?)?)
+        mlkiln_cache::write_atomically(&self.listing_path(commit), &serde_json::to_vec(&pins)?)
     }
 
     /// What [`keep_listing`](Self::keep_listing) noted.
