@@ -108,6 +108,9 @@ def write_and_interpret(folder: Path, case: Case) -> Errors:
 
 
 def emulate(folder: Path, case: Case) -> Errors:
+    if case.get("emulated") == []:
+        # The bmodel may be for another chip, which the emulator would not load.
+        return {}
     config, nets = configuration(folder.name, case), Emulated(folder.parent / "out" / folder.name)
     return compare(nets, config["model_type"], reference_for(config, case), case.get("emulated", PARTS))
 
