@@ -51,6 +51,28 @@ fn colour_to_grey_gives_numpys_values_and_an_elf_file_for_the_chips_memories() {
 }
 
 #[test]
+fn a_flag_that_a_script_behind_the_chips_compiler_gains_recompiles() {
+    let project = gray();
+    project.edit("Build.toml", "profile", "compiler = './wrap'\nbuild = 'object'\nprofile");
+    project.write_script("wrap", "exec \"${0%/*}/inner\" \"$@\"");
+    let object_with = |flag: &str| {
+        project.write_script("inner", &format!("riscv64-unknown-elf-gcc \"$@\" {flag}"));
+        assert!(project.build(&[]).ran().contains(&"gray:object"));
+        project.build(&[]).ran_only(&[]);
+        fs::read(project.path("out/gray/gray.o")).unwrap()
+    };
+    assert_ne!(object_with(""), object_with("-O0"));
+}
+
+#[test]
+fn c_from_a_cross_compiler_is_checked_on_the_host() {
+    let project = gray();
+    project.edit("Build.toml", "'coral'", "'portable'\ncompiler = 'riscv64-unknown-elf-gcc'");
+    let run = project.build(&[]);
+    assert!(run.ran().contains(&"gray/host:program") && run.ran().contains(&"gray:check"));
+}
+
+#[test]
 fn f16_is_held_as_f32() {
     let project = gray();
     project.edit("gray.mlir", "xf32", "xf16");

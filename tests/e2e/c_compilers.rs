@@ -31,18 +31,13 @@ fn object(project: &Project) -> Vec<u8> {
 
 #[test]
 fn a_flag_that_a_script_behind_the_compiler_gains_recompiles() {
-    for (keys, compiler) in [
-        ("profile = 'portable'", "cc"),
-        ("profile = 'coral'\nmemory = 'large'", "riscv64-unknown-elf-gcc"),
-    ] {
-        let project = wrapped(&format!("build = 'object'\n{keys}"), &format!("{compiler} \"$@\""));
-        project.build(&[]);
-        project.build(&[]).ran_only(&[]);
-        let optimised = object(&project);
-        set_inner(&project, &format!("{compiler} \"$@\" -O0"));
-        assert!(project.build(&[]).ran().contains(&"m:object"));
-        assert_ne!(object(&project), optimised);
-    }
+    let project = wrapped("build = 'object'\nprofile = 'portable'", "cc \"$@\"");
+    project.build(&[]);
+    project.build(&[]).ran_only(&[]);
+    let optimised = object(&project);
+    set_inner(&project, "cc \"$@\" -O0");
+    assert!(project.build(&[]).ran().contains(&"m:object"));
+    assert_ne!(object(&project), optimised);
 }
 
 /// The script plays another processor, by changing what `native` comes to.

@@ -4,8 +4,6 @@ use std::fs;
 
 use mlkiln_testkit::{Project, repository};
 
-use crate::c_models::{with_module, write_layer};
-
 /// What `plan --json` prints for a project with the examples' ONNX models.
 fn plan(build_toml: &str) -> String {
     let project = Project::new(build_toml);
@@ -25,16 +23,4 @@ fn onnx_models_are_checked_unless_check_is_false() {
         assert!(plan(target).contains("m:check"));
         assert!(!plan(&format!("{target}\ncheck = false")).contains("m:check"));
     }
-}
-
-#[test]
-fn c_from_a_cross_compiler_is_checked_on_the_host() {
-    let project = with_module(
-        "",
-        "profile = 'portable'\ncompiler = 'riscv64-unknown-elf-gcc'
-         check = { inputs = ['x.npy'], expected = ['y.npy'] }",
-    );
-    write_layer(&project, 1.0);
-    let run = project.build(&[]);
-    assert!(run.ran().contains(&"m/host:program") && run.ran().contains(&"m:check"));
 }
