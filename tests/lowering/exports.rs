@@ -41,8 +41,27 @@ class Net(torch.nn.Module):
         others = [interpolate(x[0], scale_factor=3, mode='linear'), interpolate(x[None], size=4, mode='trilinear')]
         return [interpolate(x, **mode, **size) for mode in modes for size in sizes] + others
 torch.export.save(torch.export.export(Net(), (torch.randn(1, 2, 5, 7),)), 'net.pt2')";
-    let project = Project::new("[c.m]\nmodel = 'net.pt2'\nflags = ['-O0']");
-    let project = project.with_env("MLKILN_PYTHON", upstream::environment());
-    succeed(upstream::command("python").args(["-c", EXPORT]).current_dir(&project.root));
+    check_export(EXPORT, "true");
+}
+
+#[test]
+fn a_nan_does_not_equal_itself() {
+    const EXPORT: &str = "
+import numpy, torch
+class Net(torch.nn.Module):
+    def forward(self, x):
+        signs = (x > 0).long()
+        return torch.where(x == x, x, 0), x == x.clone(), x != x, signs == signs
+x = torch.tensor([torch.nan, -1, torch.inf])
+numpy.save('x.npy', x.numpy())
+torch.export.save(torch.export.export(Net(), (x,)), 'net.pt2')";
+    check_export(EXPORT, "{ inputs = ['x.npy'] }");
+}
+
+/// Builds the net.pt2 that the Python program `export` writes, with this value for `check`.
+fn check_export(export: &str, check: &str) {
+    let toml = format!("[c.m]\nmodel = 'net.pt2'\nflags = ['-O0']\ncheck = {check}");
+    let project = Project::new(&toml).with_env("MLKILN_PYTHON", upstream::environment());
+    succeed(upstream::command("python").args(["-c", export]).current_dir(&project.root));
     assert_eq!(project.build(&[]).node("m:check")["status"], "ran");
 }

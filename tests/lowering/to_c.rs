@@ -62,6 +62,26 @@ fn float_remainders_are_exact() {
 }
 
 #[test]
+fn a_nan_does_not_equal_itself_and_takes_a_trees_way_for_missing_values() {
+    let project = Project::new(CHECKED);
+    project.edit("Build.toml", "true", "{ inputs = ['x.npy'] }");
+    python(&project, "np.save('x.npy', np.float32([[np.nan], [-1], [np.inf]]))");
+    let tree = r#"y = ai.onnx.ml.TreeEnsembleRegressor <n_targets = 1, nodes_treeids = [0, 0, 0],
+        nodes_nodeids = [0, 1, 2], nodes_featureids = [0, 0, 0], nodes_values = [0.0, 0.0, 0.0],
+        nodes_modes = ["BRANCH_LT", "LEAF", "LEAF"], nodes_missing_value_tracks_true = [1, 0, 0],
+        nodes_truenodeids = [1, 0, 0], nodes_falsenodeids = [2, 0, 0], target_treeids = [0, 0],
+        target_nodeids = [1, 2], target_ids = [0, 0], target_weights = [10.0, 20.0]> (x)"#;
+    let equal = "a = Neg(x)  b = Neg(x)  same = Equal(a, b)  y = Cast <to = 1> (same)";
+    for nodes in ["same = Equal(x, x)  y = Cast <to = 1> (same)", equal, tree] {
+        let graph = format!("g (float[3,1] x) => (float[3,1] y) {{ {nodes} }}");
+        write_onnx(&project, "net.onnx", 18, &graph);
+        let import = "m.opset_import.add(domain='ai.onnx.ml', version=3)";
+        python(&project, &format!("m = onnx.load('net.onnx')\n{import}\nonnx.save(m, 'net.onnx')"));
+        assert_eq!(project.build(&[]).node("m:check")["status"], "ran");
+    }
+}
+
+#[test]
 fn gelu_keeps_its_digits_far_below_zero() {
     let project = Project::new("[c.m]\nmodel = 'net.onnx'");
     write_onnx(&project, "net.onnx", 20, "g (float[99] x) => (float[99] y) { y = Gelu(x) }");

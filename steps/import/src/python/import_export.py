@@ -47,9 +47,15 @@ def with_shapes(program: Any, settings: dict[str, Any]) -> Any:
         raise Refused(f"it does not take these `input_shapes`: {error}") from error
 
 
+def equal(a: Any, b: Any) -> Any:
+    """torch-mlir takes a value to equal itself, which a NaN does not."""
+    return torch.logical_and(a <= b, a >= b) if a.is_floating_point() else NotImplemented
+
+
 def import_program(program: Any) -> str:
+    decompositions = get_decomposition_table() | UPSAMPLING | {torch.ops.aten.eq.Tensor: equal}
     try:
-        module = fx.export_and_import(program, decomposition_table=get_decomposition_table() | UPSAMPLING)
+        module = fx.export_and_import(program, decomposition_table=decompositions)
     except Exception as error:
         raise Refused(f"torch-mlir cannot import it: {str(error)[:600]}") from error
     return str(module.operation.get_asm(enable_debug_info=True))

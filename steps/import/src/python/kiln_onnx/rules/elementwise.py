@@ -13,9 +13,18 @@ from .table import rule
 
 @rule("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Neg", "Relu", "Round", "Sigmoid", "Sin", "Sqrt")
 @rule("Tanh", "Add", "Div", "Mul", "Sub", "And", "Not", "Or", "Xor", "Where")
-@rule("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+@rule("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 def pointwise(call: Call) -> Value:
     return call.graph.primitive(call.op, *call.inputs)
+
+
+@rule("Equal")
+def equal(call: Call) -> Value:
+    """torch-mlir takes a value to equal itself, which a NaN does not."""
+    a, b = call[0], call[1]
+    if a.const is None and b.const is None and a.is_float:
+        return (a <= b) & (a >= b)
+    return pointwise(call)
 
 
 def _float_remainder(a: Value, b: Value) -> Value:

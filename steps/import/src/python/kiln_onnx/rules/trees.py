@@ -51,7 +51,7 @@ class Forest:
 
         row_starts = np.arange(x.dim(0)).reshape(-1, 1) * x.dim(1)
         feature = x.reshape([-1]).take(of_nodes(self.features) + row_starts)
-        holds = (of_nodes(self.nan_is_true) > 0) & ~feature.equals(feature)
+        holds = (of_nodes(self.nan_is_true) > 0) & feature.op("IsNaN")
         for mode in np.unique(self.modes):
             if MODES[mode] == "MEMBER":
                 matches = feature.reshape([*nodes.dims, 1]).equals(of_nodes(self.members, x.dtype))
