@@ -50,7 +50,7 @@ fn a_child_that_never_closes_an_output_fails_the_task() {
 #[test]
 fn a_daemon_ends_with_its_task() {
     let project = running("sleep 1000 | setsid cat & setsid sleep 1000 &", "");
-    assert!(!project.build(&[]).stderr.contains("asleep"));
+    assert!(!project.build(&[]).says("the daemon `cat` was idle").stderr.contains("asleep"));
     wait_until_none_is_left(&project);
 }
 

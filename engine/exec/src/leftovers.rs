@@ -52,7 +52,13 @@ pub(crate) fn wait(groups: impl Fn() -> Vec<Pid>, work: &Path, node: &str) -> Re
         let is_late = began.elapsed() > PATIENCE;
         match state {
             State::Harmless => return Ok(()),
-            State::IdleDaemon if idle_since.elapsed() > IDLE_TIME => return Ok(()),
+            State::IdleDaemon if idle_since.elapsed() > IDLE_TIME => {
+                warn(format_args!(
+                    "{node}: the daemon `{name}` was idle when the command ended, and was killed; \
+                     wait for it, or stop it, in the command"
+                ));
+                return Ok(());
+            }
             State::IdleDaemon => {}
             State::Asleep if is_late => {
                 warn(format_args!(
