@@ -34,6 +34,8 @@ fn a_file_that_was_read_is_in_the_key_by_any_way_to_it() {
         r#"exec 3< "$AT"; cat /dev/fd/3/x > o"#,
         r#"cat "/proc/self/root$AT/../data/x" > o"#,
         r#"cat 0<> "$AT/x" > o"#,
+        r#"ln -s "$AT/x" o"#,
+        r#"ln -s "$AT" link; ln -s link/x o"#,
     ] {
         let project = reading(script);
         project.write("../data/x", "1");
@@ -48,6 +50,33 @@ fn a_file_that_was_read_is_in_the_key_by_any_way_to_it() {
         project.write("../data/x", "1");
         project.build(&[]).ran_only(&[]);
     }
+}
+
+#[test]
+fn an_output_that_links_to_a_folder_follows_its_names_and_contents() {
+    for (script, outputs) in [
+        (r#"ln -s "$AT" o"#, "['o']"),
+        (r#"ln -s "$AT" o"#, "['o*']"),
+        (r#"cp -rs "$AT" o"#, "['o']"),
+    ] {
+        let project = reading(script);
+        project.edit("Build.toml", "['o']", outputs);
+        for (name, content) in [("x", "1"), ("x", "2"), ("y", "3")] {
+            project.write(format!("../data/{name}"), content);
+            project.build(&[]).ran_only(&["t"]);
+            assert_eq!(project.read(format!("out/t/o/{name}")), content);
+            project.build(&[]).ran_only(&[]);
+        }
+    }
+}
+
+#[test]
+fn an_output_cannot_link_to_a_delivered_file_or_to_nothing() {
+    let project = reading(r#"mkdir o; ln -s "$AT/x" o/link"#);
+    project.try_build(&[]).exits(1).says("`o/link` is a link to nothing");
+    project.write("out/old/x", "");
+    symlink(project.path("out/old/x"), project.outside("data/x")).unwrap();
+    project.try_build(&[]).exits(1).says("it used out/old/x");
 }
 
 #[test]

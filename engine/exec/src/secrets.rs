@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use memchr::memmem;
 
 use crate::{Job, Segment, Workspace};
@@ -105,14 +105,12 @@ pub fn secret_in<'a>(job: &'a Job<'_>, path: &Path) -> Option<&'a str> {
 pub fn check_outputs(job: &Job<'_>, workspace: &Workspace) -> Result<()> {
     for (name, value) in protected_secrets(job) {
         for output in job.outputs.iter().chain(&job.optional_outputs) {
-            let path = workspace.path(output);
             let mut masker = Masker::new([value]);
-            if !path.exists() {
+            if !workspace.path(output).exists() {
                 continue;
             }
-            for entry in walkdir::WalkDir::new(path).follow_links(true) {
-                crate::check_interrupt()?;
-                let entry = entry.with_context(|| format!("cannot read the output `{output}`"))?;
+            for entry in workspace.walk(output) {
+                let entry = entry?;
                 let file_name = entry.path().strip_prefix(workspace.folder())?.as_os_str();
                 masker.copy(file_name.as_encoded_bytes(), io::sink())?;
                 if entry.file_type().is_file() {

@@ -12,10 +12,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use fs_err::os::unix::fs::OpenOptionsExt;
 use mlkiln_cache::{Content, Mode, Scratch, Store, Tree, TreePath};
+use walkdir::{DirEntry, WalkDir};
 
+use crate::observe::{Observation, Trace};
 use crate::tool::find_on;
 use crate::{Command, Job, SYSTEM_PATH, Segment, Staged, Text, check_interrupt, is_shell_safe};
 
@@ -66,7 +68,7 @@ impl Workspace {
             check_interrupt()?;
             write(staged, store, &workspace.work.join(path))?;
         }
-        for entry in walkdir::WalkDir::new(&workspace.work) {
+        for entry in WalkDir::new(&workspace.work) {
             fs_err::File::open(entry?.path())?.file().set_modified(UNIX_EPOCH + INPUT_TIME)?;
         }
         Ok(workspace)
@@ -112,12 +114,42 @@ impl Workspace {
         self.work.join(relative)
     }
 
+    /// The output `path` and all below it. Links are followed.
+    pub(crate) fn walk(&self, path: &TreePath) -> impl Iterator<Item = Result<DirEntry>> {
+        let explain = move |error: walkdir::Error| {
+            let link = error.path().filter(|link| link.is_symlink() && !link.exists());
+            match link.and_then(|link| link.strip_prefix(&self.work).ok()) {
+                Some(link) => anyhow!(
+                    "the output `{}` is a link to nothing; remove it in the command",
+                    link.display()
+                ),
+                None => anyhow!(error).context(format!("cannot read the output `{path}`")),
+            }
+        };
+        WalkDir::new(self.path(path)).follow_links(true).into_iter().map(move |entry| {
+            check_interrupt()?;
+            entry.map_err(explain)
+        })
+    }
+
+    /// What links among the `outputs` lead to outside this folder. [`store`](Self::store) reads that
+    /// on the job's behalf, so call this first.
+    pub fn behind_links(&self, outputs: &[&TreePath]) -> Result<Observation> {
+        let mut trace = Trace::new(&self.root, Vec::new());
+        for entry in outputs.iter().flat_map(|path| self.walk(path)) {
+            match entry? {
+                folder if folder.file_type().is_dir() => trace.list(folder.path()),
+                file => trace.read(file.path()),
+            }
+        }
+        Ok(trace.finish())
+    }
+
     /// Stores the file or folder `path`, under the same path. Links are followed.
     pub fn store(&self, store: &Store, path: &TreePath) -> Result<Tree> {
         let mut tree = Tree::new();
-        for entry in walkdir::WalkDir::new(self.path(path)).follow_links(true) {
-            check_interrupt()?;
-            let entry = entry.with_context(|| format!("cannot read the output `{path}`"))?;
+        for entry in self.walk(path) {
+            let entry = entry?;
             let name = TreePath::below(&self.work, entry.path())?;
             if !entry.file_type().is_dir() {
                 let content = store.put_file(entry.path());

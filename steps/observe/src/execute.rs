@@ -44,20 +44,42 @@ pub fn execute_unconfined(
 /// Runs `job`, and reports to `run` all that it depends on besides its declared inputs.
 pub fn execute(run: &mut Run<'_>, job: &Job<'_>, machine: &Machine) -> Result<Workspace> {
     let (ran, observation) = run.execute_observed(job);
-    if let Observation::Complete { accesses, .. } = &observation {
-        // This comes first, since a file that is not delivered yet also fails the command.
-        refuse_delivered_files(accesses, &machine.root)?;
-    }
+    // This comes first, since a file that is not delivered yet also fails the command.
+    refuse_delivered_files(&observation, &machine.root)?;
     if !matches!(observation, Observation::Complete { wrote: false, .. }) {
         machine.forget();
     }
     let workspace = ran?;
+    report(run, job, machine, observation)?;
+    Ok(workspace)
+}
+
+/// Reports to `run` what lay [behind the links](Workspace::behind_links) among the outputs of `job`.
+/// Call it once they are stored, so that a change meanwhile is noticed.
+pub fn report_links(
+    run: &mut Run<'_>,
+    job: &Job<'_>,
+    machine: &Machine,
+    behind_links: Observation,
+) -> Result<()> {
+    refuse_delivered_files(&behind_links, &machine.root)?;
+    report(run, job, machine, behind_links)
+}
+
+fn report(
+    run: &mut Run<'_>,
+    job: &Job<'_>,
+    machine: &Machine,
+    observation: Observation,
+) -> Result<()> {
     let tools = tools_of(job);
     let depend_on = |run: &mut Run<'_>, label: &Label| {
         let text = label.to_string();
         machine.examine(&text, &tools).map(|digest| run.note_observed(&text, digest))
     };
     match observation {
+        // A job that ran on a farm may have tools that this machine has not installed.
+        Observation::Complete { accesses, .. } if accesses.is_empty() => {}
         Observation::Complete { accesses, .. } => {
             let labels = labels_of(&accesses, job, run, machine)?;
             let examined = labels.iter().try_for_each(|label| depend_on(run, label));
@@ -75,11 +97,12 @@ pub fn execute(run: &mut Run<'_>, job: &Job<'_>, machine: &Machine) -> Result<Wo
         Observation::Remote => depend_on(run, &Label::Farm)?,
         Observation::Incomplete(why) => run.forbid_reuse(why),
     }
-    Ok(workspace)
+    Ok(())
 }
 
 /// Fails if the task used something in `out/`, which holds whatever an earlier build left there.
-fn refuse_delivered_files(accesses: &[Access], root: &Path) -> Result<()> {
+fn refuse_delivered_files(observation: &Observation, root: &Path) -> Result<()> {
+    let Observation::Complete { accesses, .. } = observation else { return Ok(()) };
     let out = root.join(OUT);
     let out = out.canonicalize().unwrap_or(out);
     let inside = accesses.iter().filter_map(|access| access.path.strip_prefix(&out).ok());

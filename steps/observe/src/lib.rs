@@ -7,5 +7,5 @@ mod execute;
 mod label;
 mod machine;
 
-pub use execute::{declare, execute, execute_unconfined};
+pub use execute::{declare, execute, execute_unconfined, report_links};
 pub use machine::Machine;

@@ -52,7 +52,8 @@ fn plan(planner: &Planner, settings: &Settings) -> Result<Planned> {
         let mut job = job.clone();
         job.inputs.extend(staged);
         let ran = mlkiln_observe::execute(run, &job, &machine);
-        ran.and_then(|workspace| outputs.keep(run, &job, &workspace)).map_err(failure::explain)
+        ran.and_then(|workspace| outputs.keep(run, &job, &workspace, &machine))
+            .map_err(failure::explain)
     });
     Ok(Planned::default().add_all(node, promised))
 }

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use mlkiln_cache::TreePath;
 use mlkiln_exec::{INPUT_TIME, Job, Workspace, check_outputs};
 use mlkiln_graph::Run;
+use mlkiln_observe::{Machine, report_links};
 use mlkiln_plan::{MANIFEST, Planner, Problem, Settings, WILDCARDS};
 use walkdir::WalkDir;
 
@@ -74,7 +75,13 @@ impl Products {
     }
 
     /// Makes what the finished `job` wrote the outputs of `run`.
-    pub(crate) fn keep(&self, run: &mut Run<'_>, job: &Job<'_>, ran: &Workspace) -> Result<()> {
+    pub(crate) fn keep(
+        &self,
+        run: &mut Run<'_>,
+        job: &Job<'_>,
+        ran: &Workspace,
+        machine: &Machine,
+    ) -> Result<()> {
         let mut matched = BTreeSet::new();
         for glob in &self.globs {
             matched.extend(self.matches(glob, job, ran)?);
@@ -84,7 +91,9 @@ impl Products {
             check_outputs(&Job { outputs, secrets: job.secrets.clone(), ..Job::default() }, ran)?;
         }
         let prefix = self.folder.as_ref().map_or(0, |folder| folder.as_str().len() + 1);
-        for output in job.outputs.iter().chain(&matched) {
+        let outputs: Vec<_> = job.outputs.iter().chain(&matched).collect();
+        let behind_links = ran.behind_links(&outputs)?;
+        for output in outputs {
             for (path, content) in ran.store(run.store(), output)? {
                 let path = &path.as_str()[prefix..];
                 ensure!(
@@ -94,7 +103,7 @@ impl Products {
                 run.output(path, content)?;
             }
         }
-        Ok(())
+        report_links(run, job, machine, behind_links)
     }
 
     /// The files and empty folders that `glob` takes, but for inputs that the job left as they were.

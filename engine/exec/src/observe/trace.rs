@@ -84,7 +84,7 @@ impl Trace {
         self.enter(&found);
     }
 
-    pub(super) fn read(&mut self, path: &Path) {
+    pub(crate) fn read(&mut self, path: &Path) {
         if self.is_program(path) {
             return;
         }
@@ -112,7 +112,7 @@ impl Trace {
         }
     }
 
-    pub(super) fn list(&mut self, folder: &Path) {
+    pub(crate) fn list(&mut self, folder: &Path) {
         let found = self.resolve(folder, true);
         if !self.is_exempt(&found.0) {
             let entry = self.entry(&found);
