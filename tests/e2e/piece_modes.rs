@@ -63,6 +63,18 @@ fn a_name_beats_a_pattern_and_a_narrow_pattern_beats_a_wide_one() {
 }
 
 #[test]
+fn a_range_counts_layers_and_not_digits() {
+    let checkpoint = Model { layers: 12, ..Model::tiny("llama") }.checkpoint();
+    let project = project(&checkpoint, &format!("{W4}\nquantize_pieces = {{}}"));
+    let pieces = ["m/block_1", "m/block_10"];
+    project.build(&pieces);
+    project.edit("Build.toml", "{}", "{ 'block_[10-20]' = 'w8bf16' }");
+    let run = project.build(&pieces);
+    let linked: Vec<_> = run.ran().into_iter().filter(|id| id.ends_with(":bmodel")).collect();
+    assert_eq!(linked, ["m/block_10:bmodel"]);
+}
+
+#[test]
 fn what_a_quantised_checkpoint_left_in_floats_can_be_quantised() {
     let float = Model { layers: 1, ..Model::tiny("llama") };
     let mut checkpoint = Model { format: Format::Gptq { bits: 4 }, ..float.clone() }.checkpoint();
@@ -97,6 +109,8 @@ fn a_mode_that_cannot_be_carried_out_is_refused() {
     for (checkpoint, keys, pieces, message) in [
         (&float, W4, "block_2 = 'bf16'", "`block_0` to `block_1`"),
         (&float, W4, "'layer*' = 'bf16'", "`layer*` in `quantize_pieces` matches no piece"),
+        (&float, W4, "'block_[10-20]' = 'bf16'", "matches no piece"),
+        (&float, W4, "'block_[1-0]' = 'bf16'", "matches no piece"),
         (&float, W4, "block_cache_1 = 'bf16'", "write `block_1`"),
         (&float, W4, "embedding = 'w8bf16'", "stays in 16 bits"),
         (&float, W4, "'block_[0' = 'bf16'", "is no pattern"),

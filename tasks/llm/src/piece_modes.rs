@@ -13,6 +13,9 @@ use mlkiln_tpu::Quantize;
 const KEY: &str = "quantize_pieces";
 const LM_HEAD: &str = "lm_head";
 
+/// A range of layers ends here at the latest, which is far past any model's last.
+const LAST_LAYER: u64 = 999;
+
 /// The entries of `quantize_pieces`, as they are written.
 #[derive(Clone, Debug, Default)]
 pub struct PieceModes(Vec<Rule>);
@@ -21,6 +24,8 @@ pub struct PieceModes(Vec<Rule>);
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub mode: Quantize,
+    /// The name or pattern as it is written.
+    name: String,
     pattern: GlobMatcher,
     /// The whole table, which knows where each entry is written.
     table: Settings,
@@ -34,12 +39,13 @@ impl PieceModes {
     pub fn read(settings: &Settings) -> Result<Self> {
         let Some(table) = settings.table(KEY) else { return Ok(Self::default()) };
         let rule = |(name, mode): (&str, String)| {
-            let glob = Glob::new(name).map_err(|error| {
+            let glob = Glob::new(&with_range_spelled_out(name)).map_err(|error| {
                 let message = format_args!("`{name}` is no pattern: {}", error.kind());
                 let problem = table.problem(name, message);
                 problem.help("name pieces as in `lm_head`, `block_3` or `block_[0-3]`")
             })?;
-            Ok(Rule { mode: mode.parse()?, pattern: glob.compile_matcher(), table: table.clone() })
+            let (name, pattern) = (name.to_owned(), glob.compile_matcher());
+            Ok(Rule { mode: mode.parse()?, name, pattern, table: table.clone() })
         };
         settings.text_pairs(KEY).into_iter().map(rule).collect::<Result<_>>().map(Self)
     }
@@ -63,8 +69,7 @@ impl PieceModes {
             }
             reaches.push((rule, reach));
         }
-        reaches
-            .sort_by_key(|(rule, reach)| (reach.len(), !reach.contains(&rule.name().to_owned())));
+        reaches.sort_by_key(|(rule, reach)| (reach.len(), !reach.contains(&rule.name)));
 
         let rule_for = |name: &String| {
             let mut matching = reaches.iter().filter(|(_, reach)| reach.contains(name));
@@ -72,11 +77,10 @@ impl PieceModes {
             let is_rival = |(rule, reach): &&(&Rule, BTreeSet<_>)| {
                 rule.mode != narrowest.mode && (reach == within || !reach.is_superset(within))
             };
-            if let Some((rival, _)) = matching.find(is_rival).filter(|_| narrowest.name() != name) {
+            if let Some((rival, _)) = matching.find(is_rival).filter(|_| narrowest.name != *name) {
                 let problem = rival.problem(format_args!(
                     "`{}` and `{}` give {name} different modes",
-                    narrowest.name(),
-                    rival.name()
+                    narrowest.name, rival.name
                 ));
                 bail!(problem.help(format_args!("add `{name}` itself, which beats any pattern")));
             }
@@ -86,18 +90,28 @@ impl PieceModes {
     }
 }
 
+/// `pattern` with a range such as `[8-10]` as `{8,9,10}`. To a glob, brackets hold single characters,
+/// so `[10-20]` would be the layers 0, 1 and 2.
+fn with_range_spelled_out(pattern: &str) -> String {
+    let spelled_out = || {
+        let (before, rest) = pattern.split_once('[')?;
+        let (range, after) = rest.split_once(']')?;
+        let (first, last) = range.split_once('-')?;
+        let layers = first.trim().parse().ok()?..=LAST_LAYER.min(last.trim().parse().ok()?);
+        let layers: Vec<_> = layers.map(|layer: u64| layer.to_string()).collect();
+        Some(format!("{before}{{{}}}{after}", layers.join(",")))
+    };
+    spelled_out().unwrap_or_else(|| pattern.to_owned())
+}
+
 impl Rule {
     /// A problem that points at this entry.
     pub fn problem(&self, message: impl std::fmt::Display) -> Problem {
-        self.table.problem(self.name(), message)
-    }
-
-    fn name(&self) -> &str {
-        self.pattern.glob().glob()
+        self.table.problem(&self.name, message)
     }
 
     fn matches_nothing(&self, layers: u64) -> Problem {
-        let name = self.name();
+        let name = &self.name;
         let problem = self.problem(format_args!("`{name}` in `{KEY}` matches no piece"));
         let number = name.split('_').find_map(|word| word.parse::<u64>().ok());
         match number.filter(|&layer| layer < layers) {
