@@ -66,11 +66,9 @@ impl Sample {
         ensure!(
             all.len() >= self.window,
             "calibration_text is too short to calibrate on: {name} has {} tokens, and at least {} are \
-             needed; about {}, or {} kB of prose, give a good result",
+             needed; about 100 kB of prose give a good result",
             all.len(),
-            self.window,
-            self.tokens,
-            self.tokens / 200
+            self.window
         );
         let tokens = self.windows(&all);
         let different_tokens = tokens.windows(RUN).collect::<HashSet<_>>().len();
