@@ -168,8 +168,11 @@ fn the_files_that_flags_name_are_found_in_the_project_and_are_in_the_key() {
         ("'-include', 'extra.h'", "extra.h"),
         ("'-Imy headers', '-include', 'found.h'", "my headers/found.h"),
         ("'@options'", "options"),
+        ("'@outer'", "my headers/found.h"),
     ] {
         let project = with_module("", &format!("build = 'object'\nflags = ['-O0', {flags}]"));
+        project.write("outer", "'-Imy headers'\r\n@inner\r\n");
+        project.write("inner", "-include found.h");
         write_layer(&project, 1.0);
         let start = if file == "options" { "-DMARK=" } else { "#define MARK " };
         for value in [1, 2] {
@@ -177,6 +180,34 @@ fn the_files_that_flags_name_are_found_in_the_project_and_are_in_the_key() {
             assert!(project.build(&[]).ran().contains(&"m:object"), "{flags}");
         }
         project.build(&[]).ran_only(&[]);
+    }
+}
+
+#[test]
+fn the_linkers_files_are_found_in_the_project_however_they_are_passed() {
+    for flags in [
+        "'-Wl,--version-script,v.map'",
+        "'-Xlinker', '--version-script', '-Xlinker', 'v.map'",
+        "'-Wl,--version-script', '-Wl,v.map'",
+        "'-Wl,extra.ld'",
+    ] {
+        let project = with_module("", &format!("build = 'shared'\nflags = ['-O0', {flags}]"));
+        write_layer(&project, 1.0);
+        for value in [1, 2] {
+            project.write("v.map", format!("V{value} {{ global: *; }};\n"));
+            project.write("extra.ld", format!("mark = {value};\n"));
+            assert!(project.build(&[]).ran().contains(&"m:shared"), "{flags}");
+        }
+    }
+}
+
+#[test]
+fn a_file_of_arguments_that_names_itself_or_lacks_a_quote_is_refused() {
+    let project = with_module("", "build = 'object'\nflags = ['@options']");
+    write_layer(&project, 1.0);
+    for (text, message) in [("@options", "names itself"), ("'-DA", "lacks a closing quote")] {
+        project.write("options", text);
+        project.try_build(&[]).exits(2).says(message);
     }
 }
 
