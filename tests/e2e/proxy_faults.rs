@@ -1,5 +1,6 @@
 //! A proxy that fails is named. tests/servers has the real ones.
 
+use std::io::Write;
 use std::net::TcpListener;
 
 use mlkiln_testkit::http::{HttpServer, Response};
@@ -49,5 +50,18 @@ fn a_proxy_that_refuses_the_tunnel() {
 #[test]
 fn a_proxy_that_is_not_there() {
     let run = ask_the_hub(&format!("http://127.0.0.1:{}", free_port()));
-    assert!(!run.says("refused").says("through the proxy").stderr.contains("io:"));
+    assert!(!run.says("refused").says("through the proxy").says("NO_PROXY").stderr.contains("io:"));
+}
+
+#[test]
+fn a_proxy_that_does_not_speak_tls() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let proxy = format!("https://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let _ = stream.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n");
+            let _ = std::io::copy(&mut stream, &mut std::io::sink());
+        }
+    });
+    ask_the_hub(&proxy).says("not TLS; try http://");
 }

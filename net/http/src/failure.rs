@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::io;
 
+use rustls::InvalidMessage;
 use ureq::http::StatusCode;
 use ureq::{Error, Proxy};
 
@@ -26,6 +27,13 @@ impl Failure {
             Error::Io(error) => error.kind() == io::ErrorKind::TimedOut,
             cause => matches!(cause, Error::Timeout(_)),
         }
+    }
+
+    /// Whether a greeting in TLS was answered in another protocol.
+    fn is_not_tls(&self) -> bool {
+        let Error::Io(error) = &self.cause else { return false };
+        let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+        matches!(cause, Some(rustls::Error::InvalidMessage(InvalidMessage::InvalidContentType)))
     }
 
     /// The status with which a proxy refused a tunnel. ureq has it only at the end of a sentence.
@@ -52,7 +60,7 @@ impl Display for Failure {
         if let (Some(proxy), Some(status)) = (&self.proxy, self.refusal()) {
             let advice = match status {
                 StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
-                    "; write http://USER:PASSWORD@HOST:PORT in its variable"
+                    "; check its login, as in HTTPS_PROXY=http://USER:PASSWORD@HOST:PORT"
                 }
                 _ => "",
             };
@@ -60,6 +68,9 @@ impl Display for Failure {
         }
         match &self.cause {
             _ if self.is_timeout() => write!(out, "no answer in time")?,
+            _ if self.is_not_tls() => {
+                write!(out, "its answer is not TLS; try http:// in place of https://")?
+            }
             Error::Io(error) => write!(out, "{error}")?,
             Error::ConnectProxyFailed(sentence) => write!(out, "{sentence}")?,
             cause => write!(out, "{cause}")?,

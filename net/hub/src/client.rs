@@ -183,7 +183,8 @@ impl Client {
                 bail!("{}; without a token, it answered {status} for {repo}", self.refused_token())
             }
             (407, _) => bail!(
-                "the proxy wants a login; write http://USER:PASSWORD@HOST:PORT in its variable"
+                "the proxy answered {status}; check its login, as in \
+                 HTTP_PROXY=http://USER:PASSWORD@HOST:PORT"
             ),
             (_, Some("GatedRepo")) => bail!("{repo} is gated: {}", self.access(repo)),
             (401 | 403 | 404, _) => bail!(
@@ -227,9 +228,14 @@ impl Client {
     }
 
     pub fn unreachable(&self, failure: impl Into<Failure>) -> anyhow::Error {
-        let error = failure.into().to_string().replace(&self.env.endpoint, &self.name());
+        let failure = failure.into();
+        let error = failure.to_string().replace(&self.env.endpoint, &self.name());
+        let advice = match failure.proxy {
+            Some(_) => "; check the proxy's variable, or name the host in NO_PROXY to go direct",
+            None => "",
+        };
         anyhow!(Unreachable {
-            message: format!("cannot reach {}: {error}", self.name()),
+            message: format!("cannot reach {}: {error}{advice}", self.name()),
             asked_wait: None
         })
     }
