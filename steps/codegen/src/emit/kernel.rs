@@ -115,6 +115,8 @@ pub struct Kernel<'a> {
     pub reads: Vec<(ValueId, Place)>,
     /// What the latest store has written.
     pub last_written: Option<Place>,
+    /// What comes before the lines, and stays if they are written anew.
+    preparations: Vec<Line>,
     lines: Vec<Line>,
     parameters: Vec<Parameter>,
     variables: usize,
@@ -147,6 +149,7 @@ impl<'a> Kernel<'a> {
             reads: Vec::new(),
             last_written: None,
             cut: None,
+            preparations: Vec::new(),
             lines,
             parameters,
             variables,
@@ -205,6 +208,15 @@ impl<'a> Kernel<'a> {
         lines.into_iter().for_each(|line| self.line(line));
         self.lines.push(directive("#endif"));
         self.lines.extend(rest);
+    }
+
+    /// Where there is a vector unit, starts the function with `lines`, if it uses the `pointer` that
+    /// they fill.
+    pub fn prepare_for_vector_unit(&mut self, pointer: &str, lines: Vec<String>) {
+        let lines = lines.into_iter().map(|text| Line { depth: 1, text, defines: None });
+        let all = [directive("#ifdef __riscv_vector")].into_iter().chain(lines);
+        let all = all.chain([directive("#endif")]);
+        self.preparations.extend(all.map(|line| Line { defines: Some(pointer.into()), ..line }));
     }
 
     /// A name that no variable of the function has yet.
@@ -410,7 +422,7 @@ impl<'a> Kernel<'a> {
     pub fn finish(mut self) -> Option<Function> {
         let mut read = HashSet::new();
         let mut body = Vec::new();
-        for Line { depth, text, defines } in self.lines.iter().rev() {
+        for Line { depth, text, defines } in self.preparations.iter().chain(&self.lines).rev() {
             if defines.as_ref().is_none_or(|name| read.contains(&**name)) {
                 read.extend(words(text));
                 body.push(format!("{}{text}\n", "  ".repeat(*depth)));

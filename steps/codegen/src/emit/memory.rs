@@ -72,13 +72,6 @@ impl Memory {
         BufferId(self.buffers.len() - 1)
     }
 
-    /// A new buffer for a constant that is no value of the program.
-    pub fn constant(&mut self, tensor: Tensor) -> BufferId {
-        let buffer = self.scratch(tensor.ty().element, tensor.ty().count());
-        self.set_home(buffer, Home::Constant(tensor));
-        buffer
-    }
-
     /// The size of all constants together.
     pub fn constant_bytes(&self) -> usize {
         let constants = self.buffers.iter().filter(|it| matches!(it.home, Home::Constant(_)));

@@ -33,7 +33,7 @@ use schedule::{Schedule, Step};
 /// With more bytes of constants than this, they all go to the blob.
 const MOST_INLINE: usize = 16 << 10;
 /// Room for the code of a few layers that [quantise on the vector unit](quantise), which adds about
-/// 1 KB, and a table for each.
+/// 1 KB.
 const CODE_WITH_ESTIMATES: usize = 6 << 10;
 
 /// The files of `program`, and how to call it.

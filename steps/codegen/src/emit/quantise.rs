@@ -3,11 +3,12 @@
 //! Each turn first has the vector unit [estimate](super::scaling) the rest of the loop, as far as
 //! it is sure of the results. Only an element that is next to a tie reaches the loop's own floats.
 
-use mlkiln_stablehlo::{Element, Number, Tensor, Type};
+use mlkiln_stablehlo::{Element, Tensor};
 
 use super::index::{Affine, Index};
 use super::kernel::{Kernel, Place, Turn};
-use super::scaling::{Line, Step, of_channel};
+use super::scaling::{Line, Step};
+use crate::dialect::literal;
 use crate::fusion::Placement;
 use crate::program::{Op, Scalar, Value, ValueId};
 
@@ -134,10 +135,23 @@ impl<'a> Kernel<'a> {
         let steps = [&to.index, &from.index, channel].map(|index| turn.step_of(index));
         (steps[0] > 0 && steps[1] > 0 && self.has_even_steps(turn)).then_some(())?;
 
-        let (table, [low, high]) = quantising.table(from.element, count)?;
-        let table = self.memory.constant(table);
-        let table = self.pointer(table, false);
-        let function = if from.element == Element::I32 { "sums" } else { "floats" };
+        let [low, high] = quantising.whole_bounds(count)?;
+        let table = self.memory.scratch(Element::I32, 4 * count);
+        let table = self.pointer(table, true);
+        let program = self.program;
+        let of_channel = |tensor: &Tensor| {
+            let holds_it =
+                |id: ValueId| matches!(&program[id].op, Op::Constant(it) if it == tensor);
+            let read = constants.iter().find(|(id, _)| holds_it(*id));
+            let element = read.map(|(_, place)| format!("{}[c]", place.pointer));
+            element.or_else(|| (tensor.ty().count() == 1).then(|| literal(tensor, 0)))
+        };
+        let (function, filling) = match from.element {
+            Element::I32 => ("sums", quantising.table_for_sums(&table, count, of_channel)?),
+            Element::F32 if count == 1 => ("floats", quantising.table_for_floats(&table)?),
+            _ => return None,
+        };
+        self.prepare_for_vector_unit(&table, filling);
         let [to_step, from_step, channel_step] = steps;
         let zero = quantising.zero;
         let Turn { counter, end, .. } = turn;
@@ -163,24 +177,51 @@ impl<'a> Kernel<'a> {
 }
 
 impl Quantising<'_> {
-    /// The runtime's numbers for each channel of `source`s, and the bounds that all channels share.
-    fn table(&self, source: Element, channels: usize) -> Option<(Tensor, [i64; 2])> {
-        let reach = self.bounds[0].abs().max(self.bounds[1].abs());
-        let bounds = Line::of(&self.steps, 0)?.whole_bounds(self.bounds)?;
-        let mut numbers = Vec::new();
-        for channel in 0..channels {
-            let line = Line::of(&self.steps, channel)?;
-            (line.whole_bounds(self.bounds)? == bounds).then_some(())?;
-            match source {
-                Element::I32 => {
-                    numbers.push(self.bias.map_or(0, |bias| of_channel(bias, channel) as i64));
-                    numbers.extend(line.for_sums(reach)?);
-                }
-                Element::F32 if channels == 1 => numbers.extend(line.for_floats(reach)?),
-                _ => return None,
-            }
+    /// The bounds that all `channels` share, if they do.
+    fn whole_bounds(&self, channels: usize) -> Option<[i64; 2]> {
+        let of = |channel| Line::of(&self.steps, channel)?.whole_bounds(self.bounds);
+        of(0).filter(|&bounds| (1..channels).all(|channel| of(channel) == Some(bounds)))
+    }
+
+    fn reach(&self) -> f64 {
+        self.bounds[0].abs().max(self.bounds[1].abs())
+    }
+
+    /// The C that fills `table` with the runtime's numbers for floats.
+    fn table_for_floats(&self, table: &str) -> Option<Vec<String>> {
+        let [factor, shift] = Line::of(&self.steps, 0)?.for_floats(self.reach())?;
+        Some(vec![format!("{table}[0] = {factor}, {table}[1] = {shift};")])
+    }
+
+    /// The C that fills `table` with the runtime's numbers for each channel of sums. As constants they
+    /// would add a third to a small model's weights. `of_channel` gives a constant's element `c`.
+    fn table_for_sums(
+        &self,
+        table: &str,
+        channels: usize,
+        of_channel: impl Fn(&Tensor) -> Option<String>,
+    ) -> Option<Vec<String>> {
+        let suits = |channel| Some(Line::of(&self.steps, channel)?.suits_sums(self.reach()));
+        (0..channels).all(|channel| suits(channel) == Some(true)).then_some(())?;
+        let mut lines = vec![
+            format!("for (int c = 0; c < {channels}; c++) {{"),
+            "  float factor = 1, offset = 0;".to_owned(),
+        ];
+        for &(name, constant) in &self.steps {
+            let number = || of_channel(constant?);
+            lines.push(match name {
+                "mul" => format!("  factor *= {0}, offset *= {0};", number()?),
+                "div" => format!("  factor /= {0}, offset /= {0};", number()?),
+                "add" => format!("  offset += {};", number()?),
+                "sub" => format!("  offset -= {};", number()?),
+                _ => continue,
+            });
         }
-        let ty = Type::new(Element::I32, [numbers.len()]);
-        Some((Tensor::from_fn(ty, &mut |at| Number::Integer(numbers[at].into())), bounds))
+        let bias = self.bias.map_or(Some("0".to_owned()), of_channel)?;
+        lines.extend([
+            format!("  mk_set_line({table} + 4 * c, {bias}, factor, offset);"),
+            "}".into(),
+        ]);
+        Some(lines)
     }
 }

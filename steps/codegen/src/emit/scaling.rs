@@ -31,7 +31,7 @@ pub struct Line {
 }
 
 /// The element of a constant that belongs to `channel`.
-pub fn of_channel(constant: &Tensor, channel: usize) -> f64 {
+fn of_channel(constant: &Tensor, channel: usize) -> f64 {
     constant.get(channel % constant.ty().count()).to_f64()
 }
 
@@ -85,17 +85,11 @@ impl Line {
         largest * (self.roundings as f64 * ROUNDING + relative) + further < MARGIN
     }
 
-    /// For an `i32`: the factor, and the offset's fraction and whole part, in units of 2^-32. The
-    /// offset includes a half and the margin, so that rounding is dropping the fraction.
-    pub fn for_sums(&self, reach: f64) -> Option<[i64; 3]> {
-        let factor = (self.factor * TWO_TO_32).round();
-        let offset = ((self.offset + 0.5 + MARGIN) * TWO_TO_32).round() as i64;
-        let is_close = self.is_close(reach, 1.0 / factor, 1.0 / TWO_TO_32);
-        (is_close && self.factor <= STEEPEST).then_some([
-            factor as i64,
-            (offset as i32).into(),
-            offset >> 32,
-        ])
+    /// Whether the runtime's estimate for an `i32` is close enough. It works the line out in `f32`s,
+    /// and rounds the factor to units of 2^-32 and the offset to units of 2^-16.
+    pub fn suits_sums(&self, reach: f64) -> bool {
+        let relative = self.roundings as f64 * ROUNDING + 0.5 / (self.factor * TWO_TO_32);
+        self.is_close(reach, relative, 1.0 / 65536.0) && self.factor <= STEEPEST
     }
 
     /// For an `f32`: the factor's first 32 bits, and what less the input's exponent is the shift
