@@ -82,6 +82,35 @@ fn a_nan_does_not_equal_itself_and_takes_a_trees_way_for_missing_values() {
 }
 
 #[test]
+fn integers_of_every_type_are_right_all_over_their_range() {
+    let types = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"];
+    let target = |name| {
+        let inputs = ["a", "b", "few", "few_wide"].map(|input| format!("{name}_{input}.npy"));
+        format!("[c.m_{name}]\nmodel = '{name}.onnx'\nflags = ['-O0']\ncheck.inputs = {inputs:?}\n")
+    };
+    let project = Project::new(&types.map(target).concat());
+    let mut write = onnx::python();
+    write.arg(repository().join("tests/lowering/integers.py")).args(types);
+    let counts = succeed(write.current_dir(&project.root));
+    assert!(counts.lines().all(|count| count.parse::<u32>().unwrap() >= 80), "{counts}");
+    let run = project.build(&["--keep-going"]);
+    for name in types {
+        assert_eq!(run.node(&format!("m_{name}:check"))["status"], "ran");
+    }
+}
+
+#[test]
+fn a_pool_gives_the_place_of_a_nan() {
+    let project = Project::new("[c.m]\nmodel = 'net.onnx'\nflags = ['-O0']");
+    let graph =
+        "g (float[1,1,2,2] x) => (int64[1,1,1,1] y) { v, y = MaxPool <kernel_shape = [2, 2]> (x) }";
+    write_onnx(&project, "net.onnx", 18, graph);
+    python(&project, "np.save('x.npy', np.float32([[[[1, np.nan], [3, 2]]]]))");
+    project.run(&["run", "m", "--input", "x.npy", "--output", "y.npy"]).ok();
+    python(&project, "assert np.load('y.npy').item() == 1");
+}
+
+#[test]
 fn gelu_keeps_its_digits_far_below_zero() {
     let project = Project::new("[c.m]\nmodel = 'net.onnx'");
     write_onnx(&project, "net.onnx", 20, "g (float[99] x) => (float[99] y) { y = Gelu(x) }");

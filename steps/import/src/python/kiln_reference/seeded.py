@@ -118,7 +118,8 @@ class Draws:
         if dtype.kind not in "biu":
             return draw_floats(self.random, shape, bounds).astype(dtype)
         # Other integers may be masks, so they are 0 or 1.
-        low, high = 0, self.rows.get(name, 128 if dtype.kind != "b" and dtype.itemsize == 1 else 2)
+        is_byte = dtype.kind != "b" and dtype.itemsize == 1
+        low, high = 0, self.rows.get(name, np.iinfo(dtype).max + 1 if is_byte else 2)
         if name in self.divisors:
             low, high = 1, 8
         elif searches and size <= SMALL and dtype.kind != "b" and name not in self.rows:

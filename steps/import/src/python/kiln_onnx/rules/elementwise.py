@@ -11,11 +11,27 @@ from ..value import Call, Refused, Unknown, Value, dtype_of
 from .table import rule
 
 
-@rule("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Neg", "Relu", "Round", "Sigmoid", "Sin", "Sqrt")
+@rule("Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Neg", "Relu", "Round", "Sigmoid", "Sin", "Sqrt")
 @rule("Tanh", "Add", "Div", "Mul", "Sub", "And", "Not", "Or", "Xor", "Where")
 @rule("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 def pointwise(call: Call) -> Value:
     return call.graph.primitive(call.op, *call.inputs)
+
+
+@rule("Abs")
+def absolute(call: Call) -> Value:
+    return call[0] if call[0].dtype.kind == "u" else pointwise(call)
+
+
+@rule("BitShift")
+def shift(call: Call) -> Value:
+    """torch-mlir shifts to the right as if the top bit were a sign."""
+    x, places = call[0], call[1]
+    if call.get("direction") == "LEFT" or x.dtype.kind != "u":
+        return call.graph.primitive(call.op, x, places, **call.attributes)
+    bits = 8 * x.dtype.itemsize
+    powers = x.like([1 << place for place in range(bits)])
+    return (places < bits).where(x / powers.take(places.op("Min", bits - 1)), 0)
 
 
 @rule("Equal")

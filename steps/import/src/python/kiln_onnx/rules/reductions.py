@@ -31,6 +31,11 @@ def _basic(how: str, x: Value, axes: list[int]) -> Value:
         return x.graph.full(dims, identity, x.dtype)
     if x.dtype.kind == "b":
         return _basic(how, x.cast(np.int32), axes) > 0
+    # ONNX reduces few narrow integers, and torch-mlir starts an unsigned maximum from a signed limit.
+    if x.dtype.kind in "iu" and x.dtype.itemsize < 4 or x.dtype == np.uint32:
+        return _basic(how, x.cast(np.int32 if x.dtype.itemsize < 4 else np.int64), axes).cast(x.dtype)
+    if x.dtype == np.uint64 and how in ("Max", "Min"):
+        return _basic(how, (x + 2**63).cast(np.int64), axes).cast(x.dtype) + 2**63
     if how != "Prod":
         return x.graph.primitive(f"Reduce{how}", x, axes, keepdims=1)
     for axis in axes:
@@ -41,6 +46,10 @@ def _basic(how: str, x: Value, axes: list[int]) -> Value:
     return x
 
 
+def _root(x: Value) -> Value:
+    return (x if x.is_float else x.cast(np.float64)).op("Sqrt")
+
+
 def _log_sum_exp(x: Value, axes: list[int]) -> Value:
     top = _basic("Max", x, axes)
     top = (top.op("Abs") < math.inf).where(top, 0)
@@ -49,7 +58,7 @@ def _log_sum_exp(x: Value, axes: list[int]) -> Value:
 
 REDUCTIONS: dict[str, Callable[[Value, list[int]], Value]] = {
     "ReduceL1": lambda x, axes: _basic("Sum", x.op("Abs"), axes),
-    "ReduceL2": lambda x, axes: _basic("Sum", x * x, axes).op("Sqrt"),
+    "ReduceL2": lambda x, axes: _root(_basic("Sum", x * x, axes)),
     "ReduceLogSum": lambda x, axes: _basic("Sum", x, axes).op("Log"),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": functools.partial(_basic, "Max"),

@@ -174,7 +174,13 @@ def transpose(call: Call) -> Value:
 def concat(call: Call) -> Value:
     axis = call[0].axis(call.get("axis"))
     parts = [part for part in call.inputs if not part.shape or part.shape[axis] != 0] or [call[0]]
-    return parts[0] if len(parts) == 1 else call.graph.primitive("Concat", *parts, axis=axis)
+    if len(parts) == 1:
+        return parts[0]
+    # torch-mlir cannot join an unsigned constant to anything.
+    if any(part.const is not None and part.dtype.kind == "u" for part in parts):
+        signed = f"i{parts[0].dtype.itemsize}"
+        return call.graph.concat([part.cast(signed) for part in parts], axis).cast(parts[0].dtype)
+    return call.graph.primitive("Concat", *parts, axis=axis)
 
 
 @rule("Split")

@@ -155,7 +155,8 @@ def max_pool(call: Call) -> list[Value]:
     tap_places = window.taps(window.padded(call.graph.constant(places, np.int64), -1))
     first = call.graph.full(result.dims, -1, np.int64)
     for tap, place in zip(taps, tap_places, strict=True):
-        first = ((first < 0) & tap.equals(result)).where(place, first)
+        hit = tap.equals(result) | tap.op("IsNaN") if x.is_float else tap.equals(result)
+        first = ((first < 0) & hit).where(place, first)
     return [result, first]
 
 
