@@ -58,6 +58,22 @@ torch.export.save(torch.export.export(Net(), (x,)), 'net.pt2')";
     check_export(EXPORT, "{ inputs = ['x.npy'] }");
 }
 
+#[test]
+fn unsigned_bytes_are_not_taken_for_signed_ones() {
+    const EXPORT: &str = "
+import torch
+class Net(torch.nn.Module):
+    def forward(self, x):
+        low, high = x[0], x[1]
+        extremes = [x.amax(1), x.amin(1), x.argmax(1), x.argmin(1), low.max(), high.min(), *x.max(1), *x.min(1)]
+        others = [torch.maximum(low, high), low < high, x.sum(1), x.float(), x.clamp(2, 201)]
+        pooled = torch.nn.functional.max_pool2d(x[None, None], (1, 2))
+        return [*extremes, *others, pooled, torch.bitwise_right_shift(high, low)]
+x = torch.tensor([[1, 3, 2, 0], [200, 255, 130, 140]], dtype=torch.uint8)
+torch.export.save(torch.export.export(Net(), (x,)), 'net.pt2')";
+    check_export(EXPORT, "true");
+}
+
 /// Builds the net.pt2 that the Python program `export` writes, with this value for `check`.
 fn check_export(export: &str, check: &str) {
     let toml = format!("[c.m]\nmodel = 'net.pt2'\nflags = ['-O0']\ncheck = {check}");

@@ -62,7 +62,7 @@ pub static CUT_ONNX: Script =
 
 pub static IMPORT_EXPORT: Script = Script {
     module: "import_export",
-    files: files!["import_export.py", "load_export.py", "upsampling.py"],
+    files: files!["corrections.py", "import_export.py", "load_export.py", "upsampling.py"],
 };
 
 /// The paths and texts of the Python package `kiln_reference`, which runs ONNX models.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from corrections import CORRECTIONS
 from load_export import Refused, load
 from torch.utils import _pytree as pytree
 from torch_mlir import fx
@@ -47,13 +48,8 @@ def with_shapes(program: Any, settings: dict[str, Any]) -> Any:
         raise Refused(f"it does not take these `input_shapes`: {error}") from error
 
 
-def equal(a: Any, b: Any) -> Any:
-    """torch-mlir takes a value to equal itself, which a NaN does not."""
-    return torch.logical_and(a <= b, a >= b) if a.is_floating_point() else NotImplemented
-
-
 def import_program(program: Any) -> str:
-    decompositions = get_decomposition_table() | UPSAMPLING | {torch.ops.aten.eq.Tensor: equal}
+    decompositions = get_decomposition_table() | UPSAMPLING | CORRECTIONS
     try:
         module = fx.export_and_import(program, decomposition_table=decompositions)
     except Exception as error:
