@@ -222,6 +222,7 @@ fn an_int8_convolution_takes_under_a_quarter_of_the_scalar_codes_instructions() 
             fs::remove_file(log).unwrap();
             (instructions, fs::read(project.path("y.npy")).unwrap())
         });
+        println!("{}% for {layer:?}", (100 * vector.0).div_ceil(scalar.0));
         assert!(vector.1 == scalar.1, "{layer:?}");
         assert!(4 * vector.0 <= scalar.0, "{} against {} for {layer:?}", vector.0, scalar.0);
     }
