@@ -17,16 +17,23 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 WINDOW = 256
 CALIBRATION_WINDOWS = 64
+GENERAL_WINDOWS = 9
+GENERAL_TEXT = Path(__file__).parents[2] / "tasks/llm/src/native/calibration/general.txt"
 MEASURED_TOKENS = 2048
 BATCH = 4
 
 
 def forward(model: str, text: str, sample: str) -> float:
     tokenizer = AutoTokenizer.from_pretrained(model)
-    ids = torch.tensor(tokenizer(Path(text).read_text())["input_ids"])
-    count = min(CALIBRATION_WINDOWS, len(ids) // WINDOW)
-    starts = [index * (len(ids) - WINDOW) // max(count - 1, 1) for index in range(count)]
-    windows = torch.stack([ids[start : start + WINDOW] for start in starts])
+
+    def windows_of(file: Path, most: int) -> list[torch.Tensor]:
+        ids = torch.tensor(tokenizer(file.read_text())["input_ids"])
+        count = min(most, len(ids) // WINDOW)
+        starts = [index * (len(ids) - WINDOW) // max(count - 1, 1) for index in range(count)]
+        return [ids[start : start + WINDOW] for start in starts]
+
+    general = windows_of(GENERAL_TEXT, GENERAL_WINDOWS)
+    windows = torch.stack(windows_of(Path(text), CALIBRATION_WINDOWS - len(general)) + general)
     Path(sample).write_text(tokenizer.decode(windows.flatten()))
     net = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
     net(windows[:1], use_cache=False)

@@ -183,6 +183,22 @@ fn repeated_text_and_dead_channels_are_no_worse_than_plain_rounding() {
     project.edit("Build.toml", "# later", CALIBRATED);
     project.build(&[]).says("tokens that do not repeat");
     assert!(kl(&project, "samples.txt") < plain);
+
+    // With more windows the general text joins in, which must not cost the user's own its lead.
+    project.edit("Build.toml", "= 1024", "= 16384");
+    project.write("samples.txt", "a".repeat(300));
+    assert!(kl(&project, "samples.txt") < plain);
+}
+
+#[test]
+fn a_text_of_one_kind_is_joined_by_general_text_which_serves_the_others() {
+    let project = project(&Model { layers: 1, ..small("llama") }, &format!("{W4}\n{CALIBRATED}"));
+    project.write("samples.txt", "0123456789".repeat(100));
+    // Either takes three windows of the digits. Only the second has room for more.
+    let alone = kl(&project, "unseen.txt");
+    project.edit("Build.toml", "= 1024", "= 8192");
+    let joined = kl(&project, "unseen.txt");
+    assert!(joined < 0.6 * alone, "{joined} against {alone}");
 }
 
 #[test]

@@ -73,7 +73,7 @@ pub const KEYS: &[Setting] = &[
     Setting::new("processor", CHIPS, "Another name for chip."),
     flag("use_block_with_kv", "Another name for use_history_kv."),
     Setting::new("calibration_text", Type::Path, "A plain or .jsonl text like the model's prompts and answers, on which better codes are chosen."),
-    Setting::new("calibration_tokens", Type::Integer(128, 1 << 20), "How many tokens of calibration_text to use, in windows spread over all of it.").or(Integer(16_384)),
+    Setting::new("calibration_tokens", Type::Integer(128, 1 << 20), "How many tokens to calibrate on, in windows spread over all of calibration_text.").or(Integer(16_384)),
     Setting::new("quantize_pieces", PIECE_MODES, "Another mode for lm_head or for some layers, by name or pattern."),
     flag("link", "Link weights into compiled templates; false compiles every piece.").or(True),
     Setting::new("allow_unread", Type::List(&Type::Text), "Tensors that may go unused, where * stands for any text."),

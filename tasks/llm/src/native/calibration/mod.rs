@@ -33,7 +33,7 @@ use crate::logic::CALIBRATION;
 use crate::native::float_model::{FloatModel, FloatPiece};
 use crate::native::nets::Model;
 use crate::native::pieces::Piece;
-use crate::text::{Text, add_tokens};
+use crate::text::{Text, TokenizerFiles, add_tokens};
 
 const TEXT_KEY: &str = "calibration_text";
 const TOKENS_KEY: &str = "calibration_tokens";
@@ -69,7 +69,8 @@ impl Calibration {
         let text = add_tokens(graph, id, text, checkpoint, None)?;
         let id = format!("{target}/embedding:calibrate");
         let sample = Sample { window: window as usize, tokens: tokens as usize };
-        let embedding = sample.add(graph, id, (text, name), float.embedding);
+        let embedding =
+            sample.add(graph, id, (text, name), TokenizerFiles::of(checkpoint)?, float.embedding);
 
         let by_name: HashMap<_, _> = pieces.iter().map(|piece| (&piece.name, piece)).collect();
         let mut calibration = Self::default();

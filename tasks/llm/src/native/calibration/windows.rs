@@ -1,4 +1,5 @@
-//! The `embedding:calibrate` node: takes windows from all over the text, and looks their tokens up.
+//! The `embedding:calibrate` node: takes windows from all over the user's text and a general one, and
+//! looks their tokens up.
 
 use std::collections::HashSet;
 
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::states::{self, Pair, WINDOWS_IN_A_BATCH};
 use crate::native::float_model::FloatPiece;
-use crate::text::read_tokens;
+use crate::text::{TokenizerFiles, read_tokens};
 
 /// The tokens of a window. It does not follow `seq_length`, so that lengths share a calibration.
 pub const WINDOW: u64 = 256;
@@ -17,6 +18,13 @@ pub const WINDOW: u64 = 256;
 /// One window in so many starts with the text's first token. That is the tokenizer's start token, if it
 /// has one, which every prompt begins with and which a model treats unlike any other.
 const WINDOWS_PER_START: usize = 4;
+
+/// A few made-up lines of each common kind of text. Codes that are chosen on one kind alone trade the
+/// others away for next to nothing.
+const GENERAL_TEXT: &str = include_str!("general.txt");
+
+/// One window in so many comes from the general text, as far as that lasts.
+const WINDOWS_PER_GENERAL: usize = 7;
 
 /// A token says nothing new if the run of so many tokens that it ends has been seen before.
 const RUN: usize = 4;
@@ -45,6 +53,7 @@ impl Sample {
         graph: &Graph,
         id: String,
         text: (NodeRef, String),
+        tokenizer: TokenizerFiles,
         embedding: FloatPiece,
     ) -> NodeRef {
         let memory = embedding.elements * size_of::<f32>() as u64;
@@ -53,13 +62,14 @@ impl Sample {
             .setting("window", self.window)
             .result_of("the tokens of calibration_text", text.0)
             .estimate(Estimate { memory, ..Estimate::default() });
-        graph.add(node, move |run| self.run(run, &text, &embedding))
+        graph.add(tokenizer.declare(node), move |run| self.run(run, &text, &tokenizer, &embedding))
     }
 
     fn run(
         self,
         run: &mut Run,
         (text, name): &(NodeRef, String),
+        tokenizer: &TokenizerFiles,
         embedding: &FloatPiece,
     ) -> Result<()> {
         let all = read_tokens(run, *text)?;
@@ -70,16 +80,23 @@ impl Sample {
             all.len(),
             self.window
         );
-        let tokens = self.windows(&all);
-        let different_tokens = tokens.windows(RUN).collect::<HashSet<_>>().len();
-        if different_tokens < self.tokens / 2 {
+        let general = match self.tokens / self.window / WINDOWS_PER_GENERAL * self.window {
+            0 => Vec::new(),
+            tokens => {
+                Self { tokens, ..self }.windows(&tokenizer.open()?.encode(GENERAL_TEXT, true)?)
+            }
+        };
+        let own = Self { tokens: self.tokens - general.len(), ..self }.windows(&all);
+        let different = count_different(&own);
+        if different < self.tokens / 2 {
             run.note(format_args!(
-                "calibration_text has only {different_tokens} tokens that do not repeat, and \
+                "calibration_text has only {different} tokens that do not repeat, and \
                  calibration_tokens asks for {}; a longer or more varied text gives a better model",
                 self.tokens
             ));
         }
-        run.set_facts(&Variety { different_tokens })?;
+        let tokens = [own, general].concat();
+        run.set_facts(&Variety { different_tokens: count_different(&tokens) })?;
         let net = embedding.load(run.store())?;
         let batches = tokens.chunks(WINDOWS_IN_A_BATCH * self.window).map(|ids| {
             let float = net.run(Rows::of_numbers(ids.iter().copied()), self.window)?;
@@ -99,6 +116,10 @@ impl Sample {
         }
         tokens
     }
+}
+
+fn count_different(tokens: &[u32]) -> usize {
+    tokens.windows(RUN).collect::<HashSet<_>>().len()
 }
 
 #[cfg(test)]
