@@ -20,7 +20,7 @@ def pointwise(call: Call) -> Value:
 
 @rule("Abs")
 def absolute(call: Call) -> Value:
-    return call[0] if call[0].dtype.kind == "u" else pointwise(call)
+    return call[0] if call[0].dtype.kind == "u" else call.graph.primitive("Abs", call[0])
 
 
 @rule("BitShift")
@@ -40,7 +40,7 @@ def equal(call: Call) -> Value:
     a, b = call[0], call[1]
     if a.const is None and b.const is None and a.is_float:
         return (a <= b) & (a >= b)
-    return pointwise(call)
+    return call.graph.primitive("Equal", a, b)
 
 
 def _float_remainder(a: Value, b: Value) -> Value:
