@@ -24,8 +24,15 @@ fn convolution(random: &mut Rng) -> Case {
         1 => (random.usize(2..4), random.usize(1..6), random.usize(4..20)),
         _ => (1, random.usize(1..9), random.usize(1..150)),
     };
-    let [size, stride, dilation, low, high] =
-        [1..4, 1..3, 1..3, 0..3, 0..2].map(|n| random.usize(n));
+    let window = [1..4, 1..3, 1..3, 0..3, 0..2].map(|n| random.usize(n));
+    convolution_of([groups, inputs, outputs], window, random)
+}
+
+fn convolution_of(
+    [groups, inputs, outputs]: [usize; 3],
+    [size, stride, dilation, low, high]: [usize; 5],
+    random: &mut Rng,
+) -> Case {
     let [batch, height, width] = [1..3, 5..12, 5..9].map(|n| random.usize(n));
     let places = |extent: usize| (extent + low + high - (size - 1) * dilation - 1) / stride + 1;
     let attributes = format!(
@@ -42,7 +49,10 @@ fn convolution(random: &mut Rng) -> Case {
 }
 
 fn matrices(random: &mut Rng) -> Case {
-    let [batch, rows, depth, columns] = [1..3, 1..110, 1..40, 4..140].map(|n| random.usize(n));
+    matrices_of([1..3, 1..110, 1..40, 4..140].map(|n| random.usize(n)))
+}
+
+fn matrices_of([batch, rows, depth, columns]: [usize; 4]) -> Case {
     Case {
         op: "dot_general %LEFT, %RIGHT",
         attributes: ", batching_dims = [0] x [0], contracting_dims = [2] x [1]".into(),
@@ -63,11 +73,12 @@ fn operand(name: &str, shape: &[usize], element: &str, bytes: &str, zero: i32) -
     )
 }
 
-fn function(number: usize, random: &mut Rng) -> String {
-    let Case { op, attributes, shapes: [left, right, result] } =
-        if number % 4 == 3 { matrices(random) } else { convolution(random) };
+/// The function `@caseNUMBER`. The zero point of its left operand is `raised` by so much.
+fn function(number: usize, case: Case, raised: i32, random: &mut Rng) -> String {
+    let Case { op, attributes, shapes: [left, right, result] } = case;
     let bytes = [0, 1].map(|_| if random.bool() { "i8" } else { "ui8" });
-    let zeros = [random.i32(0..100), if bytes[1] == "i8" { 0 } else { random.i32(90..160) }];
+    let zeros =
+        [raised + random.i32(0..100), if bytes[1] == "i8" { 0 } else { random.i32(90..160) }];
     let flat = ty(&[left.iter().product()], "i32");
     let weights: String =
         (0..right.iter().product()).map(|_| format!("{:02X}", random.u8(..))).collect();
@@ -109,7 +120,32 @@ fn function(number: usize, random: &mut Rng) -> String {
 /// A module with `count` cases, each with two checks.
 pub fn module(seed: u64, count: usize) -> String {
     let mut random = Rng::with_seed(seed);
-    let functions: String = (0..count).map(|number| function(number, &mut random)).collect();
-    let calls: String = (0..count).map(|n| format!("func.call @case{n}() : () -> ()\n")).collect();
-    format!("{functions}func.func @main() {{\n{calls}return\n}}\n")
+    let drawn = |number: usize| {
+        let case = if number % 4 == 3 { matrices(&mut random) } else { convolution(&mut random) };
+        function(number, case, 0, &mut random)
+    };
+    with_main((0..count).map(drawn).collect())
+}
+
+/// A module of products that are deep and wide enough for AVX-512's tiles of bytes.
+#[allow(dead_code, reason = "only the suite that runs on x86-64 has those")]
+pub fn deep_module() -> String {
+    let random = &mut Rng::with_seed(1);
+    let cases = [
+        (matrices_of([1, 13, 320, 64]), 0),
+        (matrices_of([2, 101, 128, 192]), 0),
+        (convolution_of([1, 64, 64], [3, 1, 1, 1, 1], random), 0),
+        (convolution_of([1, 96, 128], [2, 1, 2, 1, 0], random), 0),
+        // With the zeros of its padding, the left operand spans more than a byte.
+        (convolution_of([1, 64, 64], [3, 1, 1, 1, 1], random), 280),
+    ];
+    let cases = cases.into_iter().enumerate();
+    with_main(
+        cases.map(|(number, (case, raised))| function(number, case, raised, random)).collect(),
+    )
+}
+
+fn with_main(functions: Vec<String>) -> String {
+    let calls = (0..functions.len()).map(|n| format!("func.call @case{n}() : () -> ()\n"));
+    format!("{}func.func @main() {{\n{}return\n}}\n", functions.concat(), String::from_iter(calls))
 }

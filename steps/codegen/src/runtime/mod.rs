@@ -21,6 +21,7 @@ const CORAL: &str = include_str!("coral.c.in");
 const CORAL_VECTORS: &str = include_str!("coral_vectors.c.in");
 const HOST: &str = include_str!("host.c.in");
 const X86_INTEGERS: &str = include_str!("x86_integers.c.in");
+const X86_QUADS: &str = include_str!("x86_quads.c.in");
 const PRODUCT: &str = include_str!("product.c.in");
 const INTEGER_PRODUCT: &str = include_str!("integer_product.c.in");
 
@@ -134,7 +135,9 @@ impl Linker {
     fn template(&self, name: &str) -> Option<String> {
         let files: &[&str] = match self.profile {
             Profile::Portable => &[HOSTED, COMMON, PRODUCT, INTEGER_PRODUCT],
-            Profile::Host => &[HOST, X86_INTEGERS, HOSTED, COMMON, PRODUCT, INTEGER_PRODUCT],
+            Profile::Host => {
+                &[HOST, X86_INTEGERS, X86_QUADS, HOSTED, COMMON, PRODUCT, INTEGER_PRODUCT]
+            }
             Profile::Coral => &[CORAL, CORAL_VECTORS, COMMON, PRODUCT, INTEGER_PRODUCT],
         };
         let find = |function: &str, serves: &dyn Fn(&str) -> bool| {
