@@ -18,7 +18,8 @@ fn what_a_command_leaves_behind_is_waited_for_or_ended() {
            run = 'sleep 1000 | setsid cat &'"#,
     );
     let run = build_in_namespace(&project, &["--mount-proc"]).ok();
-    assert!(!run.stderr.contains("warning"), "{}", run.stderr);
+    let run = run.says("the daemon `cat` was idle");
+    assert_eq!(run.stderr.matches("warning").count(), 1, "{}", run.stderr);
     assert_eq!(project.read("out/late/o"), "late\n");
 }
 
